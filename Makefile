@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint schema pins
+
+demo: $(INSTALLED)
+	$(BIN)/updater demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schema: $(INSTALLED)
+	$(BIN)/python -m updater.config.json_schema > config/schema.json
+
+# Needs uv.
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+pins:
+	$(PIN) --all-extras --group dev --output-file requirements/dev.txt
+	$(PIN) --extra notify --constraints requirements/dev.txt --output-file requirements/image.txt
+
+$(INSTALLED): pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --require-hashes --requirement requirements/dev.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
