@@ -1,0 +1,10 @@
+"""Optional dependencies."""
+
+from importlib.util import find_spec
+
+from updater.model.errors import ConfigError
+
+
+def require_extra(extra: str, module: str, feature: str) -> None:
+    if find_spec(module) is None:
+        raise ConfigError(f"{feature} needs the {extra} extra: pip install 'kube-image-updater[{extra}]'")

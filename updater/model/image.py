@@ -1,0 +1,78 @@
+"""Image references, kept in the user's spelling."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+DOCKER_HUB = "docker.io"
+TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
+HOST = re.compile(r"(?:[A-Za-z0-9](?:[A-Za-z0-9.-]*[A-Za-z0-9])?|\[[0-9A-Fa-f:]+\])(?::[0-9]{1,5})?")
+
+_PATH_PART = re.compile(r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*")
+_DOCKER_HUB_NAMES = {DOCKER_HUB, "index.docker.io", "registry-1.docker.io"}
+
+
+def canonical_host(host: str) -> str:
+    return DOCKER_HUB if host.lower() in _DOCKER_HUB_NAMES else host.lower()
+
+
+@lru_cache(maxsize=4096)
+def _locate(repository: str) -> tuple[str, str]:
+    first, slash, rest = repository.partition("/")
+    names_a_host = slash and ("." in first or ":" in first or first == "localhost" or first != first.lower())
+    host, path = (canonical_host(first), rest) if names_a_host else (DOCKER_HUB, repository)
+    if not HOST.fullmatch(host) or not all(_PATH_PART.fullmatch(part) for part in path.split("/")):
+        raise ValueError(f"{repository!r} is not an image repository, such as ghcr.io/acme/web")
+    return host, f"library/{path}" if host == DOCKER_HUB and "/" not in path else path
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    """`repository[:tag][@digest]`. Raises ValueError for anything else."""
+
+    repository: str
+    tag: str | None = None
+    digest: str | None = None
+
+    def __post_init__(self) -> None:
+        _locate(self.repository)
+        if self.tag is not None and not TAG.fullmatch(self.tag):
+            raise ValueError(f"{self.tag!r} is not an image tag")
+        if self.digest is not None and not DIGEST.fullmatch(self.digest):
+            raise ValueError(f"{self.digest!r} is not an image digest")
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(text: str) -> "ImageRef":
+        name, at, digest = text.partition("@")
+        repository, colon, tag = name.rpartition(":")
+        if not colon or "/" in tag:
+            return ImageRef(name, None, digest if at else None)
+        return ImageRef(repository, tag, digest if at else None)
+
+    @property
+    def host(self) -> str:
+        return _locate(self.repository)[0]
+
+    @property
+    def path(self) -> str:
+        return _locate(self.repository)[1]
+
+    @property
+    def full_repository(self) -> str:
+        return "/".join(_locate(self.repository))
+
+    @property
+    def effective_tag(self) -> str | None:
+        """The tag that the kubelet pulls; None for a digest alone."""
+        return self.tag or (None if self.digest else "latest")
+
+    def __str__(self) -> str:
+        tag = f":{self.tag}" if self.tag else ""
+        return f"{self.repository}{tag}@{self.digest}" if self.digest else f"{self.repository}{tag}"
+
+
+def digest_of(image: str) -> str:
+    """The digest that an image is pinned to, or an empty string."""
+    return image.partition("@")[2]

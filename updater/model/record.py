@@ -1,0 +1,67 @@
+"""One line of the audit log. The same value feeds Events, metrics, notifications and the ledger."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, get_args
+
+from updater.model.workload import Key
+
+OutcomeName = Literal[
+    "Skipped",
+    "MaintenanceNotTriggered",
+    "CheckFailed",
+    "NoNewVersion",
+    "ImageNotTrusted",
+    "Held",
+    "Updated",
+    "WouldUpdate",
+    "CanaryStarted",
+    "RolledOut",
+    "RolloutFailed",
+    "RolledBack",
+    "PodDeleted",
+    "AliasSwitched",
+]
+OUTCOME_NAMES: tuple[OutcomeName, ...] = get_args(OutcomeName)
+FAULTS = frozenset({"CheckFailed", "ImageNotTrusted"})
+CHANGES = frozenset(
+    {"Updated", "CanaryStarted", "RolledOut", "RolloutFailed", "RolledBack", "PodDeleted", "AliasSwitched"}
+)
+"""What happens once. The other outcomes stand until they change."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    outcome: OutcomeName
+    kind: str
+    namespace: str
+    name: str
+    policy: str
+    reason: str
+    container: str | None = None
+    current_version: str | None = None
+    next_version: str | None = None
+    previous_image: str | None = None
+    image: str | None = None
+    trigger: str | None = None
+    verified_by: str | None = None
+    next_window: str | None = None
+    pending: str | None = None
+    hold: str | None = None
+    pod: str | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.namespace, self.name)
+
+    @property
+    def level(self) -> Literal["info", "warning", "error"]:
+        if self.outcome in FAULTS or self.outcome == "RolloutFailed":
+            return "error"
+        alarming = self.pending in FAULTS or self.hold == "state" or self.outcome == "RolledBack"
+        return "warning" if alarming else "info"
+
+    def fields(self) -> dict[str, str]:
+        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+
+
+_FIELDS = tuple(each.name for each in fields(Record))

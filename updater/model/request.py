@@ -1,0 +1,51 @@
+"""A person's request, carried by an annotation on the workload.
+
+`kubectl rollout undo` can bring an old annotation back, so each has an id, an expiry and one use.
+"""
+
+import secrets
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from updater.model.workload import PREFIX, Workload
+
+Verb = Literal["now", "approve", "retry", "rollback"]
+
+LIFETIME: dict[Verb, timedelta] = {
+    "rollback": timedelta(days=1),
+    "retry": timedelta(days=7),
+    "approve": timedelta(days=7),
+    "now": timedelta(hours=1),
+}
+_CLOCK_SKEW = timedelta(minutes=10)
+
+
+class Request(BaseModel, frozen=True):
+    id: str = Field(min_length=1, max_length=40)
+    uid: str
+    expires: AwareDatetime
+    digests: tuple[str, ...] = Field(default=(), max_length=50)
+    force: bool = False
+
+    @classmethod
+    def new(
+        cls, verb: Verb, uid: str, now: datetime, digests: tuple[str, ...] = (), *, force: bool = False
+    ) -> Self:
+        expires = now.replace(microsecond=0) + LIFETIME[verb]
+        return cls(id=secrets.token_hex(6), uid=uid, expires=expires, digests=digests, force=force)
+
+    @classmethod
+    def on(cls, workload: Workload, verb: Verb, now: datetime) -> Self | None:
+        """The request in force, if any. Raises ValueError for one that no command of ours wrote."""
+        text = workload.annotations.get(PREFIX + verb)
+        if text is None:
+            return None
+        try:
+            request = cls.model_validate_json(text)
+        except ValidationError:
+            raise ValueError(f"{PREFIX}{verb} is not a request; set it with `updater {verb}`") from None
+        if request.expires > now + LIFETIME[verb] + _CLOCK_SKEW:
+            raise ValueError(f"{PREFIX}{verb} expires too far ahead; is the sender's clock right?")
+        return request if request.uid == workload.uid and now < request.expires else None

@@ -1,0 +1,122 @@
+"""The little that we keep of a workload and of its pods. Whole objects would cost several times the memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from updater.model.platform import Placement
+
+PREFIX = "image-updater/"
+SKIP_ANNOTATION = PREFIX + "skip"
+CANARY_LABEL = PREFIX + "canary"
+CANARY_OF = PREFIX + "canary-of"
+INSTANCE = PREFIX + "instance"
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+class Container(NamedTuple):
+    name: str
+    image: str
+    init: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    """A controller's account of its pods, in the same terms for every kind."""
+
+    observed: bool = True
+    """The controller has seen the latest spec. Until then the other fields describe an older one."""
+    wanted: int = 0
+    existing: int = 0
+    ready: int = 0
+    updated: int = 0
+    unfinished: str = ""
+    """What `kubectl rollout status` would be waiting for; empty when it would return."""
+    gave_up: datetime | None = None
+    revision: str = ""
+    podless_since: datetime | None = None
+    last_good_run: datetime | None = None
+
+    @property
+    def short_of_pods(self) -> bool:
+        return self.ready < max(self.wanted, self.existing)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Strategy:
+    """How a controller replaces its pods."""
+
+    on_delete: bool = False
+    ordered: bool = False
+    partition: int | None = None
+    first_ordinal: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PodTraits:
+    """What a pod template says about pulling, scheduling and storage."""
+
+    service_account: str = "default"
+    pull_secrets: tuple[str, ...] = ()
+    placement: Placement = Placement()  # noqa: RUF009 - frozen
+    claims: tuple[str, ...] = ()
+    exclusive: str = ""
+    """Why a second copy of the pod can't run beside the first, if it can't."""
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """A Deployment, StatefulSet, DaemonSet or CronJob.
+
+    `kind`, `namespace`, `name`, `uid` and `labels` are public; the other fields may change.
+    """
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    containers: tuple[Container, ...] = ()
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    resource_version: str = field(default="", compare=False)
+    generation: int = 0
+    selector: str = ""
+    manager: str = ""
+    paused: bool = False
+    deleting: bool = False
+    pod: PodTraits = PodTraits()
+    strategy: Strategy = Strategy()
+    status: Status = Status()
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.namespace, self.name)
+
+    def image_of(self, container: str) -> str:
+        return next((each.image for each in self.containers if each.name == container), "")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    name: str
+    uid: str
+    created: datetime
+    ready: bool
+    since: datetime
+    """When `ready` last changed."""
+    resource_version: str = ""
+    revision: str = ""
+    terminating: bool = False
+    fault: str = ""
+    """The kubelet's or the scheduler's word for why it can't run."""
+    crashed: datetime | None = None
+    images: frozenset[str] = frozenset()

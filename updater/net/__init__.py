@@ -1,0 +1,1 @@
+"""Bounded HTTP requests, and answers that many askers share."""

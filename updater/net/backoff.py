@@ -1,0 +1,26 @@
+"""How long to wait before trying again."""
+
+import random
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from time import time
+
+_EPOCH_TIMES_START = 1e9
+
+
+def backoff(failures: int, *, first: float = 0.8, most: float = 30) -> float:
+    """Seconds: doubling with each failure, and jittered so that those who failed together spread out."""
+    return min(most, first * 2.0 ** min(failures - 1, 30)) * random.uniform(0.8, 1)  # noqa: S311 - jitter
+
+
+def retry_after(header: str | None, default: float) -> float:
+    """Seconds that a `Retry-After` asks for, whether it is given as a delay, a date or an epoch time."""
+    text = (header or "").strip()
+    if text.replace(".", "", 1).isdecimal():
+        seconds = float(text)
+        return max(0, seconds - time()) if seconds > _EPOCH_TIMES_START else seconds
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return default
+    return max(0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time())

@@ -1,0 +1,46 @@
+"""A release channel: a URL under which short plain-text answers lie."""
+
+from pathlib import Path
+
+from yarl import URL
+
+from updater.model.errors import CheckError
+from updater.net.answers import SharedAnswers
+from updater.net.http import Http, shown
+
+_LONGEST_ANSWER = 1 << 16
+
+
+class Endpoint:
+    def __init__(
+        self, url: str, leaf: str, token_file: str | Path | None, ca: str | None, answers: SharedAnswers
+    ) -> None:
+        base = URL(url)
+        self._url = base.with_path(f"{base.raw_path.rstrip('/')}/{leaf}", encoded=True, keep_query=True)
+        self._token_file = token_file
+        self._ca = ca
+        self._answers = answers
+
+    def __str__(self) -> str:
+        return shown(self._url)
+
+    async def read(self) -> str:
+        return await self._answers.get((self._url, self._token_file, self._ca), self._fetch)
+
+    async def _fetch(self) -> str:
+        async with Http() as http:
+            response = await http.request(
+                "GET", self._url, limit=_LONGEST_ANSWER, headers=self._headers(), extra_ca=self._ca
+            )
+        if not response.ok:
+            raise CheckError(f"{self} answered {response.status}")
+        return response.body.decode("utf-8-sig", "replace").strip()
+
+    def _headers(self) -> dict[str, str]:
+        if self._token_file is None:
+            return {}
+        try:
+            token = Path(self._token_file).read_text(encoding="utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise CheckError(f"can't read the token file {self._token_file}: {error.strerror}") from None
+        return {"Authorization": f"Bearer {token}"}

@@ -1,0 +1,188 @@
+"""HTTP requests that are bounded in time and size, and fail with a sentence."""
+
+import json
+import os
+import re
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Self
+
+import aiohttp
+from yarl import URL
+
+from updater.model.errors import CheckError
+from updater.model.text import excerpt
+from updater.net.tls import trusting
+
+USER_AGENT = "kube-image-updater"
+MIB = 1 << 20
+TRANSPORT_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10, sock_read=15)
+_MOST_REDIRECTS = 10
+_REDIRECTS = {301, 302, 303, 307, 308}
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    url: URL
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    challenges: str = ""
+    next_page: URL | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == HTTPStatus.OK
+
+    def json(self) -> dict[str, Any]:
+        try:
+            return json_object(self.body)
+        except ValueError as error:
+            raise CheckError(f"{shown(self.url)} answered with {error}") from None
+
+
+def json_object(body: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        is_html = body.lstrip().startswith(b"<")
+        raise ValueError("an HTML page, not JSON" if is_html else "broken or incomplete JSON") from None
+    if not isinstance(document, dict):
+        raise ValueError("JSON that is not an object")  # noqa: TRY004 - the data is wrong, not the caller
+    return document
+
+
+def shown(url: URL) -> str:
+    """A URL without the parts that may hold a secret."""
+    return excerpt(str(url.with_user(None).with_query(None).with_fragment(None)))
+
+
+def cause(error: BaseException) -> str:
+    """Why a request failed. The library's own messages quote URLs, and change from one try to the next."""
+    match error:
+        case TimeoutError():
+            return "timed out"
+        case aiohttp.ClientConnectorCertificateError():
+            detail = getattr(error.certificate_error, "verify_message", "not trusted")
+            return f"its TLS certificate was refused ({detail})"
+        case aiohttp.ClientSSLError() | ssl.SSLError():
+            return "the TLS handshake failed; does it speak plain HTTP?"
+        case aiohttp.ClientConnectorDNSError():
+            return "its name doesn't resolve"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"
+        case aiohttp.ClientProxyConnectionError():
+            return "the proxy can't be reached"
+        case aiohttp.ClientPayloadError() | aiohttp.ServerDisconnectedError():
+            return "the connection closed before the answer was complete"
+        case OSError(errno=int(number)) if number > 0:
+            return os.strerror(number).lower()
+        case _:
+            return f"the exchange failed ({type(error).__name__})"
+
+
+def proxy_for(url: URL) -> str | None:
+    """By the proxy variables. aiohttp's `trust_env` would also send the passwords in `.netrc`."""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    is_local = url.host in {"localhost", "127.0.0.1", "::1"}
+    if not proxy or is_local or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+class Http:
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        *,
+        limit: int,
+        headers: Mapping[str, str] | None = None,
+        extra_ca: str | None = None,
+        form: Mapping[str, str] | None = None,
+    ) -> Response:
+        """Follows redirects. `Authorization` and `form` go to the first origin alone."""
+        headers = dict(headers or {})
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                response = await self._exchange(method, url, headers, limit, extra_ca, form)
+                if response.status not in _REDIRECTS or "Location" not in response.headers:
+                    return response
+                target = url.join(URL(response.headers["Location"], encoded=True))
+                if not same_origin(target, url):
+                    headers.pop("Authorization", None)
+                    form = None
+            except (*TRANSPORT_ERRORS, ValueError) as error:
+                raise CheckError(f"{shown(url)} gave no answer: {cause(error)}") from None
+            if target.scheme not in {url.scheme, "https"}:
+                raise CheckError(f"{shown(url)} redirects away from HTTPS")
+            url = target
+        raise CheckError(f"{shown(url)} redirects more than {_MOST_REDIRECTS} times")
+
+    async def _exchange(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        limit: int,
+        extra_ca: str | None,
+        form: Mapping[str, str] | None,
+    ) -> Response:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": USER_AGENT},
+            timeout=_TIMEOUT,
+            max_field_size=1 << 16,
+        )
+        async with self._session.request(
+            method,
+            url,
+            headers=headers,
+            data=form,
+            ssl=trusting(extra_ca) if url.scheme == "https" else True,
+            proxy=proxy_for(url),
+            allow_redirects=False,
+        ) as answer:
+            too_large = CheckError(f"{shown(url)} answered with more than the limit of {limit:,} bytes")
+            if method != "HEAD" and (answer.content_length or 0) > limit:
+                raise too_large
+            body = bytearray()
+            async for chunk in answer.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
+            challenges = ", ".join(answer.headers.getall("WWW-Authenticate", ()))
+            links = ", ".join(answer.headers.getall("Link", ()))
+            return Response(url, answer.status, answer.headers, bytes(body), challenges, _next(url, links))
+
+
+def same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+def _next(url: URL, links: str) -> URL | None:
+    """The `next` link, byte for byte: aiohttp's own parser re-encodes opaque parameters."""
+    for target, parameters in re.findall(r"<([^>]*)>([^<]*)", links):
+        if re.search(r'rel\s*=\s*"?[\w ]*\bnext\b', parameters, re.IGNORECASE):
+            return url.join(URL(target, encoded=True))
+    return None

@@ -1,0 +1,21 @@
+"""TLS contexts that accept what Go's clients accept."""
+
+import ssl
+from functools import lru_cache
+
+
+def lenient(context: ssl.SSLContext) -> ssl.SSLContext:
+    """Python 3.13 refuses CAs without key identifiers or key usage. The chain and the name are still checked."""
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
+@lru_cache(maxsize=32)
+def trusting(extra_ca: str | None = None) -> ssl.SSLContext:
+    """The system's roots, and the PEM certificates in `extra_ca`."""
+    context = ssl.create_default_context()
+    if extra_ca is not None:
+        # Bundles carry comments in any language, and `cadata` takes ASCII alone.
+        context.load_verify_locations(cadata=extra_ca.encode("ascii", "ignore").decode())
+    return lenient(context)
