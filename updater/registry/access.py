@@ -1,0 +1,76 @@
+"""Requests to one repository, with each of a workload's credentials in turn."""
+
+from collections.abc import AsyncIterator, Sequence
+from http import HTTPStatus
+
+from yarl import URL
+
+from updater.model.errors import CheckError
+from updater.net.http import MIB, Response, json_object, shown
+from updater.registry.credentials import Credential
+from updater.registry.host import Host
+from updater.registry.login import REFUSALS, Login
+
+MOST_PAGES = 20_000
+LARGEST_PAGE = 32 * MIB
+
+
+class Access:
+    def __init__(self, host: Host, path: str, credentials: Sequence[Credential]) -> None:
+        self._base = host.origin / "v2" / path
+        self._credential_count = len(credentials)
+        self._logins = [Login(host, path, each) for each in credentials] or [Login(host, path, None)]
+        self._proven: Login | None = None
+
+    async def request(self, method: str, path: str | URL, accept: str, limit: int) -> Response:
+        url = path if isinstance(path, URL) else self._base / path
+        if self._proven:
+            response = await self._proven.request(method, url, accept, limit)
+            if response.status not in REFUSALS or len(self._logins) == 1:
+                return response
+        answers = []
+        for login in self._logins:
+            response = await login.request(method, url, accept, limit)
+            if response.ok:
+                self._proven = login
+            # Some registries say 404 for what a credential may not see.
+            if response.status not in {*REFUSALS, HTTPStatus.NOT_FOUND}:
+                return response
+            answers.append(response)
+        return next((each for each in answers if each.status == HTTPStatus.NOT_FOUND), response)
+
+    async def pages(self, first: Response, accept: str) -> AsyncIterator[Response]:
+        """Every page or an error: nothing may be chosen from part of a list."""
+        response, visited = first, {first.url}
+        while True:
+            if not response.ok:
+                raise self.failure(response)
+            yield response
+            url = response.next_page
+            if url is None:
+                return
+            if url in visited:
+                raise CheckError(f"the pages of {shown(first.url)} link back to each other in a loop")
+            if len(visited) >= MOST_PAGES:
+                raise CheckError(f"{shown(first.url)} has more than the limit of {MOST_PAGES:,} pages")
+            if url.scheme not in {"https", self._base.scheme}:
+                # A registry behind a TLS proxy may link to itself with the wrong scheme.
+                url = url.with_scheme("https")
+            visited.add(url)
+            response = await self.request("GET", url, accept, LARGEST_PAGE)
+
+    def failure(self, response: Response) -> CheckError:
+        """Quotes only the error's code: a message may echo our credentials."""
+        try:
+            code = str(json_object(response.body)["errors"][0]["code"])
+        except (ValueError, LookupError, TypeError):
+            code = ""
+        text = f"{shown(response.url)} answered {response.status}"
+        text += f" {code}" if code.isupper() and code.replace("_", "").isalpha() else ""
+        if response.status in REFUSALS:
+            text += (
+                f"; it refused the matching credentials ({self._credential_count} tried)"
+                if self._credential_count
+                else "; no pull secret or Docker config has credentials for it"
+            )
+        return CheckError(text)

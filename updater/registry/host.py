@@ -1,0 +1,88 @@
+"""One registry's address, and the pace that it allows."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from http import HTTPStatus
+from time import monotonic
+
+from yarl import URL
+
+from updater.model.errors import CheckError
+from updater.model.image import DOCKER_HUB
+from updater.net.backoff import backoff, retry_after
+from updater.net.http import Http, Response
+
+_PARALLEL_REQUESTS = 16
+_ATTEMPTS = 4
+_LONGEST_PAUSE = 300
+
+
+@dataclass(slots=True)
+class Patience:
+    """The seconds that one pass may still spend waiting on `Retry-After`, over all its requests."""
+
+    seconds: float = 30
+
+
+patience: ContextVar[Patience] = ContextVar("patience")
+
+
+@dataclass(frozen=True, slots=True)
+class HostSettings:
+    plain_http: bool = False
+    ca: str | None = None
+
+
+class Host:
+    def __init__(
+        self, name: str, settings: HostSettings, http: Http, count: Callable[[str, int | None], None]
+    ) -> None:
+        self.name = name
+        address = "registry-1.docker.io" if name == DOCKER_HUB else name
+        try:
+            self.origin = URL(f"{'http' if settings.plain_http else 'https'}://{address}")
+        except ValueError as error:
+            raise CheckError(f"{name} is not a registry's address: {error}") from None
+        self._ca = settings.ca
+        self._http = http
+        self._count = count
+        self._places = asyncio.Semaphore(_PARALLEL_REQUESTS)
+        self._paused_until: dict[object, float] = {}
+
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        *,
+        limit: int,
+        account: object,
+        headers: Mapping[str, str],
+        form: Mapping[str, str] | None = None,
+    ) -> Response:
+        """Honours 429. A pause holds for one `account`, so that a tenant's spent quota stops no other."""
+        budget = patience.get(Patience())
+        for attempt in range(1, _ATTEMPTS + 1):
+            pause = self._paused_until.get(account, 0) - monotonic()
+            if pause > budget.seconds:
+                break
+            if pause > 0:
+                budget.seconds -= pause
+                await asyncio.sleep(pause)
+            elif account in self._paused_until:
+                del self._paused_until[account]
+            status = None
+            try:
+                async with self._places:
+                    response = await self._http.request(
+                        method, url, limit=limit, headers=headers, extra_ca=self._ca, form=form
+                    )
+                status = response.status
+            finally:
+                self._count(self.name, status)
+            if status != HTTPStatus.TOO_MANY_REQUESTS:
+                return response
+            asked = retry_after(response.headers.get("Retry-After"), backoff(attempt))
+            self._paused_until[account] = monotonic() + min(asked, _LONGEST_PAUSE)
+        raise CheckError(f"{self.name} is limiting our requests (429 Too Many Requests)")

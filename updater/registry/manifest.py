@@ -1,0 +1,69 @@
+"""Manifests and indexes, of both the OCI and the Docker family."""
+
+import hashlib
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from updater.model.errors import CheckError
+from updater.model.image import DIGEST
+from updater.model.platform import Platform
+from updater.net.http import json_object
+
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+MANIFEST_TYPES = (
+    f"{INDEX_TYPE}, "
+    "application/vnd.oci.image.manifest.v1+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json, "
+    "application/vnd.docker.distribution.manifest.v2+json"
+)
+
+
+def hash_of(content: bytes, like: str = "sha256:") -> str:
+    algorithm = like.partition(":")[0]
+    return f"{algorithm}:{hashlib.new(algorithm, content).hexdigest()}"
+
+
+def platform_in(document: dict[str, Any]) -> Platform | None:
+    """None for the `unknown/unknown` entries in which builders keep attestations."""
+    platform = Platform(*(str(document.get(part) or "") for part in Platform._fields))
+    return None if {platform.os, platform.architecture} & {"", "unknown"} else platform
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        return (
+            {key: value for key, value in data.items() if value is not None} if type(data) is dict else data
+        )
+
+
+class Descriptor(_Document):
+    digest: str = Field(pattern=f"^({DIGEST.pattern})$")
+    size: int = 0
+    media_type: str = ""
+    artifact_type: str = ""
+    annotations: dict[str, str] = {}
+    platform: dict[str, Any] = {}
+
+
+class Manifest(_Document):
+    config: Descriptor | None = None
+    layers: tuple[Descriptor, ...] = ()
+    manifests: tuple[Descriptor, ...] = ()
+
+    @classmethod
+    def read(cls, content: bytes, name: str) -> Self:
+        try:
+            document = json_object(content)
+            if not document.keys() & {"config", "layers", "manifests"}:
+                raise CheckError(f"{name} is neither an OCI nor a Docker schema 2 manifest")
+            return cls.model_validate(document)
+        except ValidationError:
+            raise CheckError(f"{name} is a malformed manifest") from None
+        except ValueError as error:
+            raise CheckError(f"the manifest of {name} came as {error}") from None

@@ -1,0 +1,160 @@
+"""One repository, as one set of credentials sees it."""
+
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from http import HTTPStatus
+from typing import TypeVar
+
+from updater.model.errors import CheckError
+from updater.model.image import DIGEST, TAG
+from updater.model.platform import Platform
+from updater.model.time import parse_instant
+from updater.net.answers import SharedAnswers
+from updater.net.http import MIB, Response, json_object, shown
+from updater.registry.access import LARGEST_PAGE, Access
+from updater.registry.manifest import INDEX_TYPE, MANIFEST_TYPES, Descriptor, Manifest, hash_of, platform_in
+from updater.registry.memory import Memory
+
+T = TypeVar("T")
+
+MOST_TAGS = 500_000
+LARGEST_DOCUMENT = 4 * MIB
+
+_NO_REFERRERS_API = {400, 401, 403, 404, 405, 406, 501}
+# Reproducible builds stamp 1970 or 1980. Nothing was really built before Docker existed.
+_FIRST_REAL_BUILD_YEAR = 2013
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    platform: Platform | None = None
+    created: datetime | None = None
+
+
+class Repository:
+    """`name`, `tags` and `resolve` are public. Every method raises CheckError if it gets no usable answer."""
+
+    def __init__(self, name: str, access: Access, answers: SharedAnswers, memory: Memory) -> None:
+        self.name = name
+        self._access = access
+        self._answers = answers
+        self._memory = memory
+
+    def shared(self, question: Hashable, ask: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Asks once a poll, for all the workloads that see this repository through these credentials."""
+        return self._answers.get((self, question), ask)
+
+    async def tags(self) -> list[str]:
+        # Kept as one string, which takes a fifth of the memory.
+        return (await self.shared("tags", self._list_tags)).split()
+
+    async def _list_tags(self) -> str:
+        tags: dict[str, None] = {}
+        first = await self._access.request("GET", "tags/list", "application/json", LARGEST_PAGE)
+        async for page in self._access.pages(first, "application/json"):
+            document = page.json()
+            listed = document.get("tags") or []
+            if not isinstance(listed, list) or not document.keys() & {"name", "tags"}:
+                raise CheckError(f"{shown(page.url)} answered with something other than a tag list")
+            tags.update((tag, None) for tag in listed if isinstance(tag, str) and TAG.fullmatch(tag))
+            if len(tags) > MOST_TAGS:
+                raise CheckError(f"{self.name} has more than the limit of {MOST_TAGS:,} tags")
+        return " ".join(tags)
+
+    async def resolve(self, tag: str) -> str | None:
+        """The digest of the bytes that the tag names now; None if there is no such tag."""
+        return await self.shared(("resolve", tag), lambda: self._resolve(tag))
+
+    async def manifest(self, reference: str) -> Manifest | None:
+        """By tag or by digest; None if there is none."""
+        digest = reference if DIGEST.fullmatch(reference) else await self.resolve(reference)
+        content = digest and await self._content("manifests", digest)
+        return Manifest.read(content, f"{self.name}@{digest}") if content else None
+
+    async def blob(self, digest: str) -> bytes | None:
+        return await self._content("blobs", digest)
+
+    async def referrers(self, digest: str) -> tuple[Descriptor, ...]:
+        """From the referrers API, or else from its fallback tag."""
+        first = await self._access.request("GET", f"referrers/{digest}", INDEX_TYPE, LARGEST_PAGE)
+        found: list[Descriptor] = []
+        if first.status not in _NO_REFERRERS_API:
+            async for page in self._access.pages(first, INDEX_TYPE):
+                found += Manifest.read(page.body, shown(page.url)).manifests
+        # Also after an empty answer: a mirror may have copied the tag, or gained the API since.
+        if not found and (index := await self.manifest(digest.replace(":", "-")[:71])):
+            return index.manifests
+        return tuple(found)
+
+    async def platforms(self, reference: str) -> frozenset[Platform]:
+        """Empty when the image is gone or doesn't say."""
+
+        async def ask() -> frozenset[Platform]:
+            manifest = await self.manifest(reference)
+            if manifest and manifest.manifests:
+                return frozenset(filter(None, (platform_in(each.platform) for each in manifest.manifests)))
+            return frozenset(filter(None, [(await self._build(manifest)).platform]))
+
+        return await self.shared(("platforms", reference), ask)
+
+    async def created(self, reference: str) -> datetime | None:
+        async def ask() -> datetime | None:
+            manifest = await self.manifest(reference)
+            if manifest and (images := [each for each in manifest.manifests if platform_in(each.platform)]):
+                manifest = await self.manifest(images[0].digest)
+            return (await self._build(manifest)).created
+
+        return await self.shared(("created", reference), ask)
+
+    async def _build(self, manifest: Manifest | None) -> Build:
+        content = await self.blob(manifest.config.digest) if manifest and manifest.config else None
+        try:
+            config = json_object(content or b"{}")
+        except ValueError:
+            return Build()
+        try:
+            created = parse_instant(str(config.get("created")))
+        except ValueError:
+            return Build(platform_in(config))
+        return Build(platform_in(config), created if created.year >= _FIRST_REAL_BUILD_YEAR else None)
+
+    async def _resolve(self, tag: str) -> str | None:
+        # Docker Hub counts a GET as a pull and a HEAD as nothing, so a tag that hasn't moved gets a HEAD.
+        if last := self._memory.get((self, tag)):
+            head = await self._access.request("HEAD", f"manifests/{tag}", MANIFEST_TYPES, 0)
+            if head.ok and head.headers.get("Docker-Content-Digest") == last.decode():
+                return last.decode()
+        response = await self._get(f"manifests/{tag}", MANIFEST_TYPES)
+        if response is None:
+            return None
+        Manifest.read(response.body, f"{self.name}:{tag}")
+        claimed = response.headers.get("Docker-Content-Digest", "")
+        digest = claimed if DIGEST.fullmatch(claimed) else hash_of(response.body)
+        self._keep(digest, response.body)
+        self._memory.put((self, tag), digest.encode())
+        return digest
+
+    async def _content(self, kind: str, digest: str) -> bytes | None:
+        if (content := self._memory.get((self, digest))) is not None:
+            return content
+        response = await self._get(f"{kind}/{digest}", MANIFEST_TYPES if kind == "manifests" else "*/*")
+        return self._keep(digest, response.body) if response else None
+
+    async def _get(self, path: str, accept: str) -> Response | None:
+        response = await self._access.request("GET", path, accept, LARGEST_DOCUMENT)
+        if response.status == HTTPStatus.NOT_FOUND:
+            return None
+        if not response.ok:
+            raise self._access.failure(response)
+        return response
+
+    def _keep(self, digest: str, content: bytes) -> bytes:
+        if hash_of(content, like=digest) != digest:
+            raise CheckError(f"{self.name} sent bytes that don't match the digest {digest}")
+        self._memory.put((self, digest), content)
+        return content
+
+
+Repositories = Callable[[str], Awaitable[Repository]]
+"""Opens a repository by name, with the credentials of the workload in hand."""
