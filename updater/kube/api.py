@@ -1,0 +1,249 @@
+"""The API server's verbs, on raw JSON. The client's models cost six times the memory."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from time import monotonic
+from typing import Any, Self
+
+import aiohttp
+
+from updater.kube.login import Login
+from updater.kube.resources import Object, Resource
+from updater.model.errors import CheckError
+from updater.model.text import excerpt
+from updater.net.backoff import backoff, retry_after
+from updater.net.http import TRANSPORT_ERRORS, USER_AGENT, cause, json_object
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+
+Query = Mapping[str, str]
+Guard = Callable[[], Awaitable[None]]
+"""Runs right before a write is sent, after any wait, and raises to stop it."""
+
+_JSON = "application/json"
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_PARALLEL_REQUESTS = 16
+_PAGE = 250
+_ATTEMPTS = 5
+_LONGEST_PAUSE = 30
+
+
+class ApiError(CheckError):
+    """`status` is 0 when no answer came."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def refused(self) -> bool:
+        """Whether it is certain that the request changed nothing."""
+        return HTTPStatus.BAD_REQUEST <= self.status < HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+class ConflictError(ApiError):
+    """The object changed, or appeared, since we looked."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    method: str
+    path: str
+    purpose: str
+    query: Query = field(default_factory=dict)
+    body: Object | None = None
+    content_type: str = _JSON
+    accept: str = _JSON
+    guard: Guard | None = None
+
+
+def _purpose(verb: str, resource: Resource, namespace: str | None) -> str:
+    return f"{verb} {resource.plural} " + (f"in namespace {namespace}" if namespace else "across the cluster")
+
+
+class Api:
+    """Every method raises ApiError. `may_write` is asked before each write."""
+
+    def __init__(self, login: Login, may_write: Callable[[], bool] = lambda: True) -> None:
+        self.login = login
+        self._may_write = may_write
+        self._reads = asyncio.Semaphore(_PARALLEL_REQUESTS)
+        self._writes = asyncio.Semaphore(_PARALLEL_REQUESTS)
+        self._paused_until = 0.0
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def read(self, path: str, accept: str = _JSON) -> Object:
+        """A path that is no resource's, such as discovery."""
+        return await self._request(_Call("GET", path, f"get {path}", accept=accept))
+
+    async def get(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        call = _Call("GET", resource.path(namespace, name), _purpose("get", resource, namespace))
+        return await self._unless_missing(call)
+
+    async def pages(
+        self, resource: Resource, namespace: str | None, query: Query | None = None, *, metadata: bool = False
+    ) -> AsyncIterator[Object]:
+        query = {"limit": str(_PAGE), **(query or {})}
+        accept = _METADATA.format("List") if metadata else _JSON
+        purpose = _purpose("list", resource, namespace)
+        while True:
+            page = await self._request(_Call("GET", resource.path(namespace), purpose, query, accept=accept))
+            page["items"] = page.get("items") or []
+            rest = page["metadata"].get("continue")
+            yield page
+            if not rest:
+                return
+            del page
+            query["continue"] = rest
+
+    async def items(
+        self, resource: Resource, namespace: str | None, labels: str = "", *, metadata: bool = False
+    ) -> list[Object]:
+        pages = self.pages(resource, namespace, {"labelSelector": labels}, metadata=metadata)
+        return [item async for page in pages for item in page["items"]]
+
+    async def create(
+        self, resource: Resource, namespace: str | None, body: Object, guard: Guard | None = None
+    ) -> Object:
+        body = {"apiVersion": resource.api_version, "kind": resource.kind} | body
+        purpose = _purpose("create", resource, namespace)
+        return await self._request(_Call("POST", resource.path(namespace), purpose, body=body, guard=guard))
+
+    async def patch(  # noqa: PLR0913 - the last four are options
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        body: Object,
+        *,
+        strategy: str = MERGE,
+        subresource: str = "",
+        guard: Guard | None = None,
+        metadata: bool = False,
+    ) -> Object:
+        path, purpose = resource.path(namespace, name, subresource), _purpose("patch", resource, namespace)
+        accept = _METADATA.format("") if metadata else _JSON
+        return await self._request(_Call("PATCH", path, purpose, {}, body, strategy, accept, guard))
+
+    async def delete(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        name: str,
+        options: Object,
+        guard: Guard | None = None,
+    ) -> bool:
+        """False if it was gone already."""
+        path, purpose = resource.path(namespace, name), _purpose("delete", resource, namespace)
+        return (
+            await self._unless_missing(_Call("DELETE", path, purpose, body=options, guard=guard)) is not None
+        )
+
+    async def watch(
+        self, resource: Resource, namespace: str | None, query: Query, silence: float
+    ) -> AsyncIterator[Object]:
+        """Events, until the server ends the stream. `silence` seconds without a byte is an error."""
+        purpose = _purpose("watch", resource, namespace)
+        call = _Call("GET", resource.path(namespace), purpose, {"watch": "true", **query})
+        async with self._open(call, aiohttp.ClientTimeout(sock_connect=10, sock_read=silence)) as response:
+            unfinished = b""
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in filter(None, lines):
+                    event = json_object(line)
+                    if event["type"] == "ERROR":
+                        raise _failure(purpose, event["object"].get("code", 0), event["object"])
+                    yield event
+
+    async def _unless_missing(self, call: _Call) -> Object | None:
+        try:
+            return await self._request(call)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def _request(self, call: _Call) -> Object:
+        async with (
+            self._reads if call.method == "GET" else self._writes,
+            self._open(call, _TIMEOUT) as answer,
+        ):
+            return json_object(await answer.read())
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self, call: _Call, limits: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Tries again after a 429, and once with a renewed login after a 401."""
+        refused = None
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                if (pause := self._paused_until - monotonic()) > 0:
+                    await asyncio.sleep(pause)
+                authorization = await self.login.authorization(refused=refused)
+                async with await self._send(call, authorization, limits) as response:
+                    if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                        yield response
+                        return
+                    body = await response.read()
+                if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    asked = retry_after(response.headers.get("Retry-After"), backoff(attempt))
+                    self._paused_until = monotonic() + min(asked, _LONGEST_PAUSE)
+                elif response.status == HTTPStatus.UNAUTHORIZED and refused is None:
+                    refused = authorization
+                else:
+                    break
+        except TRANSPORT_ERRORS as error:
+            raise ApiError(f"can't {call.purpose}: the API server gave no answer: {cause(error)}") from None
+        except ValueError:
+            raise ApiError(f"can't {call.purpose}: the answer is not Kubernetes' JSON") from None
+        status: Object = {}
+        with contextlib.suppress(ValueError):
+            status = json_object(body)
+        raise _failure(call.purpose, response.status, status)
+
+    async def _send(
+        self, call: _Call, authorization: str, limits: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        if call.guard:
+            await call.guard()
+        if call.method != "GET" and not self._may_write():
+            raise ApiError(f"won't {call.purpose}: this process may not write now", HTTPStatus.LOCKED)
+        login = self.login
+        # The server takes the name of our field manager from the user agent.
+        headers = {"User-Agent": USER_AGENT, "Accept": call.accept, "Content-Type": call.content_type}
+        secure = login.server.scheme == "https"
+        return await self._session.request(
+            call.method,
+            login.server.with_path(login.server.raw_path.rstrip("/") + call.path, encoded=True),
+            params=call.query,
+            data=None if call.body is None else json.dumps(call.body, separators=(",", ":")).encode(),
+            headers=headers | ({"Authorization": authorization} if authorization else {}),
+            ssl=login.tls,
+            server_hostname=login.server_name if secure else None,
+            proxy=login.proxy,
+            timeout=limits,
+            allow_redirects=False,
+        )
+
+
+def _failure(purpose: str, code: int, status: Mapping[str, Any]) -> ApiError:
+    if code == HTTPStatus.UNAUTHORIZED:
+        return ApiError(f"can't {purpose}: the API server refused our credentials (401)", code)
+    message = excerpt(str(status.get("message") or "no reason given"), 400)
+    kind = ConflictError if code == HTTPStatus.CONFLICT else ApiError
+    return kind(f"can't {purpose}: {message} ({code})", code)

@@ -1,0 +1,93 @@
+"""What a decision may read from the cluster. Nothing here writes."""
+
+import base64
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Self
+
+from updater.kube.api import Api
+from updater.kube.kinds import kind_called
+from updater.kube.login import Login, Target
+from updater.kube.pods import belongs_to, has_finished, read_pod
+from updater.kube.resources import (
+    CONFIG_MAPS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    VOLUME_CLAIMS,
+    Object,
+    Resource,
+)
+from updater.model.errors import CheckError
+from updater.model.workload import Pod, Workload
+from updater.net.answers import SharedAnswers
+from updater.net.http import json_object
+
+
+class Cluster:
+    """`connect` and `workload` are public. Without an `api`, every read fails with a CheckError."""
+
+    def __init__(self, api: Api | None) -> None:
+        self._connected = api
+        self._recent = SharedAnswers(max_age=1)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connect(
+        cls, kubeconfig: str | Path | None = None, context: str | None = None
+    ) -> AsyncIterator[Self]:
+        target = Target(Path(kubeconfig) if kubeconfig else None, context)
+        async with Api(await Login.find(target)) as api:
+            yield cls(api)
+
+    @property
+    def _api(self) -> Api:
+        if self._connected is None:
+            raise CheckError("there is no cluster to ask")
+        return self._connected
+
+    async def workload(self, kind: str, namespace: str, name: str) -> Workload | None:
+        known = kind_called(kind)
+        item = await self._api.get(known.resource, namespace, name)
+        return known.read(item) if item else None
+
+    async def pods(self, workload: Workload) -> list[Pod]:
+        items = await self._api.items(PODS, workload.namespace, workload.selector)
+        return [read_pod(each) for each in items if belongs_to(each, workload) and not has_finished(each)]
+
+    async def value(self, namespace: str, name: str, key: str, *, secret: bool) -> bytes | None:
+        """One key of a Secret or a ConfigMap."""
+        item = await self._get(SECRETS if secret else CONFIG_MAPS, namespace, name)
+        text = (item.get("data") or {}).get(key)
+        if text is None:
+            return None
+        return base64.b64decode(text) if secret else str(text).encode()
+
+    async def pull_secrets(self, workload: Workload) -> list[Any]:
+        """The `auths` of the pod's secrets, then its service account's. What is missing or broken is left out."""
+        account = await self._get(SERVICE_ACCOUNTS, workload.namespace, workload.pod.service_account)
+        inherited = [each["name"] for each in account.get("imagePullSecrets") or () if each.get("name")]
+        found = []
+        for name in dict.fromkeys([*workload.pod.pull_secrets, *inherited]):
+            data = (await self._get(SECRETS, workload.namespace, name)).get("data") or {}
+            with contextlib.suppress(ValueError):
+                if ".dockerconfigjson" in data:
+                    found.append(json_object(base64.b64decode(data[".dockerconfigjson"])).get("auths"))
+                elif ".dockercfg" in data:
+                    found.append(json_object(base64.b64decode(data[".dockercfg"])))
+        return found
+
+    async def exclusive_claim(self, workload: Workload) -> str | None:
+        """A volume claim of the pod that a second pod might not be able to mount."""
+        for name in workload.pod.claims:
+            claim = await self._get(VOLUME_CLAIMS, workload.namespace, name)
+            if not {"ReadWriteMany", "ReadOnlyMany"} & set(claim.get("spec", {}).get("accessModes") or ()):
+                return name
+        return None
+
+    async def _get(self, resource: Resource, namespace: str, name: str) -> Object:
+        if not name.strip("."):
+            return {}
+        question = (resource, namespace, name)
+        return await self._recent.get(question, lambda: self._api.get(*question)) or {}

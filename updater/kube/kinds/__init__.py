@@ -1,0 +1,23 @@
+"""The kinds of workload. Each file holds all that is peculiar to one."""
+
+from updater.kube.kinds.cron_job import CRON_JOB
+from updater.kube.kinds.daemon_set import DAEMON_SET
+from updater.kube.kinds.deployment import DEPLOYMENT
+from updater.kube.kinds.kind import Kind
+from updater.kube.kinds.stateful_set import STATEFUL_SET
+from updater.model.text import suggestion
+
+KINDS = {kind.name: kind for kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB)}
+
+
+def kind_called(word: str) -> Kind:
+    """By any name that kubectl knows it by."""
+    for kind in KINDS.values():
+        group = kind.resource.api_version.partition("/")[0]
+        if word.lower().removesuffix(f".{group}") in {
+            kind.name.lower(),
+            kind.resource.plural,
+            kind.short_name,
+        }:
+            return kind
+    raise ValueError(f"{word!r} is not one of {', '.join(KINDS)}{suggestion(word, KINDS)}")

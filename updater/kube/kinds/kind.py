@@ -1,0 +1,133 @@
+"""What the kinds have in common: a pod template to read and to patch."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from typing import Literal, TypeVar
+
+from updater.kube.pods import controller_of, instant
+from updater.kube.resources import Object, Resource
+from updater.model.labels import selector_text
+from updater.model.platform import Placement
+from updater.model.workload import PREFIX, Container, PodTraits, Status, Strategy, Workload
+
+T = TypeVar("T")
+
+_GITOPS_MARKS = {
+    "argocd.argoproj.io/tracking-id": "Argo CD",
+    "argocd.argoproj.io/instance": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
+    "helm.toolkit.fluxcd.io/name": "Flux",
+}
+_NO_ANNOTATIONS: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    resource: Resource
+    short_name: str
+    status: Callable[[Object], Status]
+    strategy: Callable[[Object], Strategy] = lambda _spec: Strategy()
+    template_path: tuple[str, ...] = ("spec", "template")
+    canary: Literal["twin", "partition"] | None = None
+    jams: bool = False
+    """Its controller waits for ever for an unhealthy pod of an old revision."""
+
+    @property
+    def name(self) -> str:
+        return self.resource.kind
+
+    def template(self, item: Object) -> Object:
+        for step in self.template_path:
+            item = item[step]
+        return item
+
+    def read(self, item: Object) -> Workload:
+        metadata, spec, pod = item["metadata"], item["spec"], self.template(item)["spec"]
+        annotations = metadata.get("annotations") or {}
+        ours = {key: value for key, value in annotations.items() if key.startswith(PREFIX)}
+        return Workload(
+            kind=self.name,
+            namespace=sys.intern(metadata["namespace"]),
+            name=metadata["name"],
+            uid=metadata.get("uid", ""),
+            labels={sys.intern(key): value for key, value in (metadata.get("labels") or {}).items()},
+            containers=_shared(
+                tuple(
+                    Container(each["name"], each.get("image", ""), init=group == "initContainers")
+                    for group in ("initContainers", "containers")
+                    for each in pod.get(group) or ()
+                )
+            ),
+            annotations=ours or _NO_ANNOTATIONS,
+            resource_version=metadata.get("resourceVersion", ""),
+            generation=metadata.get("generation", 0),
+            selector=selector_text(spec.get("selector") or {}),
+            manager=_manager(item),
+            paused=bool(spec.get("paused") or spec.get("suspend")),
+            deleting="deletionTimestamp" in metadata,
+            pod=_shared(_traits(spec, pod)),
+            strategy=_shared(self.strategy(spec)),
+            status=_shared(self.status(item)),
+        )
+
+    def image_patch(self, workload: Workload, images: Mapping[str, str]) -> Object:
+        """A strategic merge patch that names the images and nothing else."""
+        pod: Object = {}
+        for each in workload.containers:
+            if each.name in images:
+                group = pod.setdefault("initContainers" if each.init else "containers", [])
+                group.append({"name": each.name, "image": images[each.name]})
+        patch: Object = {"spec": pod}
+        for step in reversed(self.template_path):
+            patch = {step: patch}
+        return patch
+
+
+def has_caught_up(item: Object) -> bool:
+    observed = (item.get("status") or {}).get("observedGeneration", 0)
+    return bool(observed >= item["metadata"].get("generation", 1))
+
+
+def podless_since(item: Object, wanted: int, existing: int) -> datetime | None:
+    """The status has said "no pods" at least since it, or the spec, was last written."""
+    if not wanted or existing:
+        return None
+    metadata = item["metadata"]
+    writes = [each.get("time") for each in metadata.get("managedFields") or ()]
+    return max(filter(None, map(instant, writes)), default=None)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _shared(value: T) -> T:
+    """One copy of a value that thousands of workloads have in common."""
+    return value
+
+
+def _manager(item: Object) -> str:
+    if owner := controller_of(item):
+        return f"{owner.get('kind')} {owner.get('name')}"
+    marks = (item["metadata"].get("labels") or {}, item["metadata"].get("annotations") or {})
+    return next((tool for mark, tool in _GITOPS_MARKS.items() if mark in marks[0] or mark in marks[1]), "")
+
+
+def _traits(spec: Object, pod: Object) -> PodTraits:
+    volumes = [each.get("persistentVolumeClaim") for each in pod.get("volumes") or ()]
+    claims = [each["claimName"] for each in volumes if each]
+    claims += [each.get("metadata", {}).get("name", "") for each in spec.get("volumeClaimTemplates") or ()]
+    containers = (pod.get("initContainers") or []) + pod["containers"]
+    ports = [port for each in containers for port in each.get("ports") or ()]
+    exclusive = ""
+    if (spec.get("strategy") or {}).get("type") == "Recreate":
+        exclusive = "its strategy is Recreate"
+    elif pod.get("hostNetwork") or any(port.get("hostPort") for port in ports):
+        exclusive = "it uses a host port"
+    return PodTraits(
+        service_account=pod.get("serviceAccountName") or "default",
+        pull_secrets=tuple(each["name"] for each in pod.get("imagePullSecrets") or () if each.get("name")),
+        placement=Placement.of(pod),
+        claims=tuple(claims),
+        exclusive=exclusive,
+    )

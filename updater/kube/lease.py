@@ -1,0 +1,98 @@
+"""Leader election on a Lease, timed on our own monotonic clock, so that no two clocks are compared."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import socket
+from collections.abc import Callable
+from time import monotonic
+
+from updater.kube.api import Api, ConflictError
+from updater.kube.resources import LEASES, Object
+from updater.model.errors import CheckError
+from updater.model.time import system_clock
+
+_DURATION = 15
+_GIVE_UP_AFTER = 10
+_RENEW_EVERY = 2
+_LOOK_EVERY = 1
+_REQUEST_SECONDS = 4
+
+
+class Lease:
+    def __init__(self, api: Api, name: str, on_health: Callable[[CheckError | None], None]) -> None:
+        self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self.looked = False
+        self._api = api
+        self._place = (LEASES, api.login.own_namespace, name)
+        self._on_health = on_health
+        self._renewed = -math.inf
+        self._seen: Object | None = None
+        self._seen_at = 0.0
+
+    def held(self) -> bool:
+        """Turns false five seconds before anyone else may take over."""
+        return monotonic() < self._renewed + _GIVE_UP_AFTER
+
+    async def acquire(self) -> None:
+        while not await self._try():  # noqa: ASYNC110 - the other holder is another process
+            await asyncio.sleep(_LOOK_EVERY)
+
+    async def keep(self) -> None:
+        """Returns when the lease is lost."""
+        while self.held():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._renewed + _GIVE_UP_AFTER - monotonic()):
+                    await asyncio.sleep(_RENEW_EVERY)
+                    await self._try()
+
+    async def release(self) -> None:
+        """Lets a standby take over at once."""
+        self._renewed = -math.inf
+        with contextlib.suppress(CheckError, TimeoutError):
+            async with asyncio.timeout(_RENEW_EVERY):
+                item = await self._api.get(*self._place)
+                if item and item["spec"].get("holderIdentity") == self.identity:
+                    await self._update(item, {"holderIdentity": "", "leaseDurationSeconds": 1})
+
+    async def _try(self) -> bool:
+        began = monotonic()
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                won = await self._claim()
+        except ConflictError:
+            return False
+        except (CheckError, TimeoutError) as error:
+            self._on_health(CheckError(str(error) or "the API server gave no answer about the Lease"))
+            return False
+        self._on_health(None)
+        self.looked = True
+        self._renewed = began if won else -math.inf
+        return won
+
+    async def _claim(self) -> bool:
+        item = await self._api.get(*self._place)
+        spec = (item or {}).get("spec") or {}
+        if item is not None and spec != self._seen:
+            self._seen, self._seen_at = spec, monotonic()
+        # A Lease that was deleted under its holder still holds until it would have run out.
+        last = self._seen or {}
+        holder = last.get("holderIdentity")
+        runs_out = self._seen_at + last.get("leaseDurationSeconds", _DURATION)
+        if holder and holder != self.identity and monotonic() < runs_out:
+            return False
+        now = system_clock().strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        ours: Object = {"holderIdentity": self.identity, "leaseDurationSeconds": _DURATION, "renewTime": now}
+        if holder != self.identity:
+            ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        if item is None:
+            resource, namespace, name = self._place
+            await self._api.create(resource, namespace, {"metadata": {"name": name}, "spec": ours})
+        else:
+            await self._update(item, ours)
+        return True
+
+    async def _update(self, item: Object, spec: Object) -> None:
+        precondition = {"resourceVersion": item["metadata"]["resourceVersion"]}
+        await self._api.patch(*self._place, {"metadata": precondition, "spec": spec})

@@ -1,0 +1,127 @@
+"""Finds the cluster and our credentials for it, in kubectl's order."""
+
+import asyncio
+import logging
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any, Self
+
+import yaml
+from yarl import URL
+
+from updater.model.errors import CheckError, ConfigError
+from updater.model.text import excerpt
+from updater.net.http import proxy_for
+from updater.net.tls import lenient
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_RENEW_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """kubectl's `--kubeconfig` and `--context`."""
+
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+    def files(self) -> list[Path]:
+        if self.kubeconfig:
+            if not self.kubeconfig.exists():
+                raise ConfigError(f"the kubeconfig {self.kubeconfig} doesn't exist")
+            return [self.kubeconfig]
+        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = [os.path.expanduser(each) for each in listed.split(os.pathsep)]  # noqa: PTH111 - Path's raises without a home
+        return [Path(each) for each in paths if os.path.isfile(each)]  # noqa: PTH113 - Path's raises on a closed folder
+
+
+class Login:
+    """`namespace` is the context's, and `own_namespace` is where our ledger and Lease live."""
+
+    def __init__(self, settings: Any, reload: Callable[[], Awaitable[None]], namespace: str | None) -> None:
+        self._settings = settings
+        self._reload = reload
+        self._renewing = asyncio.Lock()
+        self.server = URL(settings.host if "://" in settings.host else f"https://{settings.host}")
+        self.server_name: str | None = settings.tls_server_name
+        self.proxy: str | None = settings.proxy or proxy_for(self.server)
+        in_pod = _pod_namespace()
+        self.namespace = namespace or in_pod or "default"
+        self.own_namespace = in_pod or self.namespace
+        self._tls_files: list[bytes] | None = None
+        self._adopt()
+
+    @classmethod
+    async def find(cls, target: Target) -> Self:
+        files = target.files()
+        if not files and (target.context or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            raise ConfigError("found no cluster: give --kubeconfig, set KUBECONFIG, or run in a pod")
+        # Imported here because it takes a second, which commands without a cluster needn't wait.
+        from kubernetes.aio import config  # noqa: PLC0415
+        from kubernetes.aio.client.configuration import Configuration  # noqa: PLC0415
+
+        # Its messages can quote a plugin's output, and a refused login is reported anyway.
+        logging.getLogger("kubernetes").setLevel(logging.CRITICAL)
+        settings = Configuration()
+        source = os.pathsep.join(map(str, files))
+        try:
+            if not files:
+
+                async def reread_token() -> None:
+                    config.load_incluster_config(client_configuration=settings)
+
+                await reread_token()
+                return cls(settings, reread_token, None)
+            context = target.context or _current_context(files)
+            loader = await config.load_kube_config(source, context, settings, persist_config=False)
+            namespace = loader.current_context["context"].get("namespace")
+            return cls(settings, lambda: loader.load_and_set(settings), namespace)
+        except (config.ConfigException, OSError) as error:
+            raise ConfigError(f"can't use {source or 'the service account'}: {excerpt(str(error))}") from None
+        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+            # These would quote the file, and so perhaps a token.
+            raise ConfigError(f"{source} is not a valid kubeconfig") from None
+
+    async def authorization(self, *, refused: str | None = None) -> str:
+        """Renewed each minute and after a refusal, so that a rotated token or certificate is picked up."""
+        if monotonic() >= self._renew_at or refused == self._authorization:
+            renew_at = self._renew_at
+            async with self._renewing:
+                if self._renew_at == renew_at:
+                    try:
+                        await self._reload()
+                        self._adopt()
+                    except Exception as error:  # noqa: BLE001 - login plugins fail in their own ways
+                        raise CheckError(f"can't renew the cluster login ({type(error).__name__})") from None
+        return self._authorization
+
+    def _adopt(self) -> None:
+        settings = self._settings
+        paths = [settings.ssl_ca_cert, settings.cert_file, settings.key_file]
+        contents = [Path(each).read_bytes() for each in paths if each]
+        if contents != self._tls_files:
+            self.tls = lenient(ssl.create_default_context(cafile=settings.ssl_ca_cert))
+            if not settings.verify_ssl:
+                self.tls.check_hostname, self.tls.verify_mode = False, ssl.CERT_NONE
+            if settings.cert_file:
+                self.tls.load_cert_chain(settings.cert_file, settings.key_file)
+            self._tls_files = contents
+        self._authorization: str = (settings.api_key.get("BearerToken") or "").strip()
+        self._renew_at = monotonic() + _RENEW_SECONDS
+
+
+def _current_context(files: list[Path]) -> str | None:
+    """The first file's, as in kubectl. The library would take the last one's, and so another cluster."""
+    named = ((yaml.safe_load(each.read_bytes()) or {}).get("current-context") for each in files)
+    return next(filter(None, named), None)
+
+
+def _pod_namespace() -> str | None:
+    try:
+        return (_SERVICE_ACCOUNT / "namespace").read_text().strip()
+    except OSError:
+        return None

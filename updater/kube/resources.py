@@ -1,0 +1,32 @@
+"""Where each kind of object lies in the API."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    api_version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+        """No `namespace` means all of them."""
+        parts = ["namespaces", namespace] if namespace and self.namespaced else []
+        parts += filter(None, [self.plural, name, subresource])
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+
+
+CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")
+EVENTS = Resource("v1", "events", "Event")
+LEASES = Resource("coordination.k8s.io/v1", "leases", "Lease")
+PODS = Resource("v1", "pods", "Pod")
+SECRETS = Resource("v1", "secrets", "Secret")
+SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
+SERVICES = Resource("v1", "services", "Service")
+VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")

@@ -1,0 +1,120 @@
+"""Lists, then watches, for ever, and keeps a copy that misses no change and no deletion."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from http import HTTPStatus
+from time import monotonic
+from typing import Generic, NoReturn, TypeVar
+
+from updater.kube.api import Api, ApiError, Query
+from updater.kube.resources import Object, Resource
+from updater.model.errors import CheckError
+from updater.net.backoff import backoff
+
+T = TypeVar("T")
+Name = tuple[str, str]
+"""Namespace and name."""
+
+# The server ends each watch after this long, so a stream that stays silent for longer is dead.
+_WATCH_SECONDS = (30, 40)
+_SILENCE_SECONDS = 45
+_LONGEST_BACKOFF = 15
+
+
+def name_of(item: Object) -> Name:
+    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+
+
+class Mirror(Generic[T]):
+    """Holds what `project` makes of each object; None leaves an object out.
+
+    `on_change(old, new)` is called for each difference, also those found by a new list. `old` is None for an
+    addition and `new` for a deletion. `on_health` gets the error, or None once the stream works.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        resource: Resource,
+        namespace: str | None,
+        project: Callable[[Object], T | None],
+        query: Query | None = None,
+    ) -> None:
+        self.items: dict[Name, T] = {}
+        self.synced = asyncio.Event()
+        self.resource = resource
+        self.namespace = namespace
+        self._api = api
+        self._project = project
+        self._query = query or {}
+        self._version = ""
+
+    async def load(self) -> list[tuple[T | None, T | None]]:
+        """Lists once, and gives the differences. A list that breaks off changes nothing."""
+        listed: dict[Name, T] = {}
+        async for page in self._api.pages(self.resource, self.namespace, self._query):
+            version = page["metadata"].get("resourceVersion", "")
+            for item in page.pop("items"):
+                if (value := self._project(item)) is not None:
+                    listed[name_of(item)] = value
+        before, self.items, self._version = self.items, listed, version
+        gone = [(old, None) for name, old in before.items() if name not in listed]
+        return [*gone, *((before.get(name), new) for name, new in listed.items() if before.get(name) != new)]
+
+    async def follow(
+        self,
+        on_change: Callable[[T | None, T | None], None],
+        on_health: Callable[[CheckError | None], None],
+    ) -> NoReturn:
+        failures = 0
+        while True:
+            started = monotonic()
+            try:
+                if not self._version:
+                    for old, new in await self.load():
+                        on_change(old, new)
+                self.synced.set()
+                await self._watch(on_change, on_health)
+            except CheckError as error:
+                if isinstance(error, ApiError) and _needs_a_new_list(error):
+                    self._version = ""
+                else:
+                    on_health(error)
+            # A stream that ends at once, even cleanly, must not become a busy loop.
+            failures = 0 if monotonic() - started > _LONGEST_BACKOFF else failures + 1
+            if failures:
+                await asyncio.sleep(backoff(failures, first=0.2, most=_LONGEST_BACKOFF))
+
+    async def _watch(
+        self,
+        on_change: Callable[[T | None, T | None], None],
+        on_health: Callable[[CheckError | None], None],
+    ) -> None:
+        query = {
+            **self._query,
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),  # noqa: S311 - jitter
+        }
+        async for event in self._api.watch(self.resource, self.namespace, query, _SILENCE_SECONDS):
+            on_health(None)
+            item = event["object"]
+            self._version = item["metadata"]["resourceVersion"]
+            if event["type"] == "BOOKMARK":
+                continue
+            name = name_of(item)
+            old = self.items.get(name)
+            new = None if event["type"] == "DELETED" else self._project(item)
+            if new is None:
+                self.items.pop(name, None)
+            else:
+                self.items[name] = new
+            if old != new:
+                on_change(old, new)
+        on_health(None)
+
+
+def _needs_a_new_list(error: ApiError) -> bool:
+    """Our version has expired, or lies ahead of a server that was restored from a backup."""
+    return error.status == HTTPStatus.GONE or "Too large resource version" in str(error)

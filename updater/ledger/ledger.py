@@ -1,0 +1,98 @@
+"""Loads and saves the ledger. Changes are saved within a second; `commit` waits for one."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+from updater.kube.api import Api, ConflictError
+from updater.kube.resources import CONFIG_MAPS
+from updater.ledger.releases import Releases
+from updater.ledger.shard import LEDGER_LABEL, LedgerError, Shard, UnreadableError
+from updater.ledger.workloads import Workloads, entry_name
+from updater.model.errors import CheckError
+from updater.model.workload import Key
+from updater.net.backoff import backoff
+
+_SAVE_EVERY = 1
+
+
+class Ledger:
+    """With `read_only`, changes stay in memory. Without an `api`, it starts empty too."""
+
+    def __init__(self, api: Api | None, namespace: str, instance: str, *, read_only: bool = False) -> None:
+        self.instance = instance
+        self.workloads = Workloads(instance)
+        self.releases = Releases(instance)
+        self.problem = "it hasn't been read yet" if api else ""
+        """Why it can't be relied on. While there is one, nothing is written."""
+        self._api = api
+        self._namespace = namespace
+        self._read_only = read_only
+        self._shards = {shard.name: shard for shard in self.releases.shards + self.workloads.shards}
+
+    async def refresh(self) -> None:
+        """Reads the ConfigMaps that someone else has changed, which at the start is all of them."""
+        if self._api is None:
+            return
+        try:
+            listed = await self._api.items(
+                CONFIG_MAPS, self._namespace, f"{LEDGER_LABEL}={self.instance}", metadata=True
+            )
+            versions = {each["metadata"]["name"]: each["metadata"]["resourceVersion"] for each in listed}
+            if strangers := versions.keys() - self._shards.keys():
+                self.problem = f"ConfigMap {min(strangers)} is not part of a format that this release reads"
+                return
+            for name, shard in self._shards.items():
+                if versions.get(name, "") != shard.version:
+                    await shard.reload(self._api, self._namespace)
+            self.problem = ""
+        except UnreadableError as error:
+            self.problem = str(error)
+        except CheckError as error:
+            # What was read before still holds, since every write has a precondition.
+            self.problem = self.problem and str(error)
+
+    async def commit(self, key: Key) -> None:
+        """Returns once the workload's entry is stored. Raises ConflictError if another writer changed it."""
+        shard, name = self.workloads.shard_of(key), entry_name(key)
+        intended = shard.values.get(name)
+        await self._save([shard], name)
+        if shard.values.get(name) != intended:
+            raise ConflictError(f"another writer changed the ledger's entry for {key}")
+
+    async def flush(self) -> None:
+        await self._save(self.workloads.shards)
+
+    async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
+        failures = 0
+        while True:
+            await asyncio.sleep(backoff(failures) if failures else _SAVE_EVERY)
+            try:
+                if self.problem:
+                    await self.refresh()
+                await self.flush()
+            except LedgerError as error:
+                failures += 1
+                on_health(error)
+            else:
+                failures = 0
+                on_health(None)
+
+    async def _save(self, shards: Iterable[Shard], name: str | None = None) -> None:
+        if self.problem:
+            raise LedgerError(f"the ledger can't be read: {self.problem}")
+        # Releases go first: an entry that has moved on from a failure relies on the failure being stored.
+        await self._save_together(self.releases.shards, None)
+        await self._save_together(shards, name)
+
+    async def _save_together(self, shards: Iterable[Shard], name: str | None) -> None:
+        if self._api is None or self._read_only:
+            return
+        saves = [shard.save(self._api, self._namespace, name) for shard in shards if shard.dirty]
+        for error in filter(None, await asyncio.gather(*saves, return_exceptions=True)):
+            if isinstance(error, UnreadableError):
+                self.problem = str(error)
+                raise LedgerError(f"the ledger can't be read: {error}")
+            if isinstance(error, CheckError):
+                raise LedgerError(f"the ledger can't be written: {error}")
+            raise error

@@ -1,0 +1,123 @@
+"""One ConfigMap of the ledger: a map of strings, whose changes are saved many to a write."""
+
+import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
+
+from updater.kube.api import Api, ApiError, ConflictError
+from updater.kube.resources import CONFIG_MAPS, Object
+from updater.ledger.entries import FORMAT
+from updater.model.errors import CheckError
+from updater.model.text import excerpt
+from updater.model.workload import PREFIX
+
+LEDGER_LABEL = PREFIX + "ledger"
+LARGEST_SHARD = 900_000
+
+_FORMAT_KEY = "format"
+
+
+class LedgerError(CheckError):
+    """The ledger can't be read or written, so nothing that needs remembering may be done."""
+
+
+class UnreadableError(LedgerError):
+    """A ConfigMap holds something that this release doesn't understand."""
+
+
+def values_in(item: Object) -> dict[str, str]:
+    values = dict(item.get("data") or {})
+    found, name = values.pop(_FORMAT_KEY, None), item["metadata"]["name"]
+    if found is None:
+        raise UnreadableError(f"ConfigMap {name} has no format version")
+    if found != str(FORMAT):
+        raise UnreadableError(
+            f"ConfigMap {name} has format {excerpt(found, 20)}; this release reads {FORMAT}"
+        )
+    return values
+
+
+class Shard:
+    """`index(key, text)` hears of each value that comes from the cluster, and raises ValueError for a bad one."""
+
+    def __init__(self, name: str, instance: str, index: Callable[[str, str | None], None]) -> None:
+        self.name = name
+        self.version = ""
+        self.values: dict[str, str] = {}
+        self.size = 0
+        self._instance = instance
+        self._index = index
+        self._saved: dict[str, str | None] = {}
+        """What the cluster holds for each key that has changed since."""
+        self._busy = asyncio.Lock()
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._saved)
+
+    def put(self, key: str, text: str | None) -> None:
+        before = self.values.get(key)
+        if text == before:
+            return
+        self._saved.setdefault(key, before)
+        self._set(key, text)
+
+    async def reload(self, api: Api, namespace: str) -> None:
+        async with self._busy:
+            self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
+
+    def adopt(self, item: Object | None) -> None:
+        """Takes the cluster's values. A change of ours survives only where nobody else has written."""
+        theirs = values_in(item) if item else {}
+        ours = {key for key, saved in self._saved.items() if theirs.get(key) == saved}
+        for key in (theirs.keys() | self.values.keys()) - ours:
+            try:
+                self._index(key, theirs.get(key))
+            except ValueError:
+                raise UnreadableError(f"ConfigMap {self.name} has a damaged entry, {excerpt(key)}") from None
+            self._set(key, theirs.get(key))
+        self._saved = {key: self._saved[key] for key in ours}
+        self.version = item["metadata"]["resourceVersion"] if item else ""
+
+    async def save(self, api: Api, namespace: str, key: str | None = None) -> None:
+        """Returns once `key`, or every key, is stored. Whoever gets the lock writes for all who wait."""
+        async with self._busy:
+            if key not in self._saved if key else not self._saved:
+                return
+            # Lets the passes that are ready to run add their changes first.
+            await asyncio.sleep(0)
+            if self.size > LARGEST_SHARD:
+                raise LedgerError(f"ConfigMap {self.name} is full; split the fleet over several instances")
+            try:
+                await self._write(api, namespace)
+            except ApiError as error:
+                was_deleted = error.status == HTTPStatus.NOT_FOUND and self.version
+                if not isinstance(error, ConflictError) and not was_deleted:
+                    raise
+                self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
+                if self._saved:
+                    await self._write(api, namespace)
+
+    async def _write(self, api: Api, namespace: str) -> None:
+        sent = {key: self.values.get(key) for key in self._saved}
+        labels = {LEDGER_LABEL: self._instance}
+        if self.version:
+            body = {"metadata": {"resourceVersion": self.version, "labels": labels}, "data": sent}
+            item = await api.patch(CONFIG_MAPS, namespace, self.name, body, metadata=True)
+        else:
+            data = self.values | {_FORMAT_KEY: str(FORMAT)}
+            body = {"metadata": {"name": self.name, "labels": labels}, "data": data}
+            item = await api.create(CONFIG_MAPS, namespace, body)
+        self.version = item["metadata"]["resourceVersion"]
+        for key, text in sent.items():
+            if self.values.get(key) == text:
+                del self._saved[key]
+            else:
+                self._saved[key] = text
+
+    def _set(self, key: str, text: str | None) -> None:
+        if (before := self.values.pop(key, None)) is not None:
+            self.size -= len(key) + len(before)
+        if text is not None:
+            self.values[key] = text
+            self.size += len(key) + len(text)
