@@ -1,0 +1,1 @@
+"""When a workload may be changed: triggers and freezes."""

@@ -1,0 +1,26 @@
+"""The `critical` trigger: a release channel says that an update can't wait."""
+
+from datetime import datetime
+from pathlib import Path
+
+from updater.model.errors import CheckError
+from updater.model.workload import Workload
+from updater.net.answers import SharedAnswers
+from updater.net.endpoint import Endpoint
+
+_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
+
+
+class CriticalTrigger:
+    """`ca` is PEM text."""
+
+    name = "critical"
+
+    def __init__(self, url: str, *, token_file: str | Path | None = None, ca: str | None = None) -> None:
+        self._endpoint = Endpoint(url, "critical", token_file, ca, SharedAnswers(max_age=1))
+
+    async def is_open(self, workload: Workload, now: datetime) -> bool:  # noqa: ARG002 - the protocol's
+        answer = _ANSWERS.get((await self._endpoint.read()).lower())
+        if answer is None:
+            raise CheckError(f"{self._endpoint} answered with neither yes nor no")
+        return answer

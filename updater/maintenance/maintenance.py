@@ -1,0 +1,106 @@
+"""Weighs a policy's triggers and freezes, and a person's request, into one answer."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from updater.maintenance.calendar import Span
+from updater.maintenance.critical import CriticalTrigger
+from updater.maintenance.trigger import Foreseeable, Trigger, foresees
+from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.model.errors import CheckError
+from updater.model.request import Request
+from updater.model.time import Clock, format_instant
+from updater.model.workload import Workload
+
+REQUESTED = "now"
+
+
+@dataclass(frozen=True, slots=True)
+class Freeze:
+    span: Span
+    reason: str = ""
+    allow_critical: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Opening:
+    trigger: str | None
+    """None when maintenance is closed."""
+    reason: str = ""
+    critical: bool = False
+    assumed: bool = False
+    """Open only through `onError: open`."""
+    next_window: datetime | None = None
+    look_again: datetime | None = None
+    faults: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Maintenance:
+    triggers: Sequence[Trigger]
+    freezes: Sequence[Freeze] = ()
+    open_on_error: Sequence[Trigger] = ()
+
+    async def evaluate(self, workload: Workload, clock: Clock, request: Request | None = None) -> Opening:
+        fired, failed = await self._ask(workload, clock)
+        now = clock()
+        faults = tuple(f"the {each.name} trigger can't be evaluated: {error}" for each, error in failed)
+        critical = any(isinstance(each, CriticalTrigger) for each in fired)
+        request = request if request and now < request.expires else None
+        freezes = [each for each in self.freezes if each.span.covers(now)]
+        freezes = [each for each in freezes if not (critical and each.allow_critical)]
+        if request and (request.force or not freezes):
+            return Opening(REQUESTED, critical=critical, faults=faults)
+        if freezes:
+            freeze = max(freezes, key=lambda each: each.span.end)
+            reason = f"a freeze is on until {format_instant(freeze.span.end)}"
+            return await self._closed(
+                workload, now, reason + (freeze.reason and f" ({freeze.reason})"), faults, critical=critical
+            )
+        if fired:
+            return Opening(
+                CriticalTrigger.name if critical else fired[0].name, critical=critical, faults=faults
+            )
+        if assumed := [each for each, _ in failed if each in self.open_on_error]:
+            return Opening(assumed[0].name, assumed=True, faults=faults)
+        return await self._closed(workload, now, "no trigger is open", faults, critical=False)
+
+    async def _ask(
+        self, workload: Workload, clock: Clock
+    ) -> tuple[list[Trigger], list[tuple[Trigger, CheckError]]]:
+        fired, failed = [], []
+        # Those that go by the clock come last, so that a slow neighbour can't outlast their answer.
+        for trigger in sorted(self.triggers, key=foresees):
+            try:
+                if await trigger.is_open(workload, clock()):
+                    fired.append(trigger)
+            except CheckError as error:
+                failed.append((trigger, error))
+        return sorted(fired, key=self.triggers.index), failed
+
+    async def _closed(
+        self, workload: Workload, now: datetime, reason: str, faults: tuple[str, ...], *, critical: bool
+    ) -> Opening:
+        openings: list[datetime] = []
+        moments = [each.span.end for each in self.freezes if each.span.covers(now)]
+        for trigger in self.triggers:
+            with contextlib.suppress(CheckError):
+                if isinstance(trigger, UnhealthyTrigger):
+                    moments += filter(None, [await trigger.fires_at(workload)])
+                elif foresees(trigger):
+                    openings += filter(None, [await self._first_unfrozen(trigger, workload, now)])
+        next_window = min(openings, default=None)
+        look_again = min((each for each in moments + openings if each > now), default=None)
+        return Opening(None, reason, critical, next_window=next_window, look_again=look_again, faults=faults)
+
+    async def _first_unfrozen(
+        self, trigger: Foreseeable, workload: Workload, start: datetime
+    ) -> datetime | None:
+        while opening := await trigger.next_opening(workload, start):
+            ends = [each.span.end for each in self.freezes if each.span.covers(opening)]
+            if not ends:
+                break
+            start = max(ends)
+        return opening

@@ -1,0 +1,1 @@
+"""Where new versions come from, and how tags are ordered."""

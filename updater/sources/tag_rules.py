@@ -1,0 +1,119 @@
+"""Which of a repository's tags may follow the running one, and in what order. No I/O."""
+
+import heapq
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from updater.sources.getter import Offer
+from updater.sources.ranges import Range
+from updater.sources.version import Version, natural_order, parse_version
+
+Allow = Literal["patch", "minor", "major"]
+
+_FIXED_PARTS = {"patch": 2, "minor": 1, "major": 0}
+_MOST_CANDIDATES = 250
+_MOST_NOTES = 3
+_YEARS = range(1990, 2100)
+_DIGITS_OF_A_STAMP = 6
+_OTHER_VARIANT = "has another variant"
+
+
+@dataclass(frozen=True, slots=True)
+class TagRules:
+    allow: Allow = "minor"
+    range: Range | None = None
+    pattern: re.Pattern[str] | None = None
+    prerelease: bool = False
+
+    @property
+    def orders_by_groups(self) -> bool:
+        return bool(self.pattern and self.pattern.groups)
+
+    def can_order(self, running: str) -> bool:
+        return self._rank(running, parse_version(running), parse_version(running)) is not None
+
+    def choose(self, running: str, tags: Iterable[str]) -> Offer:
+        """The newer tags within the rules, and a note on the best of those that each rule kept out."""
+        current = parse_version(running)
+        floor = self._rank(running, current, current)
+        chosen: list[tuple[Any, str]] = []
+        passed_over: dict[str, tuple[Any, str]] = {}
+        for tag in tags:
+            if self.pattern and not self.pattern.fullmatch(tag):
+                continue
+            version = parse_version(tag)
+            rank = self._rank(tag, version, current)
+            if rank is None or rank <= floor:
+                continue
+            if objection := self._objection(tag, version, current):
+                passed_over[objection] = max(passed_over.get(objection, (rank, tag)), (rank, tag))
+            else:
+                chosen.append((rank, tag))
+        best = heapq.nlargest(_MOST_CANDIDATES, chosen)
+        notes = [
+            f"{tag} {objection}"
+            for objection, (rank, tag) in sorted(passed_over.items(), key=lambda each: each[1], reverse=True)
+            if not best or (rank > best[0][0] and objection != _OTHER_VARIANT)
+        ]
+        return Offer(tuple(tag for _, tag in best), "; ".join(notes[:_MOST_NOTES]))
+
+    def _rank(self, tag: str, version: Version | None, current: Version | None) -> Any:
+        """None for a tag that has no place in the running tag's order."""
+        if self.pattern and self.pattern.groups:
+            found = self.pattern.fullmatch(tag)
+            return found and tuple(natural_order(group or "") for group in found.groups())
+        if not version or not current:
+            return None
+        same_shape = version.prefix == current.prefix and len(version.numbers) == len(current.numbers)
+        if not same_shape or (version.variant != current.variant and version.numbers == current.numbers):
+            return None
+        return version.rank
+
+    def _objection(self, tag: str, version: Version | None, current: Version | None) -> str:
+        if version is None:
+            return "has no version to hold against the range" if self.range else ""
+        if not self.orders_by_groups and current:
+            if version.variant != current.variant or _counts_differently(version, current):
+                return _OTHER_VARIANT
+            if _is_a_stamp(version, current):
+                return "looks like a date, a build number or a commit"
+        opted_in = self.prerelease or (self.orders_by_groups and current and current.pre_release)
+        if version.pre_release and not opted_in:
+            return "is a pre-release"
+        if self.range and not self.range.contains(version.numbers):
+            return f"is outside the range {self.range.text}"
+        fixed = _FIXED_PARTS[self.allow]
+        if current and self._has_majors(tag, version) and version.numbers[:fixed] != current.numbers[:fixed]:
+            return f"is beyond allow: {self.allow}"
+        return ""
+
+    def _has_majors(self, tag: str, version: Version) -> bool:
+        """A pattern may order by a counter or a date, of which `allow` says nothing."""
+        if not self.pattern:
+            return True
+        if len(version.numbers) == 1:
+            return False
+        found = self.pattern.fullmatch(tag)
+        numbers = [
+            int(each) for group in (found.groups("") if found else ()) for each in re.findall(r"\d+", group)
+        ]
+        return not self.pattern.groups or version.numbers[0] in numbers[:1]
+
+
+def _counts_differently(version: Version, current: Version) -> bool:
+    pairs = zip(version.counters, current.counters, strict=True)
+    return any(new.style and old.style and new.style != old.style for new, old in pairs)
+
+
+def _is_a_stamp(version: Version, current: Version) -> bool:
+    """Whether a number is of another sort than the running tag's number in the same place."""
+    new, old = version.numbers[0], current.numbers[0]
+    could_count_up_to_it = 1000 if len(version.numbers) > 1 else 100
+    if new >= _YEARS.start and old < could_count_up_to_it and (new in _YEARS or len(version.numbers) > 1):
+        return True
+    news = [*version.numbers, *(each.value for each in version.counters)]
+    olds = [*current.numbers, *(max(each.value, 0) for each in current.counters)]
+    lengths = ((len(str(new)), len(str(old))) for new, old in zip(news, olds, strict=True))
+    return any(new >= max(_DIGITS_OF_A_STAMP, old + 2) for new, old in lengths)

@@ -1,0 +1,1 @@
+"""Decides whether an image is signed by someone whom a policy trusts."""

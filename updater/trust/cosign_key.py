@@ -1,0 +1,86 @@
+"""cosign signatures made with a key pair."""
+
+import hashlib
+import json
+from base64 import b64decode
+from collections.abc import Mapping
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+
+from updater.trust.claims import Claim, RefusedError, in_toto_claims, simple_signing_claims
+from updater.trust.layouts import Signature, TagSignature
+from updater.trust.signed import SignatureValidator
+
+_HASH_OF_CURVE = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384()}
+_SMALLEST_RSA_KEY = 2048
+_SUPPORTED = "use a P-256, P-384 or RSA key"
+
+
+def read_key(pem: str) -> ec.EllipticCurvePublicKey | rsa.RSAPublicKey:
+    if "PRIVATE KEY" in pem:
+        raise ValueError("this is a private key; give the public one, such as cosign.pub")
+    if pem.count("-----BEGIN") > 1:
+        raise ValueError("this holds several keys; give each a validator of its own")
+    try:
+        key = serialization.load_pem_public_key(pem.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise ValueError(
+            "this is not a PEM public key, which starts with -----BEGIN PUBLIC KEY-----"
+        ) from None
+    if isinstance(key, rsa.RSAPublicKey):
+        if key.key_size < _SMALLEST_RSA_KEY:
+            raise ValueError(
+                f"an RSA key of {key.key_size} bits is too weak; the least is {_SMALLEST_RSA_KEY}"
+            )
+        return key
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        if key.curve.name in _HASH_OF_CURVE:
+            return key
+        name = "P-521 (secp521r1)" if key.curve.name == "secp521r1" else key.curve.name
+    else:
+        name = type(key).__name__.removesuffix("PublicKey").lower()
+    raise ValueError(f"{name} keys are not supported; {_SUPPORTED}")
+
+
+class CosignValidator(SignatureValidator):
+    """`key` is PEM text. `name` stands beside the key's fingerprint in `verified_by`."""
+
+    def __init__(
+        self,
+        key: str,
+        *,
+        name: str = "",
+        annotations: Mapping[str, str] | None = None,
+        signature_repository: str | None = None,
+    ) -> None:
+        super().__init__(annotations, signature_repository)
+        self._key = read_key(key)
+        der = self._key.public_bytes(
+            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        fingerprint = f"sha256:{hashlib.sha256(der).hexdigest()[:16]}"
+        self._signer = f"cosign key {name} ({fingerprint})" if name else f"cosign key {fingerprint}"
+
+    async def open(self, signature: Signature) -> tuple[str, list[Claim]]:
+        if isinstance(signature, TagSignature):
+            self._check([signature.signature], signature.payload)
+            return self._signer, simple_signing_claims(signature.payload)
+        envelope = json.loads(signature.content)["dsseEnvelope"]
+        kind, payload = envelope["payloadType"], b64decode(envelope["payload"])
+        signed = b"DSSEv1 %d %b %d %b" % (len(kind.encode()), kind.encode(), len(payload), payload)
+        self._check([each["sig"] for each in envelope["signatures"]], signed)
+        return self._signer, in_toto_claims(kind, payload)
+
+    def _check(self, signatures: list[str], signed: bytes) -> None:
+        for signature in map(b64decode, signatures):
+            try:
+                if isinstance(self._key, rsa.RSAPublicKey):
+                    self._key.verify(signature, signed, padding.PKCS1v15(), hashes.SHA256())
+                else:
+                    self._key.verify(signature, signed, ec.ECDSA(_HASH_OF_CURVE[self._key.curve.name]))
+            except InvalidSignature:
+                continue
+            return
+        raise RefusedError(f"a signature was not made with {self._signer}")

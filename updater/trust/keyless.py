@@ -1,0 +1,78 @@
+"""Keyless signatures: a short-lived certificate for an identity, and an entry in a transparency log."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from cryptography import x509
+from sigstore.errors import Error as SigstoreError
+from sigstore.errors import VerificationError
+from sigstore.models import Bundle
+from sigstore.verify.policy import AnyOf, OIDCIssuer, OIDCIssuerV2
+
+from updater.model.text import excerpt
+from updater.trust.claims import Claim, RefusedError, in_toto_claims, simple_signing_claims
+from updater.trust.layouts import Signature, TagSignature
+from updater.trust.rekor import as_bundle
+from updater.trust.roots import FileRoot, public_root
+from updater.trust.signed import SignatureValidator
+
+
+class _Signer:
+    """The policy that sigstore holds a certificate against. Its own matches identities exactly only."""
+
+    def __init__(self, issuer: str, identity: re.Pattern[str]) -> None:
+        self._issuer = issuer
+        self._identity = identity
+
+    def verify(self, cert: x509.Certificate) -> None:
+        self.name_in(cert)
+
+    def name_in(self, cert: x509.Certificate) -> str:
+        try:
+            AnyOf([OIDCIssuerV2(self._issuer), OIDCIssuer(self._issuer)]).verify(cert)
+        except VerificationError:
+            raise RefusedError(f"a signature's issuer is not {self._issuer}") from None
+        names = cert.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        identities = [
+            *names.get_values_for_type(x509.UniformResourceIdentifier),
+            *names.get_values_for_type(x509.RFC822Name),
+        ]
+        for identity in filter(self._identity.fullmatch, identities):
+            return f"keyless {identity} (issuer {self._issuer})"
+        raise RefusedError(f"a signature is by another identity, {excerpt(', '.join(identities))}")
+
+
+class KeylessValidator(SignatureValidator):
+    """Give `identity`, or `identity_regexp`, which must match all of it."""
+
+    def __init__(
+        self,
+        issuer: str,
+        *,
+        identity: str | None = None,
+        identity_regexp: str | None = None,
+        trusted_root: str | Path | None = None,
+        annotations: Mapping[str, str] | None = None,
+        signature_repository: str | None = None,
+    ) -> None:
+        super().__init__(annotations, signature_repository)
+        if not issuer or bool(identity) == bool(identity_regexp):
+            raise ValueError("give an issuer, and either identity or identityRegexp")
+        self._signer = _Signer(issuer, re.compile(identity_regexp or re.escape(identity or "")))
+        self._root = FileRoot(trusted_root) if trusted_root else public_root()
+
+    async def open(self, signature: Signature) -> tuple[str, list[Claim]]:
+        verifier = await self._root.verifier()
+        # The library checks the chain, the certificate's own log proof, the signer, and the log entry.
+        try:
+            if isinstance(signature, TagSignature):
+                bundle = as_bundle(signature)
+                verifier.verify_artifact(signature.payload, bundle, self._signer)
+                claims = simple_signing_claims(signature.payload)
+            else:
+                bundle = Bundle.from_json(signature.content)
+                claims = in_toto_claims(*verifier.verify_dsse(bundle, self._signer))
+        except (SigstoreError, x509.ExtensionNotFound) as error:
+            raise RefusedError(f"a signature doesn't verify: {excerpt(str(error), 160)}") from None
+        return self._signer.name_in(bundle.signing_certificate), claims

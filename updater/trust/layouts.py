@@ -1,0 +1,85 @@
+"""Finds an image's signatures, in both of the places where cosign puts them."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from updater.model.errors import CheckError
+from updater.registry.manifest import Descriptor
+from updater.registry.repository import Repository
+
+_BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle"
+# The entries of the fallback index carry these in place of the bundle's type.
+_UNTOLD_TYPES = ("application/vnd.oci.empty.v1+json", "application/vnd.oci.image.config.v1+json")
+_SIGNATURE = "dev.cosignproject.cosign/signature"
+_MOST_SIGNATURES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class BundleSignature:
+    """cosign 3: a Sigstore bundle, stored as a referrer."""
+
+    content: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class TagSignature:
+    """cosign 2: a layer under the tag `sha256-<hex>.sig`."""
+
+    payload: bytes
+    signature: str
+    annotations: Mapping[str, str]
+
+
+Signature = BundleSignature | TagSignature
+
+
+async def signatures(repository: Repository, digest: str) -> AsyncGenerator[Signature | CheckError, None]:
+    """Fetched one at a time. An error is yielded, not raised, so that it hides no good signature behind it."""
+    for layout in (_bundles, _under_the_tag):
+        try:
+            async for each in layout(repository, digest):
+                yield each
+        except CheckError as error:
+            yield error
+
+
+async def _bundles(repository: Repository, digest: str) -> AsyncIterator[Signature | CheckError]:
+    referrers = await repository.shared(("referrers", digest), lambda: repository.referrers(digest))
+    likely = [each for each in referrers if _may_be_a_bundle(each)]
+    for referrer in likely[:_MOST_SIGNATURES]:
+        try:
+            manifest = await repository.manifest(referrer.digest)
+            for layer in manifest.layers[:1] if manifest else ():
+                if layer.media_type.startswith(_BUNDLE_TYPE) and (content := await _small(repository, layer)):
+                    yield BundleSignature(content)
+        except CheckError as error:
+            yield error
+    _refuse_too_many(len(likely), repository)
+
+
+async def _under_the_tag(repository: Repository, digest: str) -> AsyncIterator[Signature | CheckError]:
+    manifest = await repository.manifest(f"{digest.replace(':', '-')}.sig")
+    layers = [each for each in manifest.layers if _SIGNATURE in each.annotations] if manifest else []
+    for layer in layers[::-1][:_MOST_SIGNATURES]:
+        try:
+            if payload := await _small(repository, layer):
+                yield TagSignature(payload, layer.annotations[_SIGNATURE], layer.annotations)
+        except CheckError as error:
+            yield error
+    _refuse_too_many(len(layers), repository)
+
+
+async def _small(repository: Repository, layer: Descriptor) -> bytes | None:
+    """What is larger than this is an attestation, such as a bill of materials, and never a signature."""
+    return await repository.blob(layer.digest) if layer.size <= 1 << 20 else None
+
+
+def _may_be_a_bundle(referrer: Descriptor) -> bool:
+    return not referrer.artifact_type or referrer.artifact_type.startswith((_BUNDLE_TYPE, *_UNTOLD_TYPES))
+
+
+def _refuse_too_many(count: int, repository: Repository) -> None:
+    if count > _MOST_SIGNATURES:
+        raise CheckError(
+            f"an image in {repository.name} has more than the limit of {_MOST_SIGNATURES} signatures"
+        )

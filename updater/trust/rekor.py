@@ -1,0 +1,63 @@
+"""Lets sigstore verify cosign's old layout, whose log entry has a signed timestamp but no inclusion proof.
+
+The library's public API demands the proof. This is the one place that touches its private names, which is
+why its version is pinned tightly.
+"""
+
+import hashlib
+import json
+from base64 import b64decode, b64encode
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+from sigstore.models import Bundle
+
+from updater.trust.claims import RefusedError
+from updater.trust.layouts import TagSignature
+
+_CERTIFICATE = "dev.sigstore.cosign/certificate"
+_LOG_ENTRY = "dev.sigstore.cosign/bundle"
+_UNCHECKED_PROOF = {
+    "logIndex": "0",
+    "rootHash": "",
+    "treeSize": "0",
+    "hashes": [],
+    "checkpoint": {"envelope": ""},
+}
+
+
+def as_bundle(signature: TagSignature) -> Bundle:
+    if _CERTIFICATE not in signature.annotations:
+        raise RefusedError("a signature was made with a key, not with a certificate")
+    if _LOG_ENTRY not in signature.annotations:
+        raise RefusedError("a signature is not in the transparency log")
+    certificate = x509.load_pem_x509_certificate(signature.annotations[_CERTIFICATE].encode())
+    promise = json.loads(signature.annotations[_LOG_ENTRY])
+    logged = promise["Payload"]
+    body = json.loads(b64decode(logged["body"]))
+    entry = {
+        "logIndex": str(logged["logIndex"]),
+        "logId": {"keyId": _base64(bytes.fromhex(logged["logID"]))},
+        "kindVersion": {"kind": body["kind"], "version": body["apiVersion"]},
+        "integratedTime": str(logged["integratedTime"]),
+        "inclusionPromise": {"signedEntryTimestamp": promise["SignedEntryTimestamp"]},
+        "inclusionProof": _UNCHECKED_PROOF,
+        "canonicalizedBody": logged["body"],
+    }
+    digest = {"algorithm": "SHA2_256", "digest": _base64(hashlib.sha256(signature.payload).digest())}
+    document = {
+        "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
+        "verificationMaterial": {
+            "certificate": {"rawBytes": _base64(certificate.public_bytes(Encoding.DER))},
+            "tlogEntries": [entry],
+        },
+        "messageSignature": {"messageDigest": digest, "signature": signature.signature},
+    }
+    bundle = Bundle.from_json(json.dumps(document))
+    # If the name moves, the library checks the empty proof and refuses: this can't fail open.
+    bundle.log_entry._verify = bundle.log_entry._verify_set  # type: ignore[method-assign]  # noqa: SLF001
+    return bundle
+
+
+def _base64(content: bytes) -> str:
+    return b64encode(content).decode()
