@@ -1,0 +1,1 @@
+"""One pass over one workload: decide, write, follow."""

@@ -1,0 +1,69 @@
+"""The holds that come from memory: failed, reverted, age and wave."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from updater.ledger.entries import Entry, Release
+from updater.ledger.ledger import Ledger
+from updater.model.image import ImageRef
+from updater.model.time import format_duration, format_instant
+from updater.reconcile.policy import Policy
+from updater.reconcile.release import Gates, Stop
+
+
+@dataclass(frozen=True, kw_only=True)
+class LedgerGates(Gates):
+    ledger: Ledger
+    policy: Policy
+    entry: Entry
+    now: datetime
+    waive_age: bool
+    waive_wave: bool
+
+    def stop(self, image: ImageRef) -> Stop | None:
+        tag, policy = image.tag, self.policy
+        if self.ledger.problem:
+            return Stop("state", f"{tag} waits because the ledger can't be read: {self.ledger.problem}")
+        release = self.ledger.releases.note(policy.name, image, self.now)
+        if release.failed and image.digest not in self.entry.retried:
+            return Stop(
+                "failed", f"{tag} failed its rollout on {release.failed}; `updater retry` tries it again"
+            )
+        if image.digest in self.entry.reverted:
+            return Stop("reverted", f"someone took {tag} back; `updater retry` tries it again")
+        if not self._is_old_enough(release):
+            ripens = release.seen + policy.min_age
+            reason = f"{tag} is younger than minAge {format_duration(policy.min_age)} until {format_instant(ripens)}"
+            return Stop("age", reason, ripens)
+        if not self._has_passed_ahead(release.digest):
+            return Stop("wave", f"{tag} has not rolled out healthy under policy {policy.rollout.after}")
+        return None
+
+    def ripe(self, repository: str, current: ImageRef) -> dict[str, list[str]]:
+        policy, after, releases = self.policy, self.policy.rollout.after, self.ledger.releases
+        if not after and not policy.min_age:
+            return {}
+        teacher = after or policy.name
+        running = releases.get(teacher, current.digest)
+        found: dict[str, list[str]] = {}
+        for release in releases.of(teacher, repository):
+            same_tag = release.tag == current.effective_tag
+            if same_tag and running and release.seen <= running.seen:
+                continue
+            if self._has_passed_ahead(release.digest) if after else self._is_old_enough(release):
+                digests = found.setdefault(release.tag, [])
+                # A version that was pushed again was withdrawn, unless a rollout has vouched for it.
+                digests += [release.digest] if after or same_tag else []
+        return found
+
+    def _is_old_enough(self, release: Release) -> bool:
+        return self.waive_age or not self.policy.min_age or release.seen + self.policy.min_age <= self.now
+
+    def _has_passed_ahead(self, digest: str) -> bool:
+        after = self.policy.rollout.after
+        if after is None or self.waive_wave:
+            return True
+        release = self.ledger.releases.get(after, digest)
+        if release is None or release.failed or not release.passed:
+            return False
+        return not any(digest in digests for digests in self.ledger.workloads.in_flight(after).values())

@@ -1,0 +1,213 @@
+"""One pass over one workload. It looks at what is, so a restart or a repeated pass changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from updater.kube.api import ConflictError
+from updater.ledger.ledger import Ledger
+from updater.ledger.shard import LedgerError
+from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.model.errors import CheckError
+from updater.model.outcomes import CheckFailed, Held, Skipped
+from updater.model.time import Clock
+from updater.model.workload import Key, Workload
+from updater.reconcile import people, standing
+from updater.reconcile.decider import Decider, Ruling, failed, held
+from updater.reconcile.fleet import Fleet
+from updater.reconcile.guard import ClosedError, still_open
+from updater.reconcile.pace import Pace
+from updater.reconcile.policy import Policies
+from updater.reconcile.release import Stop
+from updater.reconcile.rollout.follower import Follower
+from updater.reconcile.rollout.intent import intend
+from updater.reconcile.rollout.lessons import learn_from_runs
+from updater.reconcile.unstick import Unsticker, Warrant
+from updater.reconcile.visit import Visit
+from updater.registry.host import Patience, patience
+from updater.report.reporter import Reporter
+
+_ATTEMPTS = 5
+_TIME_TO_START = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    failed: bool = False
+    again: bool = False
+    wake: datetime | None = None
+    window: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hands:
+    """All that can write. A dry run has none."""
+
+    follower: Follower
+    unsticker: Unsticker
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reconciler:
+    policies: Policies
+    fleet: Fleet
+    ledger: Ledger
+    decider: Decider
+    pace: Pace
+    hands: Hands | None
+    reporter: Reporter
+    clock: Clock
+
+    async def reconcile(self, key: Key, *, settle_only: bool = False) -> Result:
+        """With `settle_only`, it follows the rollout in flight and decides nothing new."""
+        patience.set(Patience())
+        self.pace.leave(key)
+        visit = None
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                if (visit := await self._visit(key, fresh=attempt > 1)) is None:
+                    self._forget(key)
+                    return Result()
+                try:
+                    await self._settle(visit)
+                    rulings = None if settle_only else await self._decide_and_act(visit)
+                except (ConflictError, ClosedError):
+                    continue
+                return self._conclude(visit, rulings)
+            raise CheckError("it kept changing while we tried to write to it")  # noqa: TRY301
+        except CheckError as error:
+            return self.fail(key, str(error), visit)
+
+    def fail(self, key: Key, reason: str, visit: Visit | None = None) -> Result:
+        if visit is None and (workload := self.fleet.cached(key)):
+            visit = self._visit_of(workload)
+        owners = self.policies.owners(visit.workload) if visit else {}
+        if visit and owners:
+            self._conclude(visit, [failed(policy, owned, reason) for policy, owned in owners.items()])
+        else:
+            self._mention(key, reason)
+        return Result(failed=True)
+
+    async def _visit(self, key: Key, *, fresh: bool) -> Visit | None:
+        workload = self.fleet.cached(key)
+        if workload and not fresh:
+            visit = self._visit_of(workload)
+            if not visit.entry.rollout or visit.entry.rollout.phase != "starting":
+                return visit
+        elif not fresh and key not in self.ledger.workloads:
+            return None
+        # Only the server can say that a workload is gone, or whether a write with no answer has landed.
+        workload = await self.fleet.fresh(key)
+        return self._visit_of(workload) if workload else None
+
+    def _visit_of(self, workload: Workload) -> Visit:
+        entry = self.ledger.workloads.get(workload.key, workload.uid)
+        return Visit(workload, entry, self.ledger, self.reporter, self.clock)
+
+    def _forget(self, key: Key) -> None:
+        if not self.ledger.problem:
+            self.ledger.workloads.forget(key)
+        self.reporter.stands(key, "", [])
+        self._mention(key, "")
+
+    async def _settle(self, visit: Visit) -> None:
+        """Unfinished work comes first, even for a workload that is no longer selected."""
+        if self.ledger.problem:
+            return
+        people.take_permissions(visit)
+        people.notice_reverts(visit)
+        if self.hands is None:
+            return
+        if visit.entry.rollout and visit.entry.rollout.phase == "starting":
+            await self.hands.follower.follow(visit)
+        people.take_rollback(visit)
+        if visit.entry.rollout:
+            await self.hands.follower.follow(visit)
+            people.notice_reverts(visit)
+        await self.hands.follower.remove_stray_twin(visit)
+        if (rollout := visit.entry.rollout) and rollout.phase == "recovering":
+            warrant = Warrant(policy=rollout.policy, trigger="rollback", grace=timedelta())
+            await self.hands.unsticker.unstick(visit, warrant)
+        for policy in learn_from_runs(visit):
+            self.pace.ended(policy)
+
+    async def _decide_and_act(self, visit: Visit) -> list[Ruling]:
+        rulings = []
+        for policy, containers in self.policies.owners(visit.workload).items():
+            ruling = await self.decider.decide(visit, policy, containers)
+            if ruling.updates and not policy.notify_only:
+                ruling = await self._update(visit, ruling)
+            rulings.append(ruling)
+        if self.hands and visit.workload.status.short_of_pods and (warrant := self._warrant(visit, rulings)):
+            await self.hands.unsticker.unstick(visit, warrant)
+        return rulings
+
+    async def _update(self, visit: Visit, ruling: Ruling) -> Ruling:
+        policy, updates = ruling.policy, ruling.updates
+        rollout = intend(visit.workload, policy, updates, ruling.canary, ruling.request, self.clock())
+        if self.hands is None:
+            visit.entry.rollout = rollout
+            self.pace.imagine(policy, visit.workload.key)
+            return ruling
+        findings = {name: each.reason for name, each in updates.items()}
+        try:
+            await self.hands.follower.start(
+                visit, rollout, still_open(visit, policy, ruling.request), findings
+            )
+        except LedgerError as error:
+            return held(ruling, Stop("state", f"waits because {error}"))
+        return ruling
+
+    def _warrant(self, visit: Visit, rulings: Sequence[Ruling]) -> Warrant | None:
+        outcomes = [each for ruling in rulings for each in ruling.outcomes.values()]
+        recovering = visit.entry.rollout and visit.entry.rollout.phase == "recovering"
+        if self.ledger.problem or recovering or any(map(_is_a_failure, outcomes)):
+            return None
+        for ruling in rulings:
+            policy, opening = ruling.policy, ruling.opening
+            if policy.notify_only or not opening or not opening.trigger or opening.assumed:
+                continue
+            if not all(isinstance(each, Skipped) for each in ruling.outcomes.values()):
+                waits = [
+                    each.duration
+                    for each in policy.maintenance.triggers
+                    if isinstance(each, UnhealthyTrigger)
+                ]
+                guard = still_open(visit, policy, ruling.request, surely=True)
+                grace = min(waits, default=_TIME_TO_START)
+                return Warrant(policy=policy.name, trigger=opening.trigger, grace=grace, guard=guard)
+        return None
+
+    def _conclude(self, visit: Visit, rulings: Sequence[Ruling] | None) -> Result:
+        key, went_wrong = visit.workload.key, False
+        for ruling in rulings or ():
+            if opening := ruling.opening:
+                visit.troubles += opening.faults
+                visit.window = min(filter(None, [visit.window, opening.look_again]), default=None)
+            for found in map(standing.found_in, ruling.outcomes.values()):
+                went_wrong = went_wrong or _is_a_failure(found)
+                if isinstance(found, Held):
+                    self._wait(visit, ruling, found)
+        if rulings is not None:
+            standing.report(visit, rulings, dry_run=self.hands is None)
+        self._mention(key, "; ".join(dict.fromkeys(visit.troubles)))
+        if self.hands and not self.ledger.problem:
+            visit.save()
+        acted = self.hands is not None and any(
+            each.updates and not each.policy.notify_only for each in rulings or ()
+        )
+        return Result(went_wrong, again=acted, wake=visit.wake, window=visit.window)
+
+    def _wait(self, visit: Visit, ruling: Ruling, hold: Held) -> None:
+        visit.look_again(hold.until)
+        if hold.hold == "concurrency":
+            self.pace.wait_for_a_place(ruling.policy, visit.workload.key)
+        if ruling.policy.rollout.after:
+            self.pace.wait_for_a_wave(ruling.policy.rollout.after, visit.workload.key)
+
+    def _mention(self, key: Key, trouble: str) -> None:
+        self.reporter.problem(key, trouble, "warning", kind=key.kind, namespace=key.namespace, name=key.name)
+
+
+def _is_a_failure(outcome: object) -> bool:
+    return isinstance(outcome, CheckFailed) or (isinstance(outcome, Held) and outcome.hold == "state")

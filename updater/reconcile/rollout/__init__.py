@@ -1,0 +1,1 @@
+"""What follows a decision to update: canary, watching, taking back."""

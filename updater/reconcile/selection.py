@@ -1,0 +1,78 @@
+"""Which containers a policy selects."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import translate
+
+from updater.model.image import ImageRef
+from updater.model.labels import LabelSelector
+from updater.model.workload import Container, Workload
+
+_SYSTEM_NAMESPACE = "kube-system"
+
+
+class Globs:
+    """`*` crosses `/`, and a leading `!` excludes. With nothing to include, all else is included."""
+
+    def __init__(self, globs: Iterable[str] = ()) -> None:
+        self.globs = tuple(globs)
+        self._included = _any_of([each for each in self.globs if not each.startswith("!")])
+        self._excluded = _any_of([each[1:] for each in self.globs if each.startswith("!")])
+
+    def __bool__(self) -> bool:
+        return bool(self.globs)
+
+    def match(self, *spellings: str) -> bool:
+        if self._excluded and any(map(self._excluded.match, spellings)):
+            return False
+        return not self._included or any(map(self._included.match, spellings))
+
+
+def _any_of(globs: list[str]) -> re.Pattern[str] | None:
+    # A `[` stays plain, because IPv6 hosts have them.
+    return re.compile("|".join(translate(each.replace("[", "[[]")) for each in globs)) if globs else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selection:
+    kinds: frozenset[str]
+    namespaces: Globs
+    names: Globs
+    labels: LabelSelector | None
+    containers: Globs
+    images: Globs
+    tags: Globs
+    managed: bool
+    system_is_watched: bool = False
+    """The config's own `namespaces` name kube-system."""
+
+    def covers_namespace(self, namespace: str) -> bool:
+        if (
+            namespace == _SYSTEM_NAMESPACE
+            and namespace not in self.namespaces.globs
+            and not self.system_is_watched
+        ):
+            return False
+        return self.namespaces.match(namespace)
+
+    def covers(self, workload: Workload) -> bool:
+        return (
+            workload.kind in self.kinds
+            and self.covers_namespace(workload.namespace)
+            and self.names.match(workload.name)
+            and (self.labels is None or self.labels.matches(workload.labels))
+        )
+
+    def takes(self, container: Container) -> bool:
+        if not self.containers.match(container.name):
+            return False
+        if not self.images and not self.tags:
+            return True
+        try:
+            image = ImageRef.parse(container.image)
+        except ValueError:
+            return False
+        return self.images.match(image.repository, image.full_repository) and self.tags.match(
+            image.effective_tag or ""
+        )

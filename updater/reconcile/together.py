@@ -1,0 +1,45 @@
+"""Containers that share a repository and a version move together or not at all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from updater.model.image import ImageRef
+from updater.model.outcomes import NoNewVersion, Outcome, Skipped, Updated
+from updater.sources.version import parse_version
+
+
+def keep_together(running: Mapping[str, ImageRef], found: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    kept = dict(found)
+    for name, outcome in found.items():
+        if not isinstance(outcome, Updated):
+            continue
+        for other, image in running.items():
+            if (
+                other != name
+                and _family(image) == _family(running[name])
+                and not _keeps_up(found[other], outcome)
+            ):
+                kept[name] = _waiting_for(other, found[other], outcome)
+    return kept
+
+
+def _version(tag: str | None) -> object:
+    version = parse_version(tag or "")
+    return (version.numbers, version.pre_release) if version else tag
+
+
+def _family(image: ImageRef) -> object:
+    return image.full_repository, _version(image.effective_tag)
+
+
+def _keeps_up(other: Outcome, update: Updated) -> bool:
+    goes_to = other.next_version or other.current_version
+    return isinstance(other, Updated | NoNewVersion) and _version(goes_to) == _version(update.next_version)
+
+
+def _waiting_for(name: str, other: Outcome, update: Updated) -> Outcome:
+    reason = f"it moves only together with container {name}"
+    if isinstance(other, Updated | NoNewVersion | Skipped):
+        reason += f", which can't move to the version of {update.next_version}"
+        return NoNewVersion(reason, update.current_version, update.next_version)
+    return replace(other, reason=f"{reason}: {other.reason}", current_version=update.current_version)

@@ -1,0 +1,106 @@
+"""Frees a StatefulSet that waits for ever on an unhealthy pod of an old revision."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from updater.kube.api import Guard
+from updater.kube.cluster import Cluster
+from updater.kube.kinds import KINDS
+from updater.model.workload import Pod, Workload
+from updater.reconcile.fleet import Fleet
+from updater.reconcile.visit import Visit
+from updater.reconcile.writer import Writer
+
+_MOST_FREED = 200
+
+
+def next_to_free(workload: Workload, pods: Sequence[Pod], freed: Mapping[str, str]) -> Pod | None:
+    """The unready pod of an old revision that would come back at once on the new one.
+
+    `freed` has the name and UID of each pod that was deleted for this revision before.
+    """
+    status, strategy = workload.status, workload.strategy
+    by_name = {pod.name: pod for pod in pods}
+    if (
+        strategy.on_delete
+        or not status.observed
+        or not status.revision
+        or any(pod.terminating for pod in pods)
+    ):
+        return None
+    names = [f"{workload.name}-{strategy.first_ordinal + index}" for index in range(status.wanted)]
+    # One at a time: each pod that was deleted must be back and ready. The same UID means that it never went.
+    for name in freed.keys() & names:
+        if name not in by_name or not (by_name[name].ready or by_name[name].uid == freed[name]):
+            return None
+    for index, name in enumerate(names):
+        pod = by_name.get(name)
+        if pod and pod.ready:
+            continue
+        is_stale = pod and pod.revision != status.revision and index >= (strategy.partition or 0)
+        if pod and is_stale and freed.get(name, pod.uid) == pod.uid:
+            return pod
+        if strategy.ordered:
+            return None
+    return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Warrant:
+    """On whose authority a pod is deleted."""
+
+    policy: str
+    trigger: str | None
+    grace: timedelta
+    """How long a pod that shows no fault may take to become ready."""
+    guard: Guard | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unsticker:
+    cluster: Cluster
+    fleet: Fleet
+    writer: Writer
+
+    async def unstick(self, visit: Visit, warrant: Warrant) -> None:
+        workload = visit.workload
+        if not KINDS[workload.kind].jams or workload.strategy.on_delete or not workload.status.short_of_pods:
+            return
+        pod, note = await self._stuck(visit, warrant), ""
+        if pod and visit.workload.strategy.partition is None:
+            await self.writer.set_partition(visit, 0, warrant.guard)
+            note = "; first set partition: 0, without which it would come back on the old revision"
+            if not (pod := await self._stuck(visit, warrant)):
+                visit.troubles.append("set partition: 0 to free a stuck pod, which then needed no deleting")
+        if pod is None:
+            return
+        entry, revision = visit.entry, visit.workload.status.revision
+        earlier = list(self._freed(visit).items())[-_MOST_FREED:]
+        entry.freed, entry.freed_for = dict([*earlier, (pod.name, pod.uid)]), revision
+        await visit.commit()
+        if await self.writer.delete_pod(visit, pod, warrant.guard):
+            state = f"in {pod.fault}" if pod.fault else "unready"
+            reason = (
+                f"pod {pod.name} was {state} on an old revision, and blocked the rollout of {revision}{note}"
+            )
+            visit.tell(
+                visit.record("PodDeleted", warrant.policy, reason, pod=pod.name, trigger=warrant.trigger)
+            )
+
+    async def _stuck(self, visit: Visit, warrant: Warrant) -> Pod | None:
+        if visit.wrote:
+            written, visit.workload = visit.workload, await self.fleet.caught_up(visit.workload)
+            if visit.workload.generation != written.generation:
+                return None
+        if not visit.workload.status.observed:
+            return None
+        pod = next_to_free(visit.workload, await self.cluster.pods(visit.workload), self._freed(visit))
+        if pod and not pod.fault and not pod.crashed and visit.clock() < pod.since + warrant.grace:
+            visit.look_again(pod.since + warrant.grace)
+            return None
+        return pod
+
+    @staticmethod
+    def _freed(visit: Visit) -> Mapping[str, str]:
+        return visit.entry.freed if visit.entry.freed_for == visit.workload.status.revision else {}

@@ -1,0 +1,57 @@
+"""The audit log: a line for each record, and for each thing that an operator must know."""
+
+import logging
+from typing import Any, Literal, TextIO
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from updater.model.record import CHANGES, Record
+from updater.model.text import printable
+from updater.model.time import Clock, system_clock
+
+Level = Literal["info", "warning", "error"]
+
+
+def audit_entry(record: Record, clock: Clock) -> dict[str, str]:
+    event = "action" if record.outcome in CHANGES else "decision"
+    return _stamp(clock, record.level) | {"event": event} | record.fields()
+
+
+def _stamp(clock: Clock, level: str) -> dict[str, str]:
+    return {"timestamp": clock().isoformat(timespec="milliseconds").replace("+00:00", "Z"), "level": level}
+
+
+def _for_a_person(_logger: Any, _method: str, line: EventDict) -> EventDict:
+    line = {key: printable(str(value)) for key, value in line.items()}
+    if "outcome" in line:
+        outcome, kind, namespace, name = (line.pop(key) for key in ("outcome", "kind", "namespace", "name"))
+        line["event"] = f"{outcome} {kind} {namespace}/{name}: {line.pop('reason')}"
+    return line
+
+
+class AuditLog:
+    def __init__(self, stream: TextIO, *, as_json: bool) -> None:
+        console = structlog.dev.ConsoleRenderer(colors=stream.isatty(), sort_keys=False)
+        renderers: list[Processor] = (
+            [structlog.processors.JSONRenderer()] if as_json else [_for_a_person, console]
+        )
+        self._logger = structlog.wrap_logger(
+            structlog.WriteLogger(stream), renderers, wrapper_class=structlog.BoundLogger
+        ).bind()
+
+    def record(self, record: Record) -> None:
+        self._logger.msg(**audit_entry(record, system_clock))
+
+    def message(self, level: Level, text: str, **details: str) -> None:
+        self._logger.msg(**_stamp(system_clock, level), event=text, **details)
+
+    def capture_library_warnings(self) -> None:
+        """So that the stream stays one JSON object a line."""
+        log = self
+
+        class Forward(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                log.message("warning", record.getMessage(), logger=record.name)
+
+        logging.basicConfig(level=logging.WARNING, handlers=[Forward()], force=True)

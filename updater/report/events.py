@@ -1,0 +1,122 @@
+"""Kubernetes Events, so that `kubectl describe` tells the story. They are sent behind the patches."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import NamedTuple, NoReturn
+
+from updater.kube.api import Api, ApiError
+from updater.kube.kinds import KINDS
+from updater.kube.resources import EVENTS, SERVICES
+from updater.model.errors import CheckError
+from updater.model.record import FAULTS, Record
+from updater.model.text import excerpt
+from updater.model.time import format_instant
+from updater.model.workload import Key
+from updater.net.backoff import backoff
+from updater.net.http import USER_AGENT
+from updater.report.reporter import Reporter
+
+_MOST_WAITING = 30_000
+_AT_ONCE = 4
+_LONGEST_DELAY = 120
+_QUIET = {"Skipped", "NoNewVersion"}
+
+
+class _Event(NamedTuple):
+    key: Key
+    uid: str
+    outcome: str
+    warning: bool
+    message: str
+    nanoseconds: int
+
+
+class Events:
+    def __init__(self, api: Api, reporter: Reporter) -> None:
+        self._api = api
+        self._reporter = reporter
+        self._waiting: deque[_Event] = deque()
+        self._arrived = asyncio.Event()
+
+    def send(self, record: Record, uid: str) -> None:
+        if (record.pending or record.outcome) in _QUIET:
+            return
+        if len(self._waiting) >= _MOST_WAITING:
+            self._reporter.metrics.dropped.labels("event").inc()
+            return
+        message = record.reason
+        if record.next_version and record.next_version not in message:
+            message = f"{record.next_version}: {message}"
+        warning = record.level != "info" or record.pending in FAULTS
+        text = excerpt(f"{record.container}: {message}" if record.container else message, 1000)
+        self._waiting.append(_Event(record.key, uid, record.outcome, warning, text, time.time_ns()))
+        self._arrived.set()
+
+    async def run(self, quiet: Callable[[], Awaitable[None]]) -> NoReturn:
+        """`quiet` returns when no more urgent work is left."""
+        failures = 0
+        while True:
+            await self._arrived.wait()
+            overdue_in = (
+                self._waiting[0].nanoseconds / 1e9 + _LONGEST_DELAY - time.time() if self._waiting else 0
+            )
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(quiet(), overdue_in)
+            failures = 0 if await self._send_some() else failures + 1
+            if failures:
+                await asyncio.sleep(backoff(failures))
+
+    async def flush(self) -> None:
+        while self._waiting and await self._send_some():
+            pass
+
+    async def _send_some(self) -> bool:
+        """An Event leaves the line only once it is settled, so that a cancelled send loses none."""
+        batch = [self._waiting[at] for at in range(min(_AT_ONCE, len(self._waiting)))]
+        settled = await asyncio.gather(*map(self._create, batch))
+        for _ in batch:
+            self._waiting.popleft()
+        self._waiting.extendleft(event for event, done in zip(batch, settled, strict=True) if not done)
+        if not self._waiting:
+            self._arrived.clear()
+        return all(settled)
+
+    async def _create(self, event: _Event) -> bool:
+        kind, namespace, name = event.key
+        resource = KINDS[kind].resource if kind in KINDS else SERVICES
+        at = format_instant(datetime.fromtimestamp(event.nanoseconds / 1e9, UTC))
+        subject = {"apiVersion": resource.api_version, "kind": kind, "namespace": namespace, "name": name}
+        body = {
+            "metadata": {"name": f"{name[:230].rstrip('.-')}.{event.nanoseconds:x}"},
+            "involvedObject": subject | {"uid": event.uid},
+            "reason": event.outcome,
+            "message": event.message,
+            "type": "Warning" if event.warning else "Normal",
+            "source": {"component": USER_AGENT},
+            "reportingComponent": USER_AGENT,
+            "firstTimestamp": at,
+            "lastTimestamp": at,
+            "count": 1,
+        }
+        topic = ("events", namespace)
+        try:
+            await self._api.create(EVENTS, namespace, body)
+        except CheckError as error:
+            status = error.status if isinstance(error, ApiError) else 0
+            if status == HTTPStatus.CONFLICT:
+                return True
+            if not isinstance(error, ApiError) or not error.refused:
+                return False
+            self._reporter.metrics.dropped.labels("event").inc()
+            if status != HTTPStatus.NOT_FOUND and "being terminated" not in str(error):
+                self._reporter.problem(
+                    topic, f"can't create events in namespace {namespace} ({status})", "warning"
+                )
+        else:
+            self._reporter.problem(topic, "")
+        return True

@@ -1,0 +1,84 @@
+"""Prometheus metrics. No label holds a workload's name or a tag, so their number stays small."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
+
+from updater.model.record import OUTCOME_NAMES, Record
+
+_MOST_REGISTRIES = 50
+_SOURCE_NOT_HEARD = {"CheckFailed", "Skipped"}
+
+
+class Standing(NamedTuple):
+    policy: str
+    outcome: str
+    pending: str
+    waits_for: str
+
+
+@lru_cache(maxsize=1024)
+def _standing(*labels: str) -> Standing:
+    return Standing(*labels)
+
+
+def standing_of(record: Record) -> Standing:
+    waits_for = record.hold or ("maintenance" if record.pending == "Updated" else "")
+    return _standing(record.policy, record.outcome, record.pending or "", waits_for)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._registries: set[str] = set()
+        self._outcomes = self._counter("outcomes", "Audit records, by outcome.", "policy", "outcome")
+        self._requests = self._counter("registry_requests", "Requests to registries.", "registry", "code")
+        self.dropped = self._counter("reports_dropped", "Events and notifications that were lost.", "kind")
+        self._containers = self._gauge(
+            "containers", "Containers, by standing outcome.", "policy", "outcome", "pending"
+        )
+        self._waiting = self._gauge("updates_waiting", "Containers whose update waits.", "policy", "reason")
+        self._source = self._gauge(
+            "source_last_success_timestamp_seconds", "When the policy's source last answered.", "policy"
+        )
+        self.in_flight = self._gauge("rollouts_in_flight", "Rollouts that are being followed.", "policy")
+        self.queue_depth = self._gauge("queue_depth", "Workloads that wait for a pass.")
+        self.leader = self._gauge("leader", "1 while this process does the work.")
+        self.problems = self._gauge("problems", "Standing faults that belong to no one workload.")
+        self.config_ok = self._gauge("config_valid", "0 while the config on disk is broken.")
+
+    def expect(self, policies: Iterable[str]) -> None:
+        """Starts afresh. Counters begin at zero, or `increase` would miss their first step."""
+        for gauge in (self._containers, self._waiting, self._source, self.in_flight):
+            gauge.clear()
+        for policy in policies:
+            for outcome in OUTCOME_NAMES:
+                self._outcomes.labels(policy, outcome)
+
+    def count(self, record: Record) -> None:
+        self._outcomes.labels(record.policy, record.outcome).inc()
+
+    def shift(self, standing: Standing, by: int) -> None:
+        self._containers.labels(*standing[:3]).inc(by)
+        if standing.waits_for:
+            self._waiting.labels(standing.policy, standing.waits_for).inc(by)
+
+    def heard(self, standing: Standing) -> None:
+        if (standing.pending or standing.outcome) not in _SOURCE_NOT_HEARD:
+            self._source.labels(standing.policy).set_to_current_time()
+
+    def count_request(self, host: str, status: int | None) -> None:
+        # Tenants choose the hosts, so their number needs a bound.
+        if len(self._registries) < _MOST_REGISTRIES:
+            self._registries.add(host)
+        self._requests.labels(host if host in self._registries else "other", status or "none").inc()
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"updater_{name}", meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"updater_{name}", meaning, labels, registry=self.registry)

@@ -1,0 +1,88 @@
+"""Takes every record, and says each thing once: when it happens, or when it changes."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from updater.model.errors import UpdaterError
+from updater.model.record import CHANGES, FAULTS, Record
+from updater.model.workload import Key
+from updater.report.audit import Level
+from updater.report.metrics import Metrics, Standing, standing_of
+
+
+class Log(Protocol):
+    def record(self, record: Record) -> None: ...
+
+    def message(self, level: Level, text: str, **details: str) -> None: ...
+
+
+class Outlet(Protocol):
+    def send(self, record: Record, uid: str) -> None:
+        """Must not wait, and must not fail."""
+
+
+class Reporter:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.metrics = Metrics()
+        self.outlets: Sequence[Outlet] = ()
+        self._standing: dict[Key, tuple[tuple[int, Standing], ...]] = {}
+        self._problems: dict[object, str] = {}
+        self.metrics.problems.set_function(lambda: len(self._problems))
+
+    @property
+    def has_faults(self) -> bool:
+        return any(each.outcome in FAULTS for held in self._standing.values() for _, each in held)
+
+    def begin(self, policies: Collection[str]) -> None:
+        """After a new config: what still stands is not said again."""
+        self.metrics.expect(policies)
+        self._problems = {
+            topic: text for topic, text in self._problems.items() if topic in {"config", "lease"}
+        }
+        for held in self._standing.values():
+            for _, standing in held:
+                self.metrics.shift(standing, 1)
+
+    def stand_down(self) -> None:
+        self._standing = {}
+        self.begin(())
+
+    def happened(self, record: Record, uid: str) -> None:
+        self._say(record, uid, is_news=True)
+
+    def stands(
+        self, key: Key, uid: str, records: Sequence[Record], news: Collection[str | None] = ()
+    ) -> None:
+        """`news` names the containers whose outcome an earlier process hasn't announced either."""
+        before = self._standing.pop(key, ())
+        now = tuple((hash((uid, record)), standing_of(record)) for record in records)
+        if now:
+            self._standing[key] = now
+        for record, state in zip(records, now, strict=True):
+            self.metrics.heard(state[1])
+            if state not in before and record.outcome not in CHANGES:
+                self._say(record, uid, is_news=record.container in news)
+        if now != before:
+            for step, held in ((-1, before), (1, now)):
+                for _, standing in held:
+                    self.metrics.shift(standing, step)
+
+    def problem(self, topic: object, text: str, level: Level = "error", **details: str) -> None:
+        """An empty `text` says that it is over."""
+        before = self._problems.pop(topic, "")
+        if text:
+            self._problems[topic] = text
+        if text and text != before:
+            self.log.message(level, text, **details)
+        elif before and not text:
+            self.log.message("info", "recovered", problem=before, **details)
+
+    def health_of(self, topic: object) -> Callable[[UpdaterError | None], None]:
+        return lambda error: self.problem(topic, str(error or ""))
+
+    def _say(self, record: Record, uid: str, *, is_news: bool) -> None:
+        self.log.record(record)
+        self.metrics.count(record)
+        for outlet in self.outlets if is_news else ():
+            outlet.send(record, uid)
