@@ -1,0 +1,45 @@
+"""`updater demo`."""
+
+import typer
+
+
+def demo() -> None:
+    """Show the whole job on a throwaway local cluster. Needs the demo extra, and no Docker."""
+    from rich.padding import Padding
+    from rich.text import Text
+
+    from updater.cli.signals import run_until_stopped
+    from updater.cli.terminal import colour_of, console
+    from updater.model.text import printable
+    from updater.sandbox.story import Narrator, tell
+
+    out = console()
+
+    class Terminal(Narrator):
+        def chapter(self, title: str) -> None:
+            out.print(f"\n{title}", style="bold")
+
+        def say(self, text: str) -> None:
+            out.print(Padding(printable(text), (0, 0, 0, 2), expand=False))
+
+        def show(self, record: dict[str, str]) -> None:
+            outcome = record["outcome"]
+            head = Text.assemble(
+                (outcome, colour_of(outcome) or "cyan"), f" {record['kind']}/{record['name']}: "
+            )
+            out.print(Text("  | ") + head + printable(record["reason"]), soft_wrap=True)
+            shown = (
+                "image",
+                "trigger",
+                "verified_by",
+                "next_version",
+                "next_window",
+                "pending",
+                "hold",
+                "pod",
+            )
+            if details := " ".join(f"{name}={record[name]}" for name in shown if name in record):
+                out.print(f"  |     {printable(details)}", style="dim", soft_wrap=True)
+
+    if not run_until_stopped(tell(Terminal())):
+        raise typer.Exit(130)

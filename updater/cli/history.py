@@ -1,0 +1,67 @@
+"""`updater history`."""
+
+import typer
+
+from updater.cli.options import (
+    Context,
+    Instance,
+    Kubeconfig,
+    Namespace,
+    Output,
+    OutputFormat,
+    UpdaterNamespace,
+    WorkloadName,
+)
+from updater.model.time import format_instant
+
+
+def history(
+    workload: WorkloadName,
+    namespace: Namespace = None,
+    output: OutputFormat = Output.TABLE,
+    instance: Instance = None,
+    updater_namespace: UpdaterNamespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show what has lately happened to one workload, the oldest first."""
+    import asyncio
+
+    from updater.cli.install import Install
+    from updater.cli.terminal import print_json, print_table
+    from updater.ledger.entries import Entry
+
+    async def read() -> Entry:
+        async with Install(kubeconfig, context, instance, updater_namespace).workload(
+            workload, namespace
+        ) as found:
+            return found[2]
+
+    entry = asyncio.run(read())
+    if output == Output.JSON:
+        print_json(
+            [
+                {"timestamp": format_instant(each.at)}
+                | entry.key._asdict()
+                | each.model_dump(exclude={"at"}, exclude_none=True)
+                for each in entry.history
+            ]
+        )
+    elif entry.history:
+        print_table(
+            ["TIME", "OUTCOME", "CONTAINER", "FROM", "TO", "POLICY", "WHY"],
+            (
+                [
+                    format_instant(each.at),
+                    each.outcome,
+                    each.container,
+                    each.current_version,
+                    each.next_version,
+                    each.policy,
+                    each.reason,
+                ]
+                for each in entry.history
+            ),
+        )
+    else:
+        typer.echo(f"Nothing has happened to {entry.key} yet.")

@@ -1,0 +1,64 @@
+"""The `updater` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from updater.cli import check, demo, history, plan, requests, run, status, verify
+from updater.model.errors import ConfigError, UpdaterError
+from updater.model.text import printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (
+    run.run,
+    plan.plan,
+    check.check,
+    verify.verify,
+    status.status,
+    history.history,
+    requests.now,
+    requests.approve,
+    requests.retry,
+    requests.rollback,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"updater {version('kube-image-updater')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Keeps Kubernetes workloads on current, signed images, inside maintenance windows."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="updater")
+    except UpdaterError as error:
+        for line in str(error).split("\n"):
+            typer.echo(f"updater: {printable(line)}", err=True)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except BrokenPipeError:
+        # Or Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

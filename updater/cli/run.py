@@ -1,0 +1,51 @@
+"""`updater run`."""
+
+import signal
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from updater.cli.options import ConfigFile, Context, Kubeconfig
+
+
+class LogFormat(StrEnum):
+    AUTO = "auto"
+    JSON = "json"
+    TEXT = "text"
+
+
+def run(
+    config: ConfigFile,
+    once: Annotated[bool, typer.Option("--once", help="One pass. A later run follows its rollouts.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide and log, but write nothing.")] = False,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+    ] = None,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Work only while holding the Lease.")
+    ] = False,
+    log_format: Annotated[
+        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
+    ] = LogFormat.AUTO,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Keep the selected workloads current, and log each decision."""
+    # Loading takes a second, and a stop in that time is a clean one too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    from updater.cli.signals import run_until_stopped
+    from updater.daemon.process import Process
+    from updater.kube.login import Target
+    from updater.report.audit import AuditLog
+    from updater.report.reporter import Reporter
+
+    as_json = log_format == LogFormat.JSON or (log_format == LogFormat.AUTO and not sys.stdout.isatty())
+    log = AuditLog(sys.stdout, as_json=as_json)
+    log.capture_library_warnings()
+    process = Process(config, Reporter(log), dry_run=dry_run, once=once)
+    went_well = run_until_stopped(process.run(Target(kubeconfig, context), listen, leader_elect=leader_elect))
+    if went_well is None:
+        log.message("info", "stopped")
+    raise typer.Exit(1 if went_well is False else 0)

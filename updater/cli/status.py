@@ -1,0 +1,80 @@
+"""`updater status`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFormat, UpdaterNamespace
+
+
+def status(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
+    ] = None,
+    output: OutputFormat = Output.TABLE,
+    instance: Instance = None,
+    updater_namespace: UpdaterNamespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show where the fleet stands: the daemon's last decision for each container."""
+    import asyncio
+
+    from updater.cli.install import Install
+    from updater.cli.terminal import print_json, print_table
+
+    async def read() -> list[dict[str, Any]]:
+        async with Install(kubeconfig, context, instance, updater_namespace).open() as (_, ledger):
+            return [
+                entry.key._asdict()
+                | {"container": container}
+                | decision.model_dump(exclude_none=True)
+                | (
+                    {"rollout": entry.rollout.phase}
+                    if entry.rollout and container in entry.rollout.changes
+                    else {}
+                )
+                for entry in ledger.workloads
+                for container, decision in entry.decisions.items()
+                if namespace in {None, entry.key.namespace}
+            ]
+
+    rows = sorted(
+        asyncio.run(read()), key=lambda row: (row["namespace"], row["kind"], row["name"], row["container"])
+    )
+    if output == Output.JSON:
+        print_json(rows)
+    elif rows:
+        headings = [
+            "NAMESPACE",
+            "WORKLOAD",
+            "CONTAINER",
+            "RUNNING",
+            "WAITING",
+            "OUTCOME",
+            "ROLLOUT",
+            "NEXT WINDOW",
+            "WHY",
+        ]
+        print_table(headings, map(_cells, rows))
+    else:
+        typer.echo("No container is selected.")
+
+
+def _cells(row: dict[str, Any]) -> list[str | None]:
+    from updater.cli.terminal import outcome_text
+
+    running, waiting = row.get("current_version"), row.get("next_version")
+    if row["outcome"] == "Updated":
+        running, waiting = waiting, None
+    return [
+        row["namespace"],
+        f"{row['kind']}/{row['name']}",
+        row["container"],
+        running,
+        waiting,
+        outcome_text(row["outcome"], row.get("hold"), row.get("pending")),
+        row.get("rollout"),
+        row.get("next_window"),
+        row["reason"],
+    ]

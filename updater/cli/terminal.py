@@ -1,0 +1,72 @@
+"""Tables, JSON and progress. Whatever a cell holds stays plain text."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+from rich.text import Text
+
+from updater.model.text import printable
+
+_COLOURS = {
+    "green": {"Updated", "WouldUpdate", "RolledOut", "CanaryStarted"},
+    "yellow": {"Held", "MaintenanceNotTriggered", "RolledBack", "PodDeleted"},
+    "red": {"CheckFailed", "ImageNotTrusted", "RolloutFailed"},
+}
+
+
+def console() -> Console:
+    """A pipe gets whole lines, so that `grep` finds a workload together with its reason."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 10_000)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | None]]) -> None:
+    """The last column is prose. Where a terminal is too narrow for it, it goes under its row."""
+    out = console()
+    lines = [[printable(cell or "-") for cell in row] for row in [headings, *rows]]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(headings) - 1)]
+    room = out.width - sum(widths) - 2 * len(widths)
+    fits = all(len(line[-1]) <= room for line in lines)
+    for number, (*cells, prose) in enumerate(lines):
+        padded = [
+            Text(cell.ljust(width), style=colour_of(cell)) for cell, width in zip(cells, widths, strict=True)
+        ]
+        row = Text("  ", style="" if number else "bold").join([*padded, Text(prose)] if fits else padded)
+        row.rstrip()
+        out.print(row, soft_wrap=True)
+        if number and not fits:
+            out.print(Padding(Text(prose, style="dim"), (0, 0, 0, 4), expand=False))
+
+
+def colour_of(outcome: str) -> str:
+    return next((colour for colour, names in _COLOURS.items() if outcome.partition(" ")[0] in names), "")
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(json.dumps(value, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
+    """Shown on a terminal only, and gone when done."""
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+    )
+    shown = sys.stderr.isatty()
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not shown, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(printable(doing), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def outcome_text(outcome: str, hold: str | None, pending: str | None) -> str:
+    detail = ", ".join(filter(None, [pending, hold]))
+    return f"{outcome} ({detail})" if detail else outcome

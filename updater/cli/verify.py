@@ -1,0 +1,73 @@
+"""`updater verify`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from updater.model.errors import CheckError, ConfigError, UpdaterError
+from updater.model.image import ImageRef
+from updater.model.text import printable
+
+if TYPE_CHECKING:
+    from updater.trust.validator import Validator
+
+
+def verify(
+    image: Annotated[str, typer.Argument(metavar="IMAGE", help="By tag, by digest, or by both.")],
+    key: Annotated[Path | None, typer.Option(metavar="FILE", help="A cosign public key.")] = None,
+    issuer: Annotated[
+        str | None, typer.Option(metavar="URL", help="The OIDC issuer of a keyless signature.")
+    ] = None,
+    identity: Annotated[str | None, typer.Option(metavar="TEXT", help="Its signer, exactly.")] = None,
+    trusted_root: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Sigstore trusted root, in place of the public one.")
+    ] = None,
+    plain_http: Annotated[bool, typer.Option("--plain-http", help="The registry has no TLS.")] = False,
+) -> None:
+    """Verify one image, and print its pinned reference."""
+    import asyncio
+
+    from updater.cli.terminal import progress
+
+    try:
+        reference, validator = ImageRef.parse(image), _validator(key, issuer, identity, trusted_root)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    with progress(f"Verifying {reference}"):
+        pinned, signer = asyncio.run(_verify(reference, validator, plain_http))
+    typer.echo(printable(f"Verified by {signer}."), err=True)
+    typer.echo(str(pinned))
+
+
+def _validator(key: Path | None, issuer: str | None, identity: str | None, root: Path | None) -> "Validator":
+    if key and not issuer and not identity:
+        from updater.trust.cosign_key import CosignValidator
+
+        try:
+            return CosignValidator(key.read_text("utf-8-sig", "replace"), name=key.name)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"--key {key}: {getattr(error, 'strerror', error)}") from None
+    if issuer and identity and not key:
+        from updater.trust.keyless import KeylessValidator
+
+        return KeylessValidator(issuer, identity=identity, trusted_root=root)
+    raise ValueError("give either --key, or --issuer and --identity")
+
+
+async def _verify(image: ImageRef, validator: "Validator", plain_http: bool) -> tuple[ImageRef, str]:
+    from updater.net.answers import SharedAnswers
+    from updater.registry.client import Registry
+    from updater.registry.host import HostSettings
+
+    async with Registry({image.host: HostSettings(plain_http)}, SharedAnswers()) as registry:
+        repository = await registry.repository(image)
+        digest = image.digest or await repository.resolve(image.tag or "latest")
+        if not digest or not await repository.manifest(digest):
+            raise CheckError(f"there is no image {image}")
+        pinned = replace(image, tag=image.effective_tag, digest=digest)
+        verdict = await validator.verify(pinned, registry.for_workload(None))
+    if not verdict.trusted:
+        raise UpdaterError(f"ImageNotTrusted: {pinned} is not trusted: {verdict.detail}")
+    return pinned, verdict.detail

@@ -1,0 +1,90 @@
+"""Draws a policy's coming week: a row for each day, a cell for each half hour."""
+
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from itertools import takewhile
+
+from rich.text import Text
+
+from updater.maintenance.calendar import Span, when_clocks_reach
+from updater.maintenance.maintenance import Maintenance
+from updater.maintenance.trigger import AlwaysTrigger
+from updater.maintenance.window import Recurring
+from updater.model.text import printable
+from updater.reconcile.policy import Policy
+
+_CELL = timedelta(minutes=30)
+_CELLS = 48
+_DAYS = 8
+_MOST_LISTED = 3
+_OPEN, _FROZEN, _CLOSED = Text("#", style="green"), Text("x", style="blue"), Text(".", style="dim")
+
+
+def describe(policy: Policy, now: datetime) -> Iterator[Text]:
+    title = Text(f"Policy {policy.name}", style="bold")
+    if policy.notify_only:
+        yield title + Text(" only notifies, at any time.", style="not bold")
+        return
+    maintenance = policy.maintenance
+    zone: tzinfo = next((each.zone for each in maintenance.triggers if isinstance(each, Recurring)), UTC)
+    yield Text.assemble(title, f", in {zone}  (", _OPEN, " open, ", _FROZEN, " frozen, ", _CLOSED, " closed)")
+    yield Text(" " * 16 + "".join(f"{hour:<6}" for hour in range(0, 24, 3)).rstrip(), style="dim")
+    today = now.astimezone(zone).date()
+    for offset in range(_DAYS):
+        yield _day(maintenance, today + timedelta(days=offset), zone)
+    if others := [
+        each.name for each in maintenance.triggers if not isinstance(each, Recurring | AlwaysTrigger)
+    ]:
+        yield Text(f"Also opens on: {', '.join(dict.fromkeys(others))}")
+    for freeze in maintenance.freezes:
+        start, end = (f"{each.astimezone(zone):%Y-%m-%d %H:%M}" for each in freeze.span)
+        notes = [
+            freeze.reason,
+            "critical updates pass" * freeze.allow_critical,
+            "over" * (freeze.span.end <= now),
+        ]
+        yield Text(
+            printable(f"Freeze from {start} until {end}" + "".join(f"; {each}" for each in notes if each))
+        )
+
+
+def _day(maintenance: Maintenance, day: date, zone: tzinfo) -> Text:
+    midnight = datetime.combine(day, time())
+    edges = [when_clocks_reach(midnight + _CELL * cell, zone) for cell in range(_CELLS + 1)]
+    frozen = [each.span for each in maintenance.freezes]
+    opened = _open_spans(maintenance, Span(edges[0], edges[-1]))
+    row = Text(f"{day:%a %Y-%m-%d}  ")
+    for cell in map(Span, edges, edges[1:]):
+        row += _OPEN if _touches(opened, cell) else _FROZEN if _touches(frozen, cell) else _CLOSED
+    hours = [
+        f"{start.astimezone(zone):%H:%M}-"
+        + ("24:00" if end == edges[-1] else f"{end.astimezone(zone):%H:%M}")
+        for start, end in opened
+    ]
+    more = f" and {len(hours) - _MOST_LISTED} more" if len(hours) > _MOST_LISTED else ""
+    return row + f"  {', '.join(hours[:_MOST_LISTED])}{more}".rstrip()
+
+
+def _open_spans(maintenance: Maintenance, day: Span) -> list[Span]:
+    spans = [day for each in maintenance.triggers if isinstance(each, AlwaysTrigger)]
+    for trigger in maintenance.triggers:
+        if isinstance(trigger, Recurring):
+            spans += takewhile(lambda span: span.start < day.end, trigger.spans(day.start))
+    joined: list[Span] = []
+    for start, end in sorted(Span(max(each.start, day.start), min(each.end, day.end)) for each in spans):
+        if joined and start <= joined[-1].end:
+            joined[-1] = Span(joined[-1].start, max(end, joined[-1].end))
+        else:
+            joined.append(Span(start, end))
+    for start, end in (each.span for each in maintenance.freezes):
+        sides = [
+            side
+            for each in joined
+            for side in (Span(each.start, min(each.end, start)), Span(max(each.start, end), each.end))
+        ]
+        joined = [each for each in sides if each.start < each.end]
+    return joined
+
+
+def _touches(spans: list[Span], cell: Span) -> bool:
+    return any(each.start < cell.end and cell.start < each.end for each in spans)

@@ -1,0 +1,109 @@
+"""YAML as people mean it: every scalar stays the text that was typed, and knows its line.
+
+YAML 1.1 would read `22:00` as 1320, `1.10` as 1.1 and `no` as false.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+Place = tuple[str | int, ...]
+
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_MOST_VALUES = 200_000
+
+
+class DocumentError(Exception):
+    def __init__(self, line: int, message: str, place: Place = ()) -> None:
+        super().__init__(message)
+        self.line = line
+        self.place = place
+
+
+@dataclass(slots=True)
+class Document:
+    data: Any = None
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    def line_of(self, place: Place) -> int:
+        """That of the nearest enclosing key, for a place that isn't written down."""
+        found: Place = ()
+        for step in place:
+            if (*found, step) in self.lines:
+                found = (*found, step)
+        return self.lines.get(found, 1)
+
+
+def read_document(content: bytes) -> Document:
+    try:
+        roots = [each for each in yaml.compose_all(content, yaml.SafeLoader) if each.value != ""]
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error) from None
+    except (yaml.YAMLError, RecursionError):
+        raise DocumentError(1, "this is not YAML text in UTF-8 or UTF-16") from None
+    if len(roots) > 1:
+        raise DocumentError(_line(roots[1]), "a second document starts here; a config is one")
+    if not roots:
+        raise DocumentError(1, "the file is empty; a config starts with `version: 1`")
+    document = Document(lines={(): _line(roots[0])})
+    try:
+        document.data = _value(roots[0], (), document.lines)
+    except RecursionError:
+        raise DocumentError(1, "an anchor contains itself") from None
+    return document
+
+
+def _syntax_error(error: yaml.MarkedYAMLError) -> DocumentError:
+    """Without the library's snippet, since the line may hold a secret."""
+    mark, words = error.problem_mark, f"{error.context or ''} {error.problem}".strip()
+    hint = ""
+    if "alias" in words or " tag" in words:
+        hint = "; put quotes round a value that starts with * or !"
+    elif "'\\t'" in words:
+        hint = "; indent with spaces"
+    if error.context_mark and mark and error.context_mark.line != mark.line:
+        hint += f" (it starts on line {error.context_mark.line + 1})"
+    return DocumentError(mark.line + 1 if mark else 1, f"invalid YAML: {words}{hint}")
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line + 1)
+
+
+def _value(node: yaml.Node, place: Place, lines: dict[Place, int]) -> Any:
+    lines.setdefault(place, _line(node))
+    if len(lines) > _MOST_VALUES:
+        raise DocumentError(_line(node), f"the config expands to more than {_MOST_VALUES:,} values")
+    if not node.tag.startswith(_STANDARD_TAG):
+        raise DocumentError(
+            _line(node), f'YAML reads {node.tag} as a tag; write "{node.tag}" in quotes', place
+        )
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(each, (*place, index), lines) for index, each in enumerate(node.value)]
+    if not isinstance(node, yaml.MappingNode):
+        return None if node.tag == f"{_STANDARD_TAG}null" else node.value
+    pairs = _pairs(node, place)
+    lines.update({(*place, name): _line(key) for name, (key, _) in pairs.items()})
+    return {name: _value(value, (*place, name), lines) for name, (_, value) in pairs.items()}
+
+
+def _pairs(node: yaml.Node, place: Place) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    if not isinstance(node, yaml.MappingNode):
+        raise DocumentError(_line(node), "<< merges mappings only", place)
+    own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise DocumentError(
+                _line(key), "a key must be a word; put quotes round a value with braces", place
+            )
+        if key.tag == f"{_STANDARD_TAG}merge":
+            for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                merged = _pairs(each, place) | merged
+        elif key.value in own:
+            message = f"duplicate key; it is also on line {_line(own[key.value][0])}, so remove one"
+            raise DocumentError(_line(key), message, (*place, key.value))
+        else:
+            own[key.value] = (key, value)
+    return merged | own

@@ -1,0 +1,33 @@
+"""Prints the config's JSON Schema, for editors. `make schema` stores it."""
+
+import json
+import sys
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from updater.config.schema import Config
+
+
+class _ForEditors(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:  # noqa: ARG002 - an override
+        return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """Leaves out the defaults that are not spelt as a user would type them."""
+        plain = isinstance(schema.get("default"), bool | int | str)
+        return super().default_schema(schema) if plain else self.generate_inner(schema["schema"])
+
+    def nullable_schema(self, schema: Any) -> dict[str, Any]:
+        """Only a block can be left empty."""
+        inner = self.generate_inner(schema["schema"])
+        return {"anyOf": [inner, {"type": "null"}]} if "$ref" in inner else inner
+
+
+def json_schema() -> str:
+    schema = Config.model_json_schema(schema_generator=_ForEditors)
+    return json.dumps({"$schema": _ForEditors.schema_dialect} | schema, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.write(json_schema())

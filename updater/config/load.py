@@ -1,0 +1,97 @@
+"""Loads a config file. Each fault is reported with the file, the line, the key and what would be right."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from updater.config.document import DocumentError, Place, read_document
+from updater.config.schema import Config, Fault
+from updater.config.values import Block, Files
+from updater.model.errors import ConfigError
+from updater.model.text import printable, suggestion
+
+_MOST_FAULTS = 20
+_PLAINLY = {
+    "missing": "is required",
+    "model_type": "needs keys and values, such as {key: value}",
+    "dict_type": "needs keys and values, such as {key: value}",
+    "string_type": "needs a single value; put quotes round text with braces",
+    "string_too_short": "is empty",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+}
+
+
+def load_config(path: Path, files: Files | None = None) -> Config:
+    """`files` learns of each file that was read, even if the config is refused."""
+    files = files or Files(path.absolute().parent)
+    try:
+        document = read_document(files.read_bytes(path.name))
+    except DocumentError as error:
+        raise ConfigError(_message(path, error.line, error.place, str(error))) from None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    try:
+        config = Config.model_validate(document.data, context=files)
+        faults = list(config.faults())
+    except ValidationError as error:
+        faults = _explain(error.errors())
+    if faults:
+        lines = [(document.line_of(place), place, message) for place, message in faults]
+        lines.sort(key=lambda each: each[0])
+        raise ConfigError("\n".join(_message(path, *each) for each in lines[:_MOST_FAULTS]))
+    return config
+
+
+def _message(path: Path, line: int, place: Place, message: str) -> str:
+    key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+    return printable(f"{path}:{line}: {key}{': ' if key else ''}{message}")
+
+
+def _explain(errors: list[ErrorDetails]) -> list[Fault]:
+    faults = [(tuple(each["loc"]), _in_words(each)) for each in errors]
+    # A misspelt key would otherwise be reported twice: as unknown, and as missing.
+    meant = {
+        (*place[:-1], found[1])
+        for place, text in faults
+        if (found := re.search(r"^unknown key; did you mean '(.*)'", text))
+    }
+    return [(place, text) for place, text in faults if place not in meant]
+
+
+def _in_words(error: ErrorDetails) -> str:
+    """Never quotes the input, unless its reader chose to: it may be a secret."""
+    match error["type"]:
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "extra_forbidden":
+            known = _keys_at(error["loc"][:-1])
+            listed = f"; the keys here are {', '.join(known)}" if known else "; there are no keys here"
+            return "unknown key" + (suggestion(str(error["loc"][-1]), known) or listed)
+        case "literal_error":
+            expected = error["ctx"]["expected"]
+            choices = re.findall("'(.*?)'", expected)
+            return f"must be {expected}{suggestion(str(error['input']), choices)}"
+        case other:
+            return _PLAINLY.get(other) or error["msg"].replace("Input should", "must")
+
+
+def _keys_at(place: Iterable[str | int]) -> list[str]:
+    block: type[Block] | None = Config
+    for step in place:
+        if block and isinstance(step, str):
+            fields = {each.alias: each for each in block.model_fields.values()}
+            block = _block_in(fields[step].annotation) if step in fields else None
+    return [each.alias or name for name, each in block.model_fields.items()] if block else []
+
+
+def _block_in(annotation: Any) -> type[Block] | None:
+    if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, Block):
+        return annotation
+    return next(filter(None, map(_block_in, get_args(annotation))), None)

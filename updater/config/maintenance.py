@@ -1,0 +1,187 @@
+"""A policy's `maintenance`."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Annotated, Any, ClassVar, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, model_validator
+
+from updater.config.values import (
+    Block,
+    CaFile,
+    Duration,
+    File,
+    Several,
+    Some,
+    Text,
+    Url,
+    Zone,
+    at_least,
+    checked_by,
+    matching,
+    read_with,
+)
+from updater.kube.cluster import Cluster
+from updater.maintenance.calendar import Span, when_clocks_reach
+from updater.maintenance.critical import CriticalTrigger
+from updater.maintenance.maintenance import Freeze, Maintenance
+from updater.maintenance.schedule import ScheduleTrigger
+from updater.maintenance.trigger import AlwaysTrigger, Trigger
+from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.maintenance.window import CronTrigger, Recurring, WindowTrigger, read_cron, read_days, read_time
+
+_YEARS = range(1970, 9000)
+
+
+def _date_or_time(text: str) -> date:
+    for kind in (date, datetime):
+        try:
+            moment = kind.fromisoformat(text.upper())
+        except ValueError:
+            continue
+        if moment.year in _YEARS:
+            return moment
+    raise ValueError(f"{text!r} is not a date or a time, such as 2026-12-20 or 2026-12-20T18:00")
+
+
+TimeOfDay = Annotated[str, checked_by(read_time, type=["string", "integer"], examples=["22:00"])]
+Moment = Annotated[date, read_with(_date_or_time)]
+ObjectName = Annotated[
+    str, matching(r"([-.a-z0-9]|\{name\})+", "an object's name, in which {name} is the workload's")
+]
+
+
+class AnyTrigger(Block):
+    on_error: Literal["closed", "open"] = "closed"
+
+
+class Window(AnyTrigger):
+    """Either `start` and `end`, on `days`; or `cron` and `duration`."""
+
+    days: Some[Annotated[str, checked_by(read_days)]] | None = None
+    start: TimeOfDay | None = None
+    end: TimeOfDay | None = None
+    cron: Annotated[str, checked_by(read_cron)] | None = None
+    duration: Annotated[Duration, at_least("1s")] | None = None
+    timezone: Zone = "UTC"
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        self.build()
+        return self
+
+    def build(self) -> Recurring:
+        if self.cron and self.duration and not (self.days or self.start or self.end):
+            return CronTrigger(self.cron, self.duration, timezone=self.timezone)
+        if self.start and self.end and not (self.cron or self.duration):
+            return WindowTrigger(self.start, self.end, days=self.days or "mon-sun", timezone=self.timezone)
+        raise ValueError("give either start and end, with optional days, or cron and duration")
+
+
+class Critical(AnyTrigger):
+    """Open while `<url>/critical` says yes."""
+
+    url: Url
+    token_file: File | None = None
+    ca_file: CaFile | None = None
+
+
+class Unhealthy(AnyTrigger):
+    """Open once a pod has been unready for this long."""
+
+    duration: Duration = Field(timedelta(minutes=5), alias="for")
+
+
+class Schedule(AnyTrigger):
+    """Windows that are read from the workload's namespace."""
+
+    one_of: ClassVar = ("secret", "config_map")
+
+    secret: ObjectName | None = None
+    config_map: ObjectName | None = None
+    key: Text = "agent-maintenance-schedule"
+
+
+class Always(AnyTrigger):
+    """Always open."""
+
+
+class TriggerChoice(Block):
+    one_of: ClassVar = ("window", "critical", "unhealthy", "schedule", "always")
+
+    window: Window | None = None
+    critical: Critical | None = None
+    unhealthy: Unhealthy | None = None
+    schedule: Schedule | None = None
+    always: Always | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _on_error_beside_means_inside(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or "onError" not in data:
+            return data
+        beside = {"onError": data["onError"]}
+        return {
+            key: beside | value if isinstance(value, dict) else value
+            for key, value in data.items()
+            if key not in beside
+        }
+
+    @property
+    def opens_on_error(self) -> bool:
+        return any(
+            each and each.on_error == "open" for each in (self.critical, self.unhealthy, self.schedule)
+        )
+
+    def build(self, cluster: Cluster) -> Trigger:
+        if self.window:
+            return self.window.build()
+        if critical := self.critical:
+            return CriticalTrigger(critical.url, token_file=critical.token_file, ca=critical.ca_file)
+        if self.unhealthy:
+            return UnhealthyTrigger(cluster, self.unhealthy.duration)
+        if schedule := self.schedule:
+            return ScheduleTrigger(
+                cluster, schedule.key, secret=schedule.secret, config_map=schedule.config_map
+            )
+        return AlwaysTrigger()
+
+
+class FreezeBlock(Block):
+    """Closes maintenance, whatever a trigger says. Dates include both ends."""
+
+    start: Moment = Field(alias="from")
+    end: Moment = Field(alias="to")
+    timezone: Zone = "UTC"
+    reason: str = ""
+    allow_critical: bool = False
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        span = self.build().span
+        if span.end <= span.start:
+            raise ValueError("it ends before it starts; `to` must come after `from`")
+        return self
+
+    def build(self) -> Freeze:
+        end = self.end if isinstance(self.end, datetime) else self.end + timedelta(days=1)
+        return Freeze(Span(self._instant(self.start), self._instant(end)), self.reason, self.allow_critical)
+
+    def _instant(self, moment: date) -> datetime:
+        wall = moment if isinstance(moment, datetime) else datetime.combine(moment, time())
+        return wall.astimezone(UTC) if wall.tzinfo else when_clocks_reach(wall, ZoneInfo(self.timezone))
+
+
+class MaintenanceBlock(Block):
+    """When workloads may be changed. Any one trigger opens maintenance."""
+
+    triggers: Some[TriggerChoice]
+    freezes: Several[FreezeBlock] = []
+
+    def build(self, cluster: Cluster) -> Maintenance:
+        built = [(each.build(cluster), each.opens_on_error) for each in self.triggers]
+        return Maintenance(
+            triggers=[trigger for trigger, _ in built],
+            freezes=[each.build() for each in self.freezes],
+            open_on_error=[trigger for trigger, opens in built if opens],
+        )

@@ -1,0 +1,173 @@
+"""One entry of `policies`."""
+
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from updater.config.maintenance import MaintenanceBlock
+from updater.config.sources import Source
+from updater.config.values import (
+    Block,
+    Duration,
+    RepositoryName,
+    Selector,
+    Some,
+    Text,
+    at_least,
+    matching,
+    read_with,
+)
+from updater.config.verify import ValidatorChoice
+from updater.kube.cluster import Cluster
+from updater.kube.kinds import kind_called
+from updater.maintenance.maintenance import Maintenance
+from updater.net.answers import SharedAnswers
+from updater.reconcile.policy import Policy, RolloutSettings
+from updater.reconcile.release import ReleaseFinder
+from updater.reconcile.selection import Globs, Selection
+
+_ROLLBACK = {"auto": "auto", "true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _rollback(text: str) -> object:
+    if text.lower() not in _ROLLBACK:
+        raise ValueError(f"{text!r} is not auto, true or false")
+    return _ROLLBACK[text.lower()]
+
+
+def _places(text: str) -> int | None:
+    if text == "unlimited":
+        return None
+    if not text.isdecimal() or not int(text):
+        raise ValueError(f"{text!r} is neither a number from 1 up nor unlimited")
+    return int(text)
+
+
+def _image_glob(text: str) -> str:
+    if "@" in text or ("/" in text and ":" in text.rpartition("/")[2]):
+        raise ValueError(
+            f"{text!r} has a tag or a digest; images match the repository alone, and tags the tag"
+        )
+    return text
+
+
+PolicyName = Annotated[
+    str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
+]
+Glob = Annotated[str, read_with(str, type=["string", "number"])]
+
+
+class Select(Block):
+    """Every field that is given must match. In a glob, `*` crosses `/` and a leading `!` excludes."""
+
+    kinds: Some[Annotated[str, read_with(lambda word: kind_called(word).name)]] = [
+        "Deployment",
+        "StatefulSet",
+    ]
+    namespaces: Some[Glob] = []
+    names: Some[Glob] = []
+    labels: Selector | None = None
+    containers: Some[Glob] = []
+    images: Some[Annotated[str, read_with(_image_glob)]] = []
+    tags: Some[Glob] = []
+    managed: bool = False
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_fields_set - {"managed"}:
+            raise ValueError(
+                "give at least one of kinds, namespaces, names, labels, containers, images or tags"
+            )
+        return self
+
+    def build(self, watched: list[str]) -> Selection:
+        return Selection(
+            kinds=frozenset(self.kinds),
+            namespaces=Globs(self.namespaces),
+            names=Globs(self.names),
+            labels=self.labels,
+            containers=Globs(self.containers),
+            images=Globs(self.images),
+            tags=Globs(self.tags),
+            managed=self.managed,
+            system_is_watched="kube-system" in watched,
+        )
+
+
+class CanaryBlock(Block):
+    """A few pods go first."""
+
+    replicas: int = Field(1, ge=1)
+    promote: Literal["auto", "manual"] = "auto"
+
+
+class RolloutBlock(Block):
+    """How an update is followed, and how fast it spreads."""
+
+    timeout: Annotated[Duration, at_least("1s")] = timedelta(minutes=10)
+    soak: Duration = timedelta(minutes=1)
+    rollback: Annotated[bool | Literal["auto"], read_with(_rollback, enum=["auto", True, False])] = "auto"
+    max_concurrent: Annotated[
+        int | None, read_with(_places, anyOf=[{"type": "integer", "minimum": 1}, {"const": "unlimited"}])
+    ] = 10
+    canary: CanaryBlock | None = None
+    approval: bool = False
+    after: Text | None = None
+
+    def build(self) -> RolloutSettings:
+        return RolloutSettings(
+            timeout=self.timeout,
+            soak=self.soak,
+            rollback=self.rollback,
+            max_concurrent=self.max_concurrent,
+            canary_replicas=self.canary.replicas if self.canary else 0,
+            manual_promotion=bool(self.canary and self.canary.promote == "manual"),
+            approval=self.approval,
+            after=self.after,
+        )
+
+
+class PolicyBlock(Block):
+    """The first policy that selects a container owns it."""
+
+    name: PolicyName
+    mode: Literal["update", "notify"] = "update"
+    select: Select
+    source: Source
+    base_image: RepositoryName | None = None
+    min_age: Duration = timedelta()
+    maintenance: MaintenanceBlock | None = None
+    verify: Some[ValidatorChoice]
+    rollout: RolloutBlock = Field(default_factory=RolloutBlock)
+
+    @field_validator("verify")
+    @classmethod
+    def _unsigned_stands_alone(cls, validators: list[ValidatorChoice]) -> list[ValidatorChoice]:
+        if len(validators) > 1 and any(each.unsigned for each in validators):
+            raise ValueError(
+                "unsigned accepts every image, so the validators beside it would check nothing; remove one"
+            )
+        return validators
+
+    @model_validator(mode="after")
+    def _knows_when(self) -> Self:
+        if self.mode == "update" and self.maintenance is None:
+            raise ValueError(
+                "maintenance is required; to update at any time, use `maintenance: {triggers: [always: {}]}`"
+            )
+        return self
+
+    def build(self, cluster: Cluster, answers: SharedAnswers, watched: list[str]) -> Policy:
+        return Policy(
+            name=self.name,
+            notify_only=self.mode == "notify",
+            selection=self.select.build(watched),
+            finder=ReleaseFinder(
+                self.source.build(answers), [each.build() for each in self.verify], self.base_image
+            ),
+            names_one_program=bool(self.base_image or self.source.channel or self.source.static),
+            maintenance=self.maintenance.build(cluster) if self.maintenance else Maintenance(()),
+            min_age=self.min_age,
+            rollout=self.rollout.build(),
+        )

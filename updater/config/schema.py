@@ -1,0 +1,90 @@
+"""The whole config, and the rules that hold between its parts."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated
+
+from updater.config.document import Place
+from updater.config.policy import PolicyBlock
+from updater.config.values import Block, CaFile, Duration, Host, Name, Several, Some, at_least, read_with
+from updater.model.image import canonical_host
+from updater.model.text import suggestion
+from updater.reconcile.fleet import Scope
+from updater.reconcile.selection import Globs
+from updater.registry.host import HostSettings
+
+Fault = tuple[Place, str]
+
+
+def _version(text: str) -> int:
+    if text != "1":
+        raise ValueError(f"this release reads version 1, not {text!r}")
+    return 1
+
+
+class RegistryBlock(Block):
+    """A registry that needs a setting."""
+
+    host: Host
+    ca_file: CaFile | None = None
+    plain_http: bool = False
+
+
+class Config(Block):
+    """The config of kube-image-updater."""
+
+    version: Annotated[int, read_with(_version, const=1)]
+    instance: Name = "updater"
+    interval: Annotated[Duration, at_least("1s")] = timedelta(minutes=5)
+    namespaces: Some[Name] = []
+    registries: Several[RegistryBlock] = []
+    policies: Several[PolicyBlock]
+
+    @property
+    def hosts(self) -> dict[str, HostSettings]:
+        return {each.host: HostSettings(each.plain_http, each.ca_file) for each in self.registries}
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """What has to be watched."""
+        found: dict[Scope, None] = {}
+        for policy in self.policies:
+            selection = policy.select.build(self.namespaces)
+            places = [each for each in self.namespaces if selection.covers_namespace(each)]
+            for kind in policy.select.kinds:
+                found |= dict.fromkeys((kind, each) for each in (places if self.namespaces else [None]))
+        return list(found)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from _repeated("policies", "name", [each.name for each in self.policies])
+        yield from _repeated("registries", "host", [canonical_host(each.host) for each in self.registries])
+        for index, policy in enumerate(self.policies):
+            if self.namespaces and not any(map(Globs(policy.select.namespaces).match, self.namespaces)):
+                message = f"matches none of the config's own namespaces ({', '.join(self.namespaces)})"
+                yield ("policies", index, "select", "namespaces"), message
+            if message := self._fault_in_after(policy):
+                yield ("policies", index, "rollout", "after"), message
+
+    def _fault_in_after(self, policy: PolicyBlock) -> str:
+        by_name, after = {each.name: each for each in self.policies}, policy.rollout.after
+        if after is None:
+            return ""
+        if after not in by_name:
+            return f"there is no policy {after!r}{suggestion(after, by_name.keys() - {policy.name})}"
+        if by_name[after].mode == "notify":
+            return f"policy {after!r} only notifies, so nothing ever rolls out under it"
+        chain = [policy.name]
+        while after in by_name and after not in chain:
+            chain.append(after)
+            after = by_name[after].rollout.after
+        return (
+            f"these policies wait for each other in a cycle: {' → '.join([*chain, after])}"
+            if after == chain[0]
+            else ""
+        )
+
+
+def _repeated(section: str, key: str, values: list[str]) -> Iterator[Fault]:
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            yield (section, index, key), f"{value!r} is used twice; each {key} must differ"

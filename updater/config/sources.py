@@ -1,0 +1,69 @@
+"""A policy's `source`."""
+
+from typing import Annotated, ClassVar
+
+from updater.config.values import Block, CaFile, File, Regexp, Url, checked_by
+from updater.net.answers import SharedAnswers
+from updater.sources.digest import DigestGetter
+from updater.sources.getter import VersionGetter
+from updater.sources.named import ChannelGetter, StaticGetter, read_version
+from updater.sources.ranges import Range
+from updater.sources.registry_tags import RegistryGetter
+from updater.sources.tag_rules import Allow
+
+
+class RegistrySource(Block):
+    """The newest tag of the running tag's family."""
+
+    allow: Allow = "minor"
+    range: Annotated[str, checked_by(Range.parse, type=["string", "number"])] | None = None
+    pattern: Regexp | None = None
+    prerelease: bool = False
+
+
+class ChannelSource(Block):
+    """The version that `<url>/version` answers with."""
+
+    url: Url
+    allow_downgrade: bool = False
+    token_file: File | None = None
+    ca_file: CaFile | None = None
+
+
+class StaticSource(Block):
+    """One fixed version."""
+
+    version: Annotated[str, checked_by(read_version, type=["string", "number"])]
+    allow_downgrade: bool = False
+
+
+class DigestSource(Block):
+    """Stay on the tag, and follow its digest."""
+
+
+class Source(Block):
+    """Where new versions come from."""
+
+    one_of: ClassVar = ("registry", "channel", "static", "digest")
+
+    registry: RegistrySource | None = None
+    channel: ChannelSource | None = None
+    static: StaticSource | None = None
+    digest: DigestSource | None = None
+
+    def build(self, answers: SharedAnswers) -> VersionGetter:
+        if tags := self.registry:
+            return RegistryGetter(
+                tags.allow, range=tags.range, pattern=tags.pattern, prerelease=tags.prerelease
+            )
+        if channel := self.channel:
+            return ChannelGetter(
+                channel.url,
+                allow_downgrade=channel.allow_downgrade,
+                token_file=channel.token_file,
+                ca=channel.ca_file,
+                _answers=answers,
+            )
+        if static := self.static:
+            return StaticGetter(static.version, allow_downgrade=static.allow_downgrade)
+        return DigestGetter()

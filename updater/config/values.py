@@ -1,0 +1,247 @@
+"""The kinds of value in a config, each with its reader and its JSON Schema."""
+
+import contextlib
+import re
+import ssl
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
+from zoneinfo import available_timezones
+
+from annotated_types import GroupedMetadata
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+from yarl import URL
+
+from updater.model.image import HOST, ImageRef
+from updater.model.labels import LabelSelector
+from updater.model.text import suggestion
+from updater.model.time import parse_duration
+from updater.net.tls import trusting
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Files:
+    """Reads the files that a config names, and keeps what it read, so that a change can be noticed."""
+
+    directory: Path
+    seen: dict[Path, bytes | None] = field(default_factory=dict)
+
+    def read(self, name: str) -> str:
+        return self.read_bytes(name).decode("utf-8-sig", "replace")
+
+    def read_bytes(self, name: str) -> bytes:
+        path = self.directory / name
+        self.seen[path] = None
+        try:
+            content = self.seen[path] = path.read_bytes()
+        except OSError as error:
+            raise ValueError(f"can't read {path}: {error.strerror}") from None
+        return content
+
+    def have_changed(self) -> bool:
+        """By content, since the kubelet swaps a link and leaves the times alone."""
+        again = Files(self.directory)
+        for path in self.seen:
+            with contextlib.suppress(ValueError):
+                again.read_bytes(str(path))
+        return again.seen != self.seen
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+    one_of: ClassVar[tuple[str, ...]] = ()
+    """Exactly one of these keys must be given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, data: Any) -> Any:
+        """`always` and `always:` both mean `always: {}`."""
+        if isinstance(data, str) and data in cls.one_of:
+            data = {data: None}
+        if isinstance(data, dict):
+            return {key: {} if value is None else value for key, value in data.items()}
+        return data
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        given = [to_camel(name) for name in self.one_of if getattr(self, name) is not None]
+        if self.one_of and len(given) != 1:
+            found = f", not {' and '.join(given)}" if given else ""
+            raise ValueError(f"give exactly one of {', '.join(map(to_camel, self.one_of))}{found}")
+        return self
+
+
+def read_with(reader: Callable[[str], Any], **schema: Any) -> Any:
+    """A scalar that `reader` turns into a value."""
+
+    def read(value: Any) -> Any:
+        if not value or not isinstance(value, str):
+            raise ValueError("needs a single value" if value else "is empty; give a value, or remove the key")
+        return reader(value)
+
+    return _Annotations(PlainValidator(read), WithJsonSchema(schema or {"type": "string"}))
+
+
+def checked_by(reader: Callable[[str], object], **schema: Any) -> Any:
+    """A scalar that stays text, once `reader` has accepted it."""
+
+    def check(text: str) -> str:
+        reader(text)
+        return text
+
+    return read_with(check, **schema)
+
+
+class _Annotations(GroupedMetadata):
+    def __init__(self, *each: object) -> None:
+        self._each = each
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(self._each)
+
+
+class _OneOrMany:
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        many = handler(core_schema)
+        return {"anyOf": [many, many["items"]]}
+
+
+def _listed(value: Any) -> Any:
+    if not value:
+        raise ValueError("is empty; give at least one, or remove the key")
+    return value if isinstance(value, list) else [value]
+
+
+def _listed_or_empty(value: Any) -> Any:
+    return _listed(value) if value else []
+
+
+def matching(pattern: str, what: str) -> Any:
+    def check(text: str) -> None:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {what}")
+
+    return checked_by(check, type="string", pattern=f"^({pattern})$")
+
+
+def at_least(least: str) -> AfterValidator:
+    def check(duration: timedelta) -> timedelta:
+        if duration < parse_duration(least):
+            raise ValueError(f"must be at least {least}")
+        return duration
+
+    return AfterValidator(check)
+
+
+def _zone(name: str) -> str:
+    if name == "UTC":
+        return name
+    zones = {each.lower(): each for each in available_timezones()}
+    if name.lower() in zones:
+        return zones[name.lower()]
+    city = name.rpartition("/")[2].lower().replace(" ", "_")
+    by_city = next(
+        (f"; did you mean {zones[each]!r}?" for each in sorted(zones) if each.endswith(f"/{city}")), ""
+    )
+    hint = by_city or suggestion(name, zones.values()) or ", such as Europe/Berlin"
+    raise ValueError(f"{name!r} is not a known time zone{hint}")
+
+
+def _url(text: str) -> None:
+    """Never quoted, since it may hold a token."""
+    try:
+        url = URL(text)
+    except ValueError:
+        url = URL()
+    if url.scheme not in {"http", "https"} or not url.host:
+        raise ValueError("is not a URL that starts with https:// or http://")
+
+
+def _regexp(text: str) -> None:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _repository(text: str) -> None:
+    image = ImageRef.parse(text)
+    if image.tag or image.digest:
+        raise ValueError(f"takes a repository without a tag or a digest: {image.repository}")
+
+
+def _host(text: str) -> None:
+    if not HOST.fullmatch(text):
+        raise ValueError(
+            "is not a host with an optional port, such as registry.example.com:5000; it takes no scheme or path"
+        )
+
+
+def _selector_text(value: Any) -> Any:
+    if value and isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
+        return ",".join(f"{key}={each}" for key, each in value.items())
+    return (
+        ",".join(value) if isinstance(value, list) and all(isinstance(each, str) for each in value) else value
+    )
+
+
+def files_in(info: ValidationInfo) -> Files:
+    return cast("Files", info.context)
+
+
+def _existing_file(name: str, info: ValidationInfo) -> str:
+    files_in(info).read(name)
+    return str(files_in(info).directory / name)
+
+
+def _certificates(name: str, info: ValidationInfo) -> str:
+    pem = files_in(info).read(name)
+    try:
+        trusting(pem or "empty")
+    except (ssl.SSLError, ValueError):
+        raise ValueError(f"{name} holds no PEM certificate") from None
+    return pem
+
+
+Some = Annotated[list[T], BeforeValidator(_listed), _OneOrMany()]
+"""One value or several, but not none."""
+Several = Annotated[list[T], BeforeValidator(_listed_or_empty), _OneOrMany()]
+
+Text = Annotated[str, Field(min_length=1)]
+Duration = Annotated[timedelta, read_with(parse_duration, type=["string", "integer"], examples=["90s", "7d"])]
+Name = Annotated[
+    str,
+    matching(
+        r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a name of up to 63 lower-case letters, digits and dashes"
+    ),
+]
+Zone = Annotated[str, read_with(_zone)]
+Url = Annotated[str, checked_by(_url)]
+Regexp = Annotated[str, checked_by(_regexp)]
+RepositoryName = Annotated[str, checked_by(_repository)]
+Host = Annotated[str, checked_by(_host)]
+Selector = Annotated[
+    LabelSelector,
+    read_with(LabelSelector.parse, type=["string", "object", "array"]),
+    BeforeValidator(_selector_text),
+]
+File = Annotated[Text, AfterValidator(_existing_file)]
+"""Becomes its whole path."""
+CaFile = Annotated[Text, AfterValidator(_certificates)]
+"""Becomes its PEM text."""

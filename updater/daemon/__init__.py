@@ -1,0 +1,1 @@
+"""Wiring and time: what runs when, who leads, and how the process is seen from outside."""

@@ -1,0 +1,131 @@
+"""Wires the rooms together for one config."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass
+
+from updater.config.schema import Config
+from updater.kube.api import Api
+from updater.kube.cluster import Cluster
+from updater.kube.queue import WorkQueue
+from updater.ledger.ledger import Ledger
+from updater.ledger.workloads import entry_name, shard_number
+from updater.model.image import ImageRef
+from updater.model.time import Clock, system_clock
+from updater.model.workload import CANARY_LABEL, Key, Workload
+from updater.net.answers import SharedAnswers
+from updater.reconcile.decider import Decider
+from updater.reconcile.fleet import Fleet
+from updater.reconcile.pace import Pace
+from updater.reconcile.policy import Policies
+from updater.reconcile.reconciler import Hands, Reconciler, Result
+from updater.reconcile.rollout.follower import Follower
+from updater.reconcile.unstick import Unsticker
+from updater.reconcile.writer import Writer
+from updater.registry.client import Registry
+from updater.report.reporter import Reporter
+
+# Wide, so that many workloads share one write of the ledger. The API client has its own, lower limit.
+_PASSES_PER_LANE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    config: Config
+    policies: Policies
+    fleet: Fleet
+    ledger: Ledger
+    registry: Registry
+    pace: Pace
+    reporter: Reporter
+    reconciler: Reconciler
+
+    async def reconcile(self, key: Key, *, settle_only: bool = False) -> Result:
+        try:
+            return await self.reconciler.reconcile(key, settle_only=settle_only)
+        except Exception as error:  # noqa: BLE001 - one workload must not stop the others
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{where.filename.rpartition('/')[2]}:{where.lineno}"
+            return self.reconciler.fail(key, f"a bug in the updater: {type(error).__name__} at {place}")
+
+    def queue(self, work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
+        return WorkQueue(work, _PASSES_PER_LANE, self._lane)
+
+    def every_key(self) -> list[Key]:
+        """Every workload that is selected or remembered. Those that share a ConfigMap of the ledger come together."""
+        keys = [each.key for each in self.fleet if CANARY_LABEL not in each.labels]
+        for key in self.ledger.workloads.others({entry_name(key) for key in keys}):
+            mirror = self.fleet.mirror_of(key)
+            keys += [key] if mirror is None or mirror.synced.is_set() else []
+        return sorted(keys, key=shard_number)
+
+    def prune_releases(self) -> None:
+        if self.ledger.problem or not all(each.synced.is_set() for each in self.fleet.mirrors.values()):
+            return
+        images = {each.image for workload in self.fleet for each in workload.containers}
+        images |= {each.finder.base_image or "" for each in self.policies.in_order}
+        self.ledger.releases.prune({each.full_repository for each in _parsed(images)}, system_clock())
+
+    async def refresh_ledger(self) -> None:
+        await self.ledger.refresh()
+        if self.ledger.problem:
+            self.reporter.problem("ledger", f"the ledger can't be read: {self.ledger.problem}")
+
+    def _lane(self, key: Key) -> Hashable:
+        """Workloads that depend on the same source and registries wait together, and hold up no others."""
+        workload = self.fleet.cached(key)
+        owners = self.policies.owners(workload) if workload else {}
+        images = _parsed(each.image for owned in owners.values() for each in owned)
+        return (*owners, *sorted({each.host for each in images}))
+
+
+def _parsed(images: Iterable[str]) -> list[ImageRef]:
+    found = []
+    for image in images:
+        with contextlib.suppress(ValueError):
+            found.append(ImageRef.parse(image))
+    return found
+
+
+@contextlib.asynccontextmanager
+async def assemble(
+    config: Config, api: Api | None, reporter: Reporter, *, dry_run: bool, clock: Clock = system_clock
+) -> AsyncIterator[Engine]:
+    """Without an `api`, the fleet is empty until it is given workloads."""
+    cluster, answers = Cluster(api), SharedAnswers()
+    namespace = api.login.own_namespace if api else ""
+    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+    policies = Policies(
+        [each.build(cluster, answers, config.namespaces) for each in config.policies],
+        (namespace, os.environ.get("HOSTNAME", "")) if in_a_pod else None,
+    )
+    ledger = Ledger(api, namespace, config.instance, read_only=dry_run)
+
+    def concerns_us(workload: Workload) -> bool:
+        return (
+            CANARY_LABEL in workload.labels
+            or bool(policies.owners(workload))
+            or workload.key in ledger.workloads
+        )
+
+    fleet, pace, hands = Fleet(api, config.scopes, concerns_us), Pace(ledger), None
+    if api and not dry_run:
+        writer = Writer(api, fleet, config.instance)
+        hands = Hands(Follower(policies, cluster, fleet, writer, pace), Unsticker(cluster, fleet, writer))
+    reporter.begin([each.name for each in config.policies])
+    async with Registry(
+        config.hosts, answers, cluster.pull_secrets if api else None, reporter.metrics.count_request
+    ) as registry:
+        reconciler = Reconciler(
+            policies=policies,
+            fleet=fleet,
+            ledger=ledger,
+            decider=Decider(cluster, registry, pace),
+            pace=pace,
+            hands=hands,
+            reporter=reporter,
+            clock=clock,
+        )
+        yield Engine(config, policies, fleet, ledger, registry, pace, reporter, reconciler)

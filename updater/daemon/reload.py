@@ -1,0 +1,46 @@
+"""Keeps the last good config, and notices when the files change."""
+
+import asyncio
+from pathlib import Path
+
+from updater.config.load import load_config
+from updater.config.values import Files
+from updater.model.errors import ConfigError
+from updater.report.reporter import Reporter
+
+_LOOK_EVERY = 2
+
+
+class LiveConfig:
+    def __init__(self, path: Path, reporter: Reporter) -> None:
+        self._path = path
+        self._reporter = reporter
+        self._files = Files(path.absolute().parent)
+        self.config = load_config(path, self._files)
+        reporter.metrics.config_ok.set(1)
+
+    async def changed(self) -> None:
+        """Returns once `config` is a new one."""
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            if self._files.have_changed() and self._reload():
+                return
+
+    def _reload(self) -> bool:
+        self._files, fault = Files(self._files.directory), ""
+        try:
+            config = load_config(self._path, self._files)
+            if config.instance != self.config.instance:
+                fault = (
+                    f"{self._path}: instance names the ledger and the Lease, so changing it takes a restart"
+                )
+        except ConfigError as error:
+            fault = str(error)
+        self._reporter.metrics.config_ok.set(not fault)
+        self._reporter.problem(
+            "config", fault and f"the config is broken, so the last good one stays: {fault}"
+        )
+        if not fault:
+            self.config = config
+            self._reporter.log.message("info", "config reloaded")
+        return not fault
