@@ -1,0 +1,92 @@
+"""Starts programs so that none outlives us, and waits for conditions."""
+
+import asyncio
+import ctypes
+import inspect
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from updater.model.errors import CheckError
+
+T = TypeVar("T")
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_LOOK_EVERY = 0.05
+_libc = ctypes.CDLL(None)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def environment(home: Path, **more: str) -> dict[str, str]:
+    """Nothing of the user's: no kubeconfig, no Docker config, no proxy."""
+    passed_on = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+    return passed_on | {"HOME": str(home), "TMPDIR": str(home)} | more
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        _libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+class Child:
+    """A program in the background. Its output goes to `log`, and its errors beside it."""
+
+    def __init__(self, command: list[str | Path], log: Path, env: Mapping[str, str]) -> None:
+        self.log, self.errors = log, log.with_suffix(".err")
+        with log.open("wb") as output, self.errors.open("wb") as errors:
+            self.process = subprocess.Popen(  # noqa: S603 - programs that we fetched
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                env=env,
+                start_new_session=True,
+                preexec_fn=_die_with_parent,  # noqa: PLW1509 - one system call, which takes no lock
+            )
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def wait_until_it(self, answers: Callable[[], object], seconds: float = 90) -> None:
+        """`answers` raises OSError until it does."""
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                answers()
+            except OSError:
+                time.sleep(_LOOK_EVERY)
+            else:
+                return
+        self.kill()
+        raise CheckError(f"{self.log.stem} didn't start: {self.errors.read_text(errors='replace')[-1000:]}")
+
+
+def run(command: list[str | Path], env: Mapping[str, str], stdin: str = "") -> str:
+    done = subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, check=False)  # noqa: S603 - as above
+    if done.returncode:
+        raise CheckError(f"{Path(command[0]).name} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+async def until(
+    condition: Callable[[], Awaitable[T | None] | T | None], what: str = "", seconds: float = 60
+) -> T:
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        value = condition()
+        if found := await value if inspect.isawaitable(value) else value:
+            return found
+        await asyncio.sleep(_LOOK_EVERY)
+    raise CheckError(f"waited {seconds:g}s in vain for {what or 'a condition'}")

@@ -1,0 +1,124 @@
+"""A real registry, and real cosign to sign what is pushed to it."""
+
+import contextlib
+import http.client
+import json
+import secrets
+import socket
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from updater.model.errors import CheckError
+from updater.model.image import ImageRef
+from updater.registry.manifest import INDEX_TYPE, hash_of
+from updater.sandbox.processes import Child, environment, free_port, run
+from updater.sandbox.programs import program
+
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+
+Fault = Literal["CrashLoopBackOff", "ImagePullBackOff", "NeverReady"]
+
+
+class LocalRegistry:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.host = f"127.0.0.1:{free_port()}"
+        self.faults: dict[str, Fault] = {}
+        """How the simulated node runs an image, by its digest and by its name with a tag."""
+
+    def __enter__(self) -> Self:
+        command: list[str | Path] = [program("crane"), "registry", "serve", f"--address={self.host}"]
+        self._child = Child(command, self.directory / "registry.log", environment(self.directory))
+        port = int(self.host.partition(":")[2])
+        self._child.wait_until_it(lambda: socket.create_connection(("127.0.0.1", port)).close())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.kill()
+
+    def push(
+        self,
+        name: str,
+        tag: str,
+        *,
+        platforms: Sequence[str] = ("linux/amd64",),
+        created: str | None = None,
+        fault: Fault | None = None,
+    ) -> ImageRef:
+        """Each push has a new digest. Several platforms make an index."""
+        entries: list[dict[str, Any]] = []
+        for platform in platforms:
+            described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
+            config = described | {
+                "created": created,
+                "author": secrets.token_hex(8),
+                "rootfs": {"type": "layers", "diff_ids": []},
+            }
+            blob = self.put_blob(
+                name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json"
+            )
+            entry = self.put_manifest(
+                name, tag if len(platforms) == 1 else None, {"config": blob, "layers": []}
+            )
+            entries.append(entry | {"platform": described})
+        top = (
+            entries[0]
+            if len(entries) == 1
+            else self.put_manifest(name, tag, {"manifests": entries}, INDEX_TYPE)
+        )
+        image = ImageRef(f"{self.host}/{name}", tag, top["digest"])
+        if fault:
+            self.faults[top["digest"]] = self.faults[f"{image.repository}:{tag}"] = fault
+        return image
+
+    def put_blob(self, name: str, content: bytes, media_type: str) -> dict[str, Any]:
+        self.request("POST", f"{name}/blobs/uploads/?digest={hash_of(content)}", content)
+        return {"mediaType": media_type, "digest": hash_of(content), "size": len(content)}
+
+    def put_manifest(
+        self, name: str, tag: str | None, fields: Mapping[str, Any], media_type: str = MANIFEST_TYPE
+    ) -> dict[str, Any]:
+        content = json.dumps({"schemaVersion": 2, "mediaType": media_type, **fields}).encode()
+        self.request("PUT", f"{name}/manifests/{tag or hash_of(content)}", content, media_type)
+        return {"mediaType": media_type, "digest": hash_of(content), "size": len(content)}
+
+    def request(
+        self, method: str, path: str, body: bytes = b"", media_type: str = "application/octet-stream"
+    ) -> bytes:
+        with contextlib.closing(http.client.HTTPConnection(self.host, timeout=30)) as connection:
+            connection.request(method, f"/v2/{path}", body, {"Content-Type": media_type})
+            response = connection.getresponse()
+            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                raise CheckError(f"the sandbox's registry answered {method} {path} with {response.status}")
+            return response.read()
+
+
+class Signer:
+    """A cosign key pair."""
+
+    def __init__(self, directory: Path, name: str = "cosign") -> None:
+        self.private_key, self.public_key = directory / f"{name}.key", directory / f"{name}.pub"
+        self._directory = directory
+        if not self.private_key.exists():
+            self.cosign("generate-key-pair", f"--output-key-prefix={directory / name}")
+
+    def sign(self, image: ImageRef, *flags: str, old_layout: bool = False, **env: str) -> ImageRef:
+        offline = ["--yes", "--use-signing-config=false", "--tlog-upload=false"]
+        layout = f"--new-bundle-format={str(not old_layout).lower()}"
+        self.cosign(
+            "sign",
+            *offline,
+            layout,
+            f"--key={self.private_key}",
+            *flags,
+            f"{image.repository}@{image.digest}",
+            **env,
+        )
+        return image
+
+    def cosign(self, *arguments: str, **env: str) -> str:
+        # A proxy that isn't there keeps cosign from the public Sigstore services. Loopback is never proxied.
+        offline = environment(self._directory, COSIGN_PASSWORD="", HTTPS_PROXY="127.0.0.1:0", **env)
+        return run([program("cosign"), *arguments], offline)

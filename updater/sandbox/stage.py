@@ -1,0 +1,126 @@
+"""One namespace of the sandbox, with what it takes to put workloads in it and run the real command against them."""
+
+import contextlib
+import json
+import secrets
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Self
+
+from updater.kube.api import Api, ConflictError
+from updater.kube.cluster import Cluster
+from updater.kube.kinds import KINDS
+from updater.kube.login import Login, Target
+from updater.kube.resources import SERVICE_ACCOUNTS, Object, Resource
+from updater.model.errors import CheckError
+from updater.model.image import ImageRef
+from updater.model.workload import Pod, Workload
+from updater.sandbox.processes import Child, environment, until
+from updater.sandbox.sandbox import Sandbox
+
+NAMESPACES = Resource("v1", "namespaces", "Namespace", namespaced=False)
+
+
+class Updater(Child):
+    """A run of the `updater` command."""
+
+    @property
+    def lines(self) -> list[dict[str, str]]:
+        *whole, _ = self.log.read_text().split("\n")
+        return [json.loads(line) for line in whole]
+
+    def records(self, outcome: str | None = None, **fields: str) -> list[dict[str, str]]:
+        wanted = fields | ({"outcome": outcome} if outcome else {})
+        return [line for line in self.lines if "outcome" in line and wanted.items() <= line.items()]
+
+    async def says(self, outcome: str, **fields: str) -> dict[str, str]:
+        try:
+            await until(lambda: self.records(outcome, **fields) or self.process.poll() is not None)
+            return self.records(outcome, **fields)[0]
+        except (CheckError, IndexError):
+            said = self.log.read_text()[-6000:] + self.errors.read_text()[-3000:]
+            raise CheckError(f"the updater didn't report {outcome} with {fields}. It said:\n{said}") from None
+
+    async def exit_status(self) -> int:
+        await until(lambda: self.process.poll() is not None, "the updater to end")
+        return self.process.returncode
+
+
+class Stage:
+    def __init__(self, box: Sandbox, api: Api, namespace: str) -> None:
+        self.box, self.api, self.namespace = box, api, namespace
+        self.directory = box.directory / namespace
+        self.directory.mkdir()
+        self.config = self.directory / "config.yaml"
+        self.kubeconfig = box.cluster.write_kubeconfig(self.directory / "kubeconfig", namespace)
+        self.runs: list[Updater] = []
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, box: Sandbox, namespace: str | None = None) -> AsyncIterator[Self]:
+        namespace = namespace or f"stage-{secrets.token_hex(4)}"
+        async with Api(await Login.find(Target(box.cluster.kubeconfig))) as api:
+            await api.create(NAMESPACES, None, {"metadata": {"name": namespace}})
+            # No pod can be made before it exists, and the controllers' backoff would cost seconds.
+            with contextlib.suppress(ConflictError):
+                await api.create(SERVICE_ACCOUNTS, namespace, {"metadata": {"name": "default"}})
+            stage = cls(box, api, namespace)
+            try:
+                yield stage
+            finally:
+                for each in stage.runs:
+                    each.kill()
+
+    def release(self, name: str, tag: str, *, signed: bool = True, **options: Any) -> ImageRef:
+        image = self.box.registry.push(f"{self.namespace}/{name}", tag, **options)
+        return self.box.signer.sign(image) if signed else image
+
+    async def deploy(
+        self, kind: str, name: str, image: object, *, pod: Object | None = None, **spec: Any
+    ) -> Object:
+        """`pod` and `spec` add to the pod's and the workload's spec."""
+        return await self.api.create(
+            KINDS[kind].resource, self.namespace, manifest(kind, name, image, pod, spec)
+        )
+
+    async def workload(self, kind: str, name: str) -> Workload:
+        return await until(lambda: Cluster(self.api).workload(kind, self.namespace, name), f"{kind} {name}")
+
+    async def settled(self, kind: str, name: str) -> Workload:
+        async def rolled_out() -> Workload | None:
+            workload = await self.workload(kind, name)
+            return workload if workload.status.observed and not workload.status.unfinished else None
+
+        return await until(rolled_out, f"{kind} {name} to roll out")
+
+    async def pods(self, kind: str, name: str) -> list[Pod]:
+        return await Cluster(self.api).pods(await self.workload(kind, name))
+
+    def kubectl(self, *arguments: str, stdin: str = "") -> str:
+        return self.box.cluster.kubectl(f"--namespace={self.namespace}", *arguments, stdin=stdin)
+
+    def start(self, *arguments: str | Path, **env: str) -> Updater:
+        command: list[str | Path] = [sys.executable, "-m", "updater", *arguments]
+        variables = environment(self.directory, KUBECONFIG=str(self.kubeconfig)) | env
+        self.runs.append(Updater(command, self.directory / f"updater-{len(self.runs)}.log", variables))
+        return self.runs[-1]
+
+
+def manifest(kind: str, name: str, image: object, pod: Object | None, spec: Object) -> Object:
+    labels = {"app": name}
+    pod = {"containers": [{"name": "app", "image": str(image)}]} | (pod or {})
+    own: Object = {
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    if kind == "CronJob":
+        job = {"template": {"spec": pod | {"restartPolicy": "Never"}}}
+        own = {"schedule": "0 0 * * *", "jobTemplate": {"spec": job}}
+    api_version = KINDS[kind].resource.api_version
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": name, "labels": labels},
+        "spec": own | spec,
+    }
