@@ -55,7 +55,7 @@ def timed(rollout: Rollout, status: Status, now: datetime) -> Rollout:
 def _soak(rollout: Rollout, pods: Sequence[Pod], now: datetime, soak: timedelta) -> Health:
     since = rollout.healthy_since or now
     # A pod may have been unready for a while between two looks.
-    since = min(now, max([since, *(pod.since for pod in pods if pod.created < since)]))
+    since = min(now, max([since, *(pod.since for pod in pods if pod.created <= since)]))
     if since != rollout.healthy_since:
         rollout = rollout.model_copy(update={"healthy_since": since})
     return Health(rollout, soaked=True) if now >= since + soak else Health(rollout, look_again=since + soak)

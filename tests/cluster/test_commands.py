@@ -1,0 +1,170 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+from tests.support.proxy import channel
+from tests.support.scene import ALWAYS, closed
+
+FROZEN = {"freezes": [{"from": "2000-01-01", "to": "2999-01-01", "reason": "sale"}]}
+
+
+async def test_status_and_history_tell_where_things_stand(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    scene.configure()
+    await scene.once()
+    await scene.settled("Deployment", "web")
+    scene.release("web", "1.2.0")
+    scene.configure(maintenance=closed())
+    await scene.once()
+    here = f"--updater-namespace={scene.namespace}"
+
+    [row] = json.loads(await scene.command("status", "-o", "json", here))
+    history = json.loads(await scene.ask("history", "deployments.apps/web", "-o", "json"))
+
+    assert (row["name"], row["current_version"], row["next_version"]) == ("web", "1.1.0", "1.2.0")
+    assert row["next_window"] in (await scene.command("status", here)).splitlines()[1]
+    assert [each["outcome"] for each in history] == ["Updated", "RolledOut"]
+    assert "RolledOut" in await scene.ask("history", "deploy/web")
+
+
+async def test_an_install_is_found_by_its_name_and_mistakes_are_explained(scene):
+    await scene.running("Deployment", "web")
+    for instance in (scene.namespace, "other"):
+        scene.configure(top={"instance": instance})
+        await scene.once()
+    mine = f"--instance={scene.namespace}"
+
+    assert "Deployment/web" in await scene.command("status", mine)
+    assert "several installs" in await scene.command("status", status=2)
+    assert "found no install" in await scene.command("status", "--instance=nobody", status=1)
+    assert "KIND/NAME" in await scene.command("now", "web", mine, status=2)
+    assert "there is no Deployment" in await scene.command("now", "deploy/nothing", mine, status=1)
+    for verb in ("approve", "retry", "rollback"):
+        assert "Deployment" in await scene.command(verb, "deploy/web", mine, status=1)
+
+
+async def test_now_opens_maintenance_for_one_update_even_if_an_undo_brings_it_back(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    scene.configure(maintenance=closed())
+    await scene.once()
+
+    await scene.ask("now", "deploy/web")
+
+    assert (await scene.once()).records("Updated", trigger="now")
+    await scene.settled("Deployment", "web")
+    scene.kubectl("rollout", "undo", "deploy/web")
+    scene.release("web", "1.2.0")
+    assert (await scene.once()).records("MaintenanceNotTriggered", next_version="1.2.0")
+
+
+async def test_only_force_passes_a_freeze_and_min_age_and_nothing_passes_verification(scene):
+    await scene.running("Deployment", "web")
+    unsigned = scene.release("web", "1.1.0", signed=False)
+    scene.configure(maintenance=ALWAYS | FROZEN, minAge="7d")
+    await scene.once()
+
+    await scene.ask("now", "deploy/web")
+    assert "sale" in (await scene.once()).records("MaintenanceNotTriggered")[0]["reason"]
+
+    await scene.ask("now", "deploy/web", "--force")
+    assert (await scene.once(status=1)).records("ImageNotTrusted")
+    scene.box.signer.sign(unsigned)
+    assert (await scene.once()).records("Updated")
+
+
+async def test_an_approval_can_come_early_and_is_for_one_digest(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    scene.configure(rollout={"approval": True}, maintenance=closed())
+    assert (await scene.once()).records("MaintenanceNotTriggered", pending="Held", hold="approval")
+    await scene.ask("approve", "deploy/web")
+    assert (await scene.once()).records("MaintenanceNotTriggered", pending="Updated")
+
+    scene.release("web", "1.1.0")
+    scene.configure(rollout={"approval": True})
+    assert (await scene.once()).records("Held", hold="approval")
+
+    await scene.ask("approve", "deploy/web")
+    assert (await scene.once()).records("Updated")
+
+
+async def test_rollback_goes_back_outside_the_window_and_stays_back(scene):
+    old = await scene.running("StatefulSet", "web")
+    scene.release("web", "1.1.0")
+    scene.configure()
+    await scene.once()
+    await scene.settled("StatefulSet", "web")
+    scene.configure(maintenance=closed())
+    daemon = scene.daemon()
+    await scene.ledger_says(lambda entry: entry.applied)
+
+    await scene.ask("rollback", "sts/web")
+
+    await daemon.says("RolledBack", image=old, trigger="rollback")
+    await daemon.says("MaintenanceNotTriggered", hold="reverted")
+    assert await scene.image("StatefulSet", "web") == old
+
+
+async def test_retry_lifts_a_failure_for_one_workload_alone(scene):
+    for name in ("one", "two"):
+        await scene.running("Deployment", name, repository="web")
+    flaky = scene.release("web", "1.1.0", fault="ImagePullBackOff")
+    scene.configure(rollout={"timeout": "5s", "maxConcurrent": 1})
+    daemon = scene.daemon()
+    for name in ("one", "two"):
+        await scene.ledger_says(
+            lambda entry: entry.decisions["app"].hold == "failed" if entry.decisions else None, name
+        )
+    del scene.box.registry.faults[flaky.digest]
+
+    await scene.ask("retry", "deploy/two")
+
+    await daemon.says("RolledOut", name="two")
+    assert await scene.image("Deployment", "one") != str(flaky)
+
+
+async def plan(scene, at):
+    [record] = json.loads(
+        await scene.command("plan", "--config", scene.config, "-o", "json", "--at", at.isoformat())
+    )
+    return record
+
+
+async def test_min_age_counts_from_first_sight_across_runs_and_takes_the_newest_ripe_digest(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0", signed=False)
+    scene.configure(minAge="7d", verify=[{"unsigned": {}}])
+    assert (await scene.once()).records("Held", hold="age")
+    ripe = datetime.now(UTC) + timedelta(days=7)
+
+    for minor in range(2, 10):
+        scene.release("web", f"1.{minor}.0", signed=False)
+    await scene.once()
+
+    record = await plan(scene, ripe)
+    assert (record["outcome"], record["next_version"]) == ("WouldUpdate", "1.1.0")
+    assert (await plan(scene, ripe + timedelta(hours=1)))["next_version"] == "1.9.0"
+
+
+async def test_min_age_does_not_starve_a_tag_that_keeps_moving(scene):
+    await scene.deploy("Deployment", "web", scene.release("web", "main", signed=False))
+    scene.configure(minAge="7d", source={"digest": {}})
+    earlier = scene.release("web", "main")
+    await scene.once()
+    ripe = datetime.now(UTC) + timedelta(days=7)
+    scene.release("web", "main")
+
+    assert (await plan(scene, ripe))["image"] == str(earlier)
+
+
+async def test_a_critical_release_waives_min_age_and_passes_a_freeze_that_allows_it(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    async with channel(critical="yes") as releases:
+        freeze = FROZEN["freezes"][0] | {"allowCritical": True}
+        scene.configure(
+            minAge="7d", maintenance={"triggers": [{"critical": {"url": releases.url}}], "freezes": [freeze]}
+        )
+
+        assert (await scene.once()).records("Updated", trigger="critical")

@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from tests.support.scene import closed
+from updater.kube.api import ConflictError
+from updater.kube.resources import CONFIG_MAPS
+from updater.ledger.entries import Entry
+from updater.ledger.ledger import Ledger
+from updater.ledger.shard import LEDGER_LABEL, LedgerError
+from updater.ledger.workloads import shard_number
+from updater.model.workload import Key
+from updater.sandbox.processes import until
+
+
+async def shards(scene):
+    return await scene.api.items(CONFIG_MAPS, scene.namespace, LEDGER_LABEL)
+
+
+@pytest.mark.parametrize("damage", [{"format": "2"}, {"format": None}, {"junk": "{not json"}])
+async def test_a_ledger_that_cannot_be_read_holds_updates_and_is_left_alone(scene, damage):
+    await scene.running("Deployment", "web")
+    scene.configure()
+    await scene.once()
+    [shard] = await shards(scene)
+    await scene.api.patch(CONFIG_MAPS, scene.namespace, shard["metadata"]["name"], {"data": damage})
+    scene.release("web", "1.1.0")
+    before = await scene.versions()
+
+    assert shard["metadata"]["name"] in (await scene.once()).records("Held", hold="state")[0]["reason"]
+    assert await scene.versions() == before
+
+    daemon = scene.daemon()
+    await daemon.says("Held", hold="state")
+    await scene.api.delete(CONFIG_MAPS, scene.namespace, shard["metadata"]["name"], {})
+    await daemon.says("Updated")
+
+
+async def test_a_deleted_workload_is_forgotten_and_a_new_one_of_its_name_starts_clean(scene):
+    old = await scene.running("Deployment", "web")
+    await scene.running("Deployment", "doomed")
+    scene.release("web", "1.1.0")
+    scene.configure()
+    await scene.once()
+    scene.kubectl("set", "image", "deploy/web", f"app={old}")
+    assert (await scene.once()).records("Held", hold="reverted")
+
+    scene.kubectl("delete", "deploy/web", "deploy/doomed")
+    await scene.deploy("Deployment", "web", old)
+
+    assert (await scene.once()).records("Updated", name="web")
+    assert "doomed" not in json.dumps(await shards(scene))
+
+
+async def test_the_daemon_forgets_what_is_deleted_before_and_after_it_starts(scene):
+    for name in ("before", "after"):
+        await scene.running("Deployment", name)
+    scene.configure(maintenance=closed(), top={"interval": "1h"})
+    await scene.once()
+    scene.kubectl("delete", "deploy/before")
+    await scene.daemon().says("MaintenanceNotTriggered")
+
+    scene.kubectl("delete", "deploy/after")
+
+    async def is_empty():
+        return not list((await scene.ledger()).workloads)
+
+    await until(is_empty)
+
+
+async def two_writers(scene):
+    ledgers = [Ledger(scene.api, scene.namespace, "updater") for _ in range(2)]
+    for ledger in ledgers:
+        await ledger.refresh()
+    return ledgers
+
+
+def neighbours(count):
+    keys = (Key("Deployment", "shop", f"web-{number}") for number in range(100_000))
+    return [key for key in keys if shard_number(key) == 0][:count]
+
+
+async def test_two_writers_lose_nothing_and_the_second_on_one_entry_is_told(scene):
+    first, second = await two_writers(scene)
+    one, other = neighbours(2)
+    for ledger, key in ((first, one), (second, other)):
+        ledger.workloads.put(Entry(key=key, uid="u"))
+        await ledger.commit(key)
+
+    second.workloads.put(Entry(key=one, uid="u", reverted=("theirs",)))
+    await second.commit(one)
+    first.workloads.put(Entry(key=one, uid="u", reverted=("ours",)))
+
+    with pytest.raises(ConflictError):
+        await first.commit(one)
+    assert {each.key: each.reverted for each in (await scene.ledger()).workloads} == {
+        one: ("theirs",),
+        other: (),
+    }
+
+
+async def test_a_full_shard_says_so_instead_of_forgetting(scene):
+    ledger, _ = await two_writers(scene)
+    for key in neighbours(10):
+        ledger.workloads.put(Entry(key=key, uid="u", reverted=("x" * 100_000,)))
+
+    with pytest.raises(LedgerError, match="is full"):
+        await ledger.flush()
