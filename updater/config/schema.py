@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Annotated
 
 from updater.config.document import Place
+from updater.config.notifications import NotificationBlock
 from updater.config.policy import PolicyBlock
 from updater.config.values import Block, CaFile, Duration, Host, Name, Several, Some, at_least, read_with
 from updater.model.image import canonical_host
@@ -39,6 +40,7 @@ class Config(Block):
     namespaces: Some[Name] = []
     registries: Several[RegistryBlock] = []
     policies: Several[PolicyBlock]
+    notifications: Several[NotificationBlock] = []
 
     @property
     def hosts(self) -> dict[str, HostSettings]:
@@ -64,6 +66,13 @@ class Config(Block):
                 yield ("policies", index, "select", "namespaces"), message
             if message := self._fault_in_after(policy):
                 yield ("policies", index, "rollout", "after"), message
+        known = [each.name for each in self.policies]
+        for index, notification in enumerate(self.notifications):
+            for name in (each for each in notification.policies if each not in known):
+                yield (
+                    ("notifications", index, "policies"),
+                    f"there is no policy {name!r}{suggestion(name, known)}",
+                )
 
     def _fault_in_after(self, policy: PolicyBlock) -> str:
         by_name, after = {each.name: each for each in self.policies}, policy.rollout.after

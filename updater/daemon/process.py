@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 from updater.daemon.engine import Engine, assemble
 from updater.daemon.loop import Loop
 from updater.daemon.once import run_once, save_ledger
+from updater.daemon.outlets import Outlets
 from updater.daemon.reload import LiveConfig
 from updater.daemon.server import serving
 from updater.kube.api import Api
 from updater.kube.lease import Lease
 from updater.kube.login import Login, Target
-from updater.report.events import Events
 from updater.report.reporter import Reporter
 
-_SECONDS_TO_FINISH = 3
+_SECONDS_TO_FINISH = 2
 _SECONDS_FOR_REPORTS = 60
 
 
@@ -79,29 +79,34 @@ class Process:
             await self._live.changed()
 
     async def _work(self, api: Api) -> None:
-        events = Events(api, self._reporter)
-        while True:
-            async with self._engine(api, events) as engine:
-                if self._once:
-                    self._went_well = await run_once(engine) and not self._reporter.has_faults
-                    await _within(_SECONDS_FOR_REPORTS, events.flush())
-                    return
-                self._loop = Loop(engine)
-                await _first_of(self._loop.run(), events.run(self._loop.queue.idle), self._live.changed())
+        outlets = Outlets(api, self._live.config.instance, self._reporter)
+        self._reporter.metrics.leader.set(1)
+        try:
+            while True:
+                if not self._dry_run:
+                    outlets.open(self._live.destinations)
+                async with self._engine(api) as engine:
+                    if self._once:
+                        self._went_well = await run_once(engine) and not self._reporter.has_faults
+                        await _within(_SECONDS_FOR_REPORTS, outlets.flush())
+                        return
+                    self._loop = Loop(engine)
+                    await _first_of(
+                        self._loop.run(), outlets.run(self._loop.queue.idle), self._live.changed()
+                    )
+        finally:
+            self._reporter.metrics.leader.set(0)
+            await _within(_SECONDS_TO_FINISH, outlets.flush())
 
     @contextlib.asynccontextmanager
-    async def _engine(self, api: Api, events: Events) -> AsyncIterator[Engine]:
-        reporter = self._reporter
-        reporter.outlets = [] if self._dry_run else [events]
-        async with assemble(self._live.config, api, reporter, dry_run=self._dry_run) as engine:
-            reporter.metrics.leader.set(1)
+    async def _engine(self, api: Api) -> AsyncIterator[Engine]:
+        async with assemble(self._live.config, api, self._reporter, dry_run=self._dry_run) as engine:
             try:
                 yield engine
             finally:
                 self._loop = None
-                reporter.metrics.leader.set(0)
                 if self._may_write():
-                    await _within(_SECONDS_TO_FINISH, save_ledger(engine), events.flush())
+                    await _within(_SECONDS_TO_FINISH, save_ledger(engine))
 
 
 async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:
@@ -113,6 +118,6 @@ async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:
             task.cancel()
 
 
-async def _within(seconds: float, *jobs: Coroutine[Any, Any, object]) -> None:
+async def _within(seconds: float, job: Coroutine[Any, Any, object]) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*jobs), seconds)
+        await asyncio.wait_for(job, seconds)

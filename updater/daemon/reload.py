@@ -4,8 +4,10 @@ import asyncio
 from pathlib import Path
 
 from updater.config.load import load_config
+from updater.config.schema import Config
 from updater.config.values import Files
 from updater.model.errors import ConfigError
+from updater.report.notifications import Destination
 from updater.report.reporter import Reporter
 
 _LOOK_EVERY = 2
@@ -16,7 +18,7 @@ class LiveConfig:
         self._path = path
         self._reporter = reporter
         self._files = Files(path.absolute().parent)
-        self.config = load_config(path, self._files)
+        self.config, self.destinations = self._load()
         reporter.metrics.config_ok.set(1)
 
     async def changed(self) -> None:
@@ -26,10 +28,14 @@ class LiveConfig:
             if self._files.have_changed() and self._reload():
                 return
 
+    def _load(self) -> tuple[Config, list[Destination]]:
+        config = load_config(self._path, self._files)
+        return config, [each.build(index) for index, each in enumerate(config.notifications)]
+
     def _reload(self) -> bool:
         self._files, fault = Files(self._files.directory), ""
         try:
-            config = load_config(self._path, self._files)
+            config, destinations = self._load()
             if config.instance != self.config.instance:
                 fault = (
                     f"{self._path}: instance names the ledger and the Lease, so changing it takes a restart"
@@ -41,6 +47,6 @@ class LiveConfig:
             "config", fault and f"the config is broken, so the last good one stays: {fault}"
         )
         if not fault:
-            self.config = config
+            self.config, self.destinations = config, destinations
             self._reporter.log.message("info", "config reloaded")
         return not fault

@@ -1,5 +1,6 @@
 """Takes every record, and says each thing once: when it happens, or when it changes."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
@@ -27,12 +28,17 @@ class Reporter:
         self.metrics = Metrics()
         self.outlets: Sequence[Outlet] = ()
         self._standing: dict[Key, tuple[tuple[int, Standing], ...]] = {}
+        self._tally: Counter[Standing] = Counter()
         self._problems: dict[object, str] = {}
         self.metrics.problems.set_function(lambda: len(self._problems))
 
     @property
     def has_faults(self) -> bool:
-        return any(each.outcome in FAULTS for held in self._standing.values() for _, each in held)
+        return any(each.outcome in FAULTS for each in +self._tally)
+
+    def is_spreading(self, policy: str) -> bool:
+        """Whether some of its workloads still wait for a place."""
+        return any(each.policy == policy and each.waits_for == "concurrency" for each in +self._tally)
 
     def begin(self, policies: Collection[str]) -> None:
         """After a new config: what still stands is not said again."""
@@ -40,12 +46,11 @@ class Reporter:
         self._problems = {
             topic: text for topic, text in self._problems.items() if topic in {"config", "lease"}
         }
-        for held in self._standing.values():
-            for _, standing in held:
-                self.metrics.shift(standing, 1)
+        for standing, count in (+self._tally).items():
+            self.metrics.shift(standing, count)
 
     def stand_down(self) -> None:
-        self._standing = {}
+        self._standing, self._tally = {}, Counter()
         self.begin(())
 
     def happened(self, record: Record, uid: str) -> None:
@@ -66,6 +71,7 @@ class Reporter:
         if now != before:
             for step, held in ((-1, before), (1, now)):
                 for _, standing in held:
+                    self._tally[standing] += step
                     self.metrics.shift(standing, step)
 
     def problem(self, topic: object, text: str, level: Level = "error", **details: str) -> None:

@@ -1,0 +1,62 @@
+import json
+import os
+import sys
+
+import pytest
+
+from updater.kube.api import Api, ApiError
+from updater.kube.login import Login, Target
+from updater.kube.resources import CONFIG_MAPS, PODS
+from updater.model.errors import ConfigError
+
+
+def with_user(scene, user):
+    document = json.loads(scene.kubeconfig.read_text())
+    document["users"][0]["user"] = user
+    scene.kubeconfig.write_text(json.dumps(document))
+    return Target(scene.kubeconfig)
+
+
+async def test_a_rotated_token_is_picked_up_and_a_missing_permission_is_named(scene):
+    token = scene.directory / "token"
+    token.write_text("expired\n")
+    async with Api(await Login.find(with_user(scene, {"tokenFile": str(token)}))) as api:
+        with pytest.raises(ApiError, match="refused our credentials"):
+            await api.items(PODS, scene.namespace)
+
+        token.write_text(scene.kubectl("create", "token", "default"))
+
+        with pytest.raises(ApiError, match=f"can't list pods in namespace {scene.namespace}: .*forbidden"):
+            await api.items(PODS, scene.namespace)
+
+
+async def test_an_exec_plugin_logs_in(scene):
+    version = "client.authentication.k8s.io/v1beta1"
+    answer = json.dumps(
+        {"apiVersion": version, "kind": "ExecCredential", "status": {"token": scene.box.cluster.token}}
+    )
+    plugin = {"apiVersion": version, "command": sys.executable, "args": ["-c", f"print({answer!r})"]}
+
+    async with Api(await Login.find(with_user(scene, {"exec": plugin}))) as api:
+        assert await api.items(CONFIG_MAPS, scene.namespace) == []
+
+
+async def test_the_first_files_context_wins_as_in_kubectl(scene, monkeypatch):
+    other = scene.directory / "other"
+    other.write_text(
+        scene.kubeconfig.read_text().replace('"sandbox"', '"prod"').replace(f'"{scene.namespace}"', '"prod"')
+    )
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join([str(scene.kubeconfig), str(other)]))
+
+    assert (await Login.find(Target())).namespace == scene.namespace
+    assert (await Login.find(Target(context="prod"))).namespace == "prod"
+
+
+@pytest.mark.parametrize("text", ["token: 's3cret", "- s3cret", "s3cret", ""])
+async def test_a_broken_kubeconfig_is_refused_without_being_quoted(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+
+    with pytest.raises(ConfigError) as refusal:
+        await Login.find(Target(tmp_path / "config"))
+
+    assert "s3cret" not in str(refusal.value).replace(str(tmp_path), "")

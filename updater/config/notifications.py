@@ -1,0 +1,51 @@
+"""One entry of `notifications`."""
+
+import os
+from importlib.util import find_spec
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from updater.config.values import Block, Some, Text, checked_by
+from updater.model.errors import ConfigError
+from updater.model.extras import require_extra
+from updater.model.record import OutcomeName
+from updater.report.notifications import Destination, apprise_for
+
+
+def _url(text: str) -> None:
+    """`updater check` may run where the extra isn't installed."""
+    if find_spec("apprise"):
+        apprise_for(text)
+
+
+class NotificationBlock(Block):
+    """An Apprise URL, and what is sent to it."""
+
+    one_of: ClassVar = ("url", "url_env")
+
+    url: Annotated[str, checked_by(_url)] | None = None
+    url_env: Annotated[Text, Field(pattern=r"^[A-Za-z_][-.\w]*$")] | None = None
+    outcomes: Some[OutcomeName] = [
+        "Updated",
+        "WouldUpdate",
+        "RolloutFailed",
+        "RolledBack",
+        "PodDeleted",
+        "ImageNotTrusted",
+        "CheckFailed",
+    ]
+    policies: Some[Text] = []
+
+    def build(self, index: int) -> Destination:
+        """Apart from loading, since only the daemon has the environment."""
+        name = f"notifications[{index}]"
+        require_extra("notify", "apprise", name)
+        url = self.url or os.environ.get(self.url_env or "", "").strip()
+        if not url:
+            raise ConfigError(f"{name}.urlEnv: the variable {self.url_env} is not set")
+        try:
+            apprise_for(url)
+        except ValueError as error:
+            raise ConfigError(f"{name}.urlEnv: the variable {self.url_env} {error}") from None
+        return Destination(name, url, tuple(self.outcomes), tuple(self.policies))

@@ -1,0 +1,116 @@
+"""Sends summaries through Apprise, in the background, so that no update waits for a chat server."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Collection
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, NoReturn
+
+from updater.model.record import FAULTS, Record
+from updater.net.backoff import backoff
+from updater.report.reporter import Reporter
+from updater.report.summary import Summary
+
+_QUIET_SECONDS = 3
+_LONGEST_WAIT = 60
+_LONGEST_WAIT_WHILE_SPREADING = 900
+_ATTEMPTS = 3
+
+
+def apprise_for(url: str) -> Any:
+    """Raises ValueError, without quoting the URL, which is a secret."""
+    import apprise  # noqa: PLC0415 - an extra
+
+    # Its messages quote URLs and answers.
+    logging.getLogger("apprise").disabled = True
+    sender = apprise.Apprise()
+    if not sender.add(url):
+        raise ValueError("is not an Apprise URL, such as slack://… or json://host/path")
+    return sender
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    name: str
+    """For messages, in place of its URL."""
+    url: str = field(repr=False)
+    outcomes: Collection[str]
+    policies: Collection[str]
+    """Empty for all."""
+
+    def wants(self, record: Record) -> bool:
+        # A fault that waits behind a closed window is a fault all the same.
+        is_wanted = record.outcome in self.outcomes or (
+            record.pending in FAULTS and record.pending in self.outcomes
+        )
+        return is_wanted and (not self.policies or record.policy in self.policies)
+
+
+class Notifier:
+    def __init__(self, destination: Destination, instance: str, reporter: Reporter) -> None:
+        self.destination = destination
+        self._instance = instance
+        self._reporter = reporter
+        self._sender = apprise_for(destination.url)
+        self._summary = Summary()
+        self._arrived = asyncio.Event()
+        self._first = self._last = 0.0
+
+    def send(self, record: Record, uid: str) -> None:  # noqa: ARG002 - the protocol's
+        if self.destination.wants(record):
+            self._last = monotonic()
+            self._first = self._first if self._summary else self._last
+            self._summary.add(record)
+            self._arrived.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._arrived.wait()
+            while not self._is_due():  # noqa: ASYNC110 - it depends on the time
+                await asyncio.sleep(1)
+            await self.flush()
+
+    async def flush(self) -> None:
+        summary, self._summary = self._summary, Summary()
+        self._arrived.clear()
+        if not summary:
+            return
+        for attempt in range(1, _ATTEMPTS + 1):
+            if await self._deliver(summary):
+                self._reporter.problem(self.destination.name, "")
+                return
+            await asyncio.sleep(backoff(attempt) if attempt < _ATTEMPTS else 0)
+        self._reporter.metrics.dropped.labels("notification").inc()
+        self._reporter.problem(
+            self.destination.name, f"{self.destination.name} can't be delivered", "warning"
+        )
+
+    def _is_due(self) -> bool:
+        """Good news waits while its release is still spreading, so that its waves make one message."""
+        waited, summary = monotonic() - self._first, self._summary
+        if not summary.is_alarming and any(map(self._reporter.is_spreading, summary.policies)):
+            return waited > _LONGEST_WAIT_WHILE_SPREADING
+        return waited > _LONGEST_WAIT or monotonic() - self._last > _QUIET_SECONDS
+
+    async def _deliver(self, summary: Summary) -> bool:
+        done: Future[bool] = Future()
+        done.set_running_or_notify_cancel()
+        title, body, kind = (
+            summary.title(self._instance),
+            summary.body(),
+            "failure" if summary.is_alarming else "info",
+        )
+
+        def deliver() -> None:
+            sent = False
+            try:
+                sent = bool(self._sender.notify(body, title, kind, body_format="text"))
+            finally:
+                done.set_result(sent)
+
+        # A daemon thread, since a hanging server must not hold up our exit.
+        threading.Thread(target=deliver, daemon=True).start()
+        return await asyncio.wrap_future(done)

@@ -1,0 +1,63 @@
+"""Boils many records down to one short message."""
+
+from dataclasses import dataclass, field
+
+from updater.model.record import Record
+from updater.model.text import excerpt
+
+_MOST_GROUPS = 15
+_MOST_NAMES = 5
+
+
+@dataclass(slots=True)
+class _Group:
+    example: Record
+    names: dict[str, None] = field(default_factory=dict)
+
+
+class Summary:
+    """Records with the same outcome, policy and version make one paragraph."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str | None, ...], _Group] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    @property
+    def is_alarming(self) -> bool:
+        return any(each.example.level != "info" for each in self._groups.values())
+
+    @property
+    def policies(self) -> set[str]:
+        return {each.example.policy for each in self._groups.values()}
+
+    def add(self, record: Record) -> None:
+        topic = (record.outcome, record.pending, record.hold, record.policy, record.next_version)
+        self._groups.setdefault(topic, _Group(record)).names[str(record.key)] = None
+
+    def title(self, instance: str) -> str:
+        outcomes = dict.fromkeys(each.example.outcome for each in self._in_order())
+        return f"{instance}: {', '.join(outcomes)}"
+
+    def body(self) -> str:
+        groups = self._in_order()
+        paragraphs = [_paragraph(each) for each in groups[:_MOST_GROUPS]]
+        if rest := groups[_MOST_GROUPS:]:
+            paragraphs.append(f"And {sum(len(each.names) for each in rest)} more; see the audit log.")
+        # Apprise escapes markup for each service, but not a mention.
+        return "\n\n".join(paragraphs).replace("@", " at ")
+
+    def _in_order(self) -> list[_Group]:
+        return sorted(self._groups.values(), key=lambda each: each.example.level == "info")
+
+
+def _paragraph(group: _Group) -> str:
+    record, names = group.example, list(group.names)
+    what = " ".join(
+        filter(None, [record.outcome, record.pending and f"({record.pending})", record.next_version])
+    )
+    count = f", {len(names)} workloads" if len(names) > 1 else ""
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    lines = [f"{what} (policy {record.policy}{count})", ", ".join(names[:_MOST_NAMES]) + more, record.reason]
+    return "\n".join(excerpt(each, 400) for each in lines)
