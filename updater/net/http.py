@@ -1,5 +1,7 @@
 """HTTP requests that are bounded in time and size, and fail with a sentence."""
 
+import contextlib
+import ipaddress
 import json
 import os
 import re
@@ -33,11 +35,22 @@ class Response:
     headers: Mapping[str, str]
     body: bytes
     challenges: str = ""
-    next_page: URL | None = None
+    links: str = ""
 
     @property
     def ok(self) -> bool:
         return self.status == HTTPStatus.OK
+
+    @property
+    def next_page(self) -> URL | None:
+        """A link that can't be read is an error, or a list would seem to end here."""
+        for target, parameters in re.findall(r"<([^>]*)>([^<]*)", self.links):
+            relation = re.search(r'\brel\s*=\s*"?([\w ]*)', parameters.lower())
+            if not relation or "next" in relation[1].split():
+                return locate(self.url, target, f"{shown(self.url)} links to a next page")
+        if "<" not in self.links and "next" in self.links.lower():
+            return locate(self.url, self.links.partition(";")[0], f"{shown(self.url)} links to a next page")
+        return None
 
     def json(self) -> dict[str, Any]:
         try:
@@ -60,6 +73,15 @@ def json_object(body: bytes) -> dict[str, Any]:
 def shown(url: URL) -> str:
     """A URL without the parts that may hold a secret."""
     return excerpt(str(url.with_user(None).with_query(None).with_fragment(None)))
+
+
+def locate(base: URL, reference: str, said: str) -> URL:
+    """Where a server points us, byte for byte: re-encoding would break opaque and signed parameters."""
+    with contextlib.suppress(ValueError):
+        url = base.join(URL(reference.strip(), encoded=True))
+        if url.scheme in {"http", "https"} and url.host and url.port:
+            return url
+    raise CheckError(f"{said} at something that is not an HTTP address")
 
 
 def cause(error: BaseException) -> str:
@@ -87,12 +109,22 @@ def cause(error: BaseException) -> str:
 
 
 def proxy_for(url: URL) -> str | None:
-    """By the proxy variables. aiohttp's `trust_env` would also send the passwords in `.netrc`."""
-    proxy = urllib.request.getproxies().get(url.scheme)
-    is_local = url.host in {"localhost", "127.0.0.1", "::1"}
-    if not proxy or is_local or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+    """By the proxy variables, as Go reads them. aiohttp's `trust_env` would also send `.netrc`'s passwords."""
+    variables = urllib.request.getproxies_environment()
+    proxy = variables.get(url.scheme)
+    exempt = ["localhost", "127.0.0.0/8", "::1", *variables.get("no", "").lower().replace(",", " ").split()]
+    if not proxy or any(_exempts(each, url) for each in exempt):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _exempts(entry: str, url: URL) -> bool:
+    host = url.host or ""
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        name = entry.removesuffix(f":{url.port}").lstrip("*.").strip("[]")
+        return entry == "*" or host == name or host.endswith(f".{name}")
 
 
 class Http:
@@ -122,19 +154,19 @@ class Http:
     ) -> Response:
         """Follows redirects. `Authorization` and `form` go to the first origin alone."""
         headers = dict(headers or {})
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(1 + _MOST_REDIRECTS):
             try:
                 response = await self._exchange(method, url, headers, limit, extra_ca, form)
-                if response.status not in _REDIRECTS or "Location" not in response.headers:
-                    return response
-                target = url.join(URL(response.headers["Location"], encoded=True))
-                if not same_origin(target, url):
-                    headers.pop("Authorization", None)
-                    form = None
             except (*TRANSPORT_ERRORS, ValueError) as error:
                 raise CheckError(f"{shown(url)} gave no answer: {cause(error)}") from None
+            if response.status not in _REDIRECTS or "Location" not in response.headers:
+                return response
+            target = locate(url, response.headers["Location"], f"{shown(url)} redirects to a page")
             if target.scheme not in {url.scheme, "https"}:
                 raise CheckError(f"{shown(url)} redirects away from HTTPS")
+            if not same_origin(target, url):
+                headers.pop("Authorization", None)
+                form = None
             url = target
         raise CheckError(f"{shown(url)} redirects more than {_MOST_REDIRECTS} times")
 
@@ -173,16 +205,8 @@ class Http:
                     raise too_large
             challenges = ", ".join(answer.headers.getall("WWW-Authenticate", ()))
             links = ", ".join(answer.headers.getall("Link", ()))
-            return Response(url, answer.status, answer.headers, bytes(body), challenges, _next(url, links))
+            return Response(url, answer.status, answer.headers, bytes(body), challenges, links)
 
 
 def same_origin(one: URL, other: URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
-
-
-def _next(url: URL, links: str) -> URL | None:
-    """The `next` link, byte for byte: aiohttp's own parser re-encodes opaque parameters."""
-    for target, parameters in re.findall(r"<([^>]*)>([^<]*)", links):
-        if re.search(r'rel\s*=\s*"?[\w ]*\bnext\b', parameters, re.IGNORECASE):
-            return url.join(URL(target, encoded=True))
-    return None

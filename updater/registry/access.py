@@ -14,11 +14,17 @@ from updater.registry.login import REFUSALS, Login
 MOST_PAGES = 20_000
 LARGEST_PAGE = 32 * MIB
 
+# Registries also say 400 for a credential that they can't read, and 404 for what one may not see.
+_ANOTHER_MAY_DO = {*REFUSALS, HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND}
+
 
 class Access:
-    def __init__(self, host: Host, path: str, credentials: Sequence[Credential]) -> None:
+    """`problem` says why some credentials couldn't be looked up. It matters only if we are refused."""
+
+    def __init__(self, host: Host, path: str, credentials: Sequence[Credential], problem: str = "") -> None:
         self._base = host.origin / "v2" / path
         self._credential_count = len(credentials)
+        self._problem = problem
         self._logins = [Login(host, path, each) for each in credentials] or [Login(host, path, None)]
         self._proven: Login | None = None
 
@@ -33,8 +39,7 @@ class Access:
             response = await login.request(method, url, accept, limit)
             if response.ok:
                 self._proven = login
-            # Some registries say 404 for what a credential may not see.
-            if response.status not in {*REFUSALS, HTTPStatus.NOT_FOUND}:
+            if response.status not in _ANOTHER_MAY_DO:
                 return response
             answers.append(response)
         return next((each for each in answers if each.status == HTTPStatus.NOT_FOUND), response)
@@ -49,13 +54,13 @@ class Access:
             url = response.next_page
             if url is None:
                 return
+            if url.scheme not in {"https", self._base.scheme}:
+                # A registry behind a TLS proxy may link to itself with the wrong scheme.
+                url = url.with_scheme("https")
             if url in visited:
                 raise CheckError(f"the pages of {shown(first.url)} link back to each other in a loop")
             if len(visited) >= MOST_PAGES:
                 raise CheckError(f"{shown(first.url)} has more than the limit of {MOST_PAGES:,} pages")
-            if url.scheme not in {"https", self._base.scheme}:
-                # A registry behind a TLS proxy may link to itself with the wrong scheme.
-                url = url.with_scheme("https")
             visited.add(url)
             response = await self.request("GET", url, accept, LARGEST_PAGE)
 
@@ -67,10 +72,10 @@ class Access:
             code = ""
         text = f"{shown(response.url)} answered {response.status}"
         text += f" {code}" if code.isupper() and code.replace("_", "").isalpha() else ""
-        if response.status in REFUSALS:
-            text += (
-                f"; it refused the matching credentials ({self._credential_count} tried)"
-                if self._credential_count
-                else "; no pull secret or Docker config has credentials for it"
-            )
+        if response.status in REFUSALS and self._credential_count:
+            text += f"; it refused the matching credentials ({self._credential_count} tried)"
+        elif response.status in REFUSALS and not self._problem:
+            text += "; no pull secret or Docker config has credentials for it"
+        if self._problem and response.status in _ANOTHER_MAY_DO:
+            text += f"; {self._problem}"
         return CheckError(text)

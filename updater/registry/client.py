@@ -1,15 +1,17 @@
 """The way in to every registry: finds the credentials, and hands out repositories."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
+from updater.model.errors import CheckError
 from updater.model.image import ImageRef, canonical_host
 from updater.model.workload import Workload
 from updater.net.answers import SharedAnswers
 from updater.net.http import MIB, Http
 from updater.registry.access import Access
 from updater.registry.credentials import Credential, matching
-from updater.registry.docker_config import own_credentials
+from updater.registry.docker_config import from_auths, from_helper
 from updater.registry.host import Host, HostSettings
 from updater.registry.memory import Memory
 from updater.registry.repository import Repositories, Repository
@@ -17,7 +19,7 @@ from updater.registry.repository import Repositories, Repository
 PullSecrets = Callable[[Workload], Awaitable[Sequence[Any]]]
 """Gives the `auths` mapping of each of a workload's pull secrets."""
 
-_Scope = tuple[str, tuple[Credential, ...]]
+_Scope = tuple[str, tuple[Credential, ...], str]
 
 
 class Registry:
@@ -56,23 +58,32 @@ class Registry:
     async def repository(self, image: ImageRef, workload: Workload | None = None) -> Repository:
         """Workloads share a repository, and so its answers, only if their credentials for it are the same."""
         name = image.full_repository
-        asker = workload and (workload.namespace, workload.pod.service_account, workload.pod.pull_secrets)
-        credentials = await self._answers.get(
-            ("credentials", name, asker), lambda: self._credentials(image, workload)
-        )
-        scope = (name, credentials)
+        credentials, problem = await self._credentials(image, workload)
+        scope = (name, credentials, problem)
         if scope in self._unused:
             self._repositories[scope] = self._unused.pop(scope)
         if scope not in self._repositories:
-            self._repositories[scope] = Repository(
-                name, Access(self._host(image.host), image.path, credentials), self._answers, self._memory
-            )
+            access = Access(self._host(image.host), image.path, credentials, problem)
+            self._repositories[scope] = Repository(name, access, self._answers, self._memory)
         return self._repositories[scope]
 
-    async def _credentials(self, image: ImageRef, workload: Workload | None) -> tuple[Credential, ...]:
+    async def _credentials(
+        self, image: ImageRef, workload: Workload | None
+    ) -> tuple[tuple[Credential, ...], str]:
+        """A broken Docker config or helper stops no workload that has a pull secret, or needs none."""
+        name, problem = image.full_repository, ""
+        asker = workload and (workload.namespace, workload.pod.service_account, workload.pod.pull_secrets)
+        found = await self._answers.get(("secrets", name, asker), lambda: self._from_secrets(image, workload))
+        for own in (from_helper, from_auths):
+            try:
+                found = found + await self._answers.get((own, name), partial(own, image, self._answers))
+            except CheckError as error:
+                problem = str(error)
+        return tuple(dict.fromkeys(found)), problem
+
+    async def _from_secrets(self, image: ImageRef, workload: Workload | None) -> list[Credential]:
         secrets = await self._pull_secrets(workload) if workload and self._pull_secrets else ()
-        found = [credential for auths in secrets for credential in matching(auths, image)]
-        return tuple(dict.fromkeys(found + await own_credentials(image, self._answers)))
+        return [credential for auths in secrets for credential in matching(auths, image)]
 
     def _host(self, name: str) -> Host:
         if name not in self._hosts:

@@ -17,7 +17,9 @@ class Credential:
 
     @property
     def basic(self) -> str:
-        return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+        return (
+            "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
+        )
 
 
 def matching(auths: Any, image: ImageRef) -> list[Credential]:

@@ -16,16 +16,20 @@ from updater.registry.credentials import Credential, covers, matching
 _HELPER_SECONDS = 15
 
 
-async def own_credentials(image: ImageRef, answers: SharedAnswers) -> list[Credential]:
+async def from_helper(image: ImageRef, answers: SharedAnswers) -> list[Credential]:
     config = await answers.get("docker config", _read_config)
-    stored = matching(config.get("auths"), image)
     helpers = config.get("credHelpers")
     helpers = helpers if isinstance(helpers, dict) else {}
     helper = next((name for key, name in helpers.items() if covers(key, image)), config.get("credsStore"))
     if not helper:
-        return stored
+        return []
     name = str(helper)
-    return await answers.get(("helper", name, image.host), lambda: _ask_helper(name, image.host)) + stored
+    return await answers.get(("helper", name, image.host), lambda: _ask_helper(name, image.host))
+
+
+async def from_auths(image: ImageRef, answers: SharedAnswers) -> list[Credential]:
+    config = await answers.get("docker config", _read_config)
+    return matching(config.get("auths"), image)
 
 
 async def _read_config() -> dict[str, Any]:

@@ -8,14 +8,16 @@ from time import monotonic
 from yarl import URL
 
 from updater.model.errors import CheckError
-from updater.net.http import MIB, Response, same_origin, shown
+from updater.net.http import MIB, Response, locate, same_origin, shown
 from updater.registry.credentials import Credential
 from updater.registry.host import Host
 
 REFUSALS = {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}
 
+_HIDDEN = {HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND}
 _TOKEN_SECONDS_BY_DEFAULT = 60
 _RENEW_AFTER_SHARE = 0.8
+_MOST_SCOPES = 8
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^,\s]*)))?')
 
 
@@ -38,75 +40,81 @@ class Login:
         self._path = path
         self._credential = credential
         self._bearer: dict[str, str] | None = None
+        self._scopes: list[str] = []
         self._authorization = ""
+        self._logins = 0
+        self._root_is_open = False
         self._renew_at = 0.0
         self._renewing = asyncio.Lock()
 
     async def request(self, method: str, url: URL, accept: str, limit: int) -> Response:
         """A refusal is returned, not raised: another credential may do better."""
-
-        async def send(authorization: str) -> Response:
-            headers = {"Accept": accept}
-            if authorization and same_origin(url, self._host.origin):
-                headers["Authorization"] = authorization
-            return await self._host.request(
-                method, url, limit=limit, account=self._credential, headers=headers
-            )
-
         if self._bearer and monotonic() >= self._renew_at:
-            await self._renew(self._bearer, stale=self._authorization)
-        sent = self._authorization
-        response = await send(sent)
+            await self._renew(self._bearer, self._logins)
+        sent, logins = self._authorization, self._logins
+        response = challenge = await self._send(method, url, accept, limit)
+        if self._credential and not sent and response.status in _HIDDEN and not self._root_is_open:
+            # A registry that hides its repositories from strangers challenges at its root alone.
+            challenge = await self._send("GET", self._host.origin / "v2/", "*/*", MIB)
+            self._root_is_open = (
+                challenge.status < HTTPStatus.INTERNAL_SERVER_ERROR and not challenge.challenges
+            )
         # A challenge from where we were redirected to is not the registry's, and gets no credential.
-        if response.status != HTTPStatus.UNAUTHORIZED or not same_origin(response.url, self._host.origin):
-            return response
-        schemes = parse_challenges(response.challenges)
-        if "realm" in schemes.get("bearer", {}):
-            self._bearer = schemes["bearer"]
-            await self._renew(self._bearer, stale=sent)
-        elif "basic" in schemes and self._credential and sent != self._credential.basic:
-            self._authorization = self._credential.basic
-        else:
-            return response
-        return await send(self._authorization) if self._authorization else response
+        if challenge.status == HTTPStatus.UNAUTHORIZED and same_origin(challenge.url, self._host.origin):
+            schemes = parse_challenges(challenge.challenges)
+            if "realm" in schemes.get("bearer", {}):
+                await self._renew(schemes["bearer"], logins)
+            elif "basic" in schemes and self._credential and sent != self._credential.basic:
+                self._authorization = self._credential.basic
+                self._logins += 1
+        if response.status in {*REFUSALS, *_HIDDEN} and self._authorization and self._logins != logins:
+            return await self._send(method, url, accept, limit)
+        return response
 
-    async def _renew(self, challenge: dict[str, str], stale: str) -> None:
+    async def _send(self, method: str, url: URL, accept: str, limit: int) -> Response:
+        headers = {"Accept": accept}
+        if self._authorization and same_origin(url, self._host.origin):
+            headers["Authorization"] = self._authorization
+        return await self._host.request(method, url, limit=limit, account=self._credential, headers=headers)
+
+    async def _renew(self, challenge: dict[str, str], logins: int) -> None:
+        """Those who were refused together log in once, so that a stale password locks no account."""
+        wanted = challenge.get("scope", "").split() or [f"repository:{self._path}:pull"]
         async with self._renewing:
-            if self._authorization != stale:
+            if self._logins != logins and set(wanted) <= set(self._scopes):
                 return
+            # Kept, because some registries want one scope for tags and another for manifests.
+            scopes = list(dict.fromkeys(wanted + self._scopes))[:_MOST_SCOPES]
             asked_at = monotonic()
-            response = await self._ask_for_token(challenge)
+            response = await self._ask_for_token(challenge, scopes)
             if response.status in REFUSALS or response.status == HTTPStatus.BAD_REQUEST:
-                self._authorization, self._bearer = "", None
+                self._authorization, self._bearer, self._scopes = "", None, scopes
+                self._logins += 1
                 return
             if not response.ok:
                 raise CheckError(f"the token service {shown(response.url)} answered {response.status}")
             answer = response.json()
             token, seconds = answer.get("token") or answer.get("access_token"), answer.get("expires_in")
-            if not isinstance(token, str) or not token.isprintable():
+            if not token or not isinstance(token, str) or not token.isprintable():
                 raise CheckError(f"the token service {shown(response.url)} gave no token")
             if not isinstance(seconds, int | float) or seconds <= 0:
                 seconds = _TOKEN_SECONDS_BY_DEFAULT
-            self._authorization = f"Bearer {token}"
+            self._authorization, self._bearer, self._scopes = f"Bearer {token}", challenge, scopes
+            self._logins += 1
             self._renew_at = asked_at + min(seconds, 86400) * _RENEW_AFTER_SHARE
 
-    async def _ask_for_token(self, challenge: dict[str, str]) -> Response:
-        try:
-            realm = self._host.origin.join(URL(challenge["realm"]))
-        except ValueError:
-            raise CheckError(f"{self._host.name} names a token service that is not a URL") from None
+    async def _ask_for_token(self, challenge: dict[str, str], scopes: list[str]) -> Response:
+        realm = locate(self._host.origin, challenge["realm"], f"{self._host.name} names a token service")
         if realm.scheme not in {"https", self._host.origin.scheme}:
             raise CheckError(f"{self._host.name} names a token service without HTTPS: {shown(realm)}")
-        query = {"scope": challenge.get("scope") or f"repository:{self._path}:pull"}
-        if "service" in challenge:
-            query["service"] = challenge["service"]
+        service = {"service": challenge["service"]} if "service" in challenge else {}
         credential = self._credential
         if credential and credential.identity_token:
             grant = {"grant_type": "refresh_token", "refresh_token": credential.identity_token}
-            form = query | grant | {"client_id": "kube-image-updater"}
+            form = service | grant | {"scope": " ".join(scopes), "client_id": "kube-image-updater"}
             return await self._host.request(
                 "POST", realm, limit=MIB, account=credential, headers={}, form=form
             )
         headers = {"Authorization": credential.basic} if credential else {}
-        url = realm.update_query(query)
+        url = realm.update_query({**service, "scope": scopes})
         return await self._host.request("GET", url, limit=MIB, account=credential, headers=headers)

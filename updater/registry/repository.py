@@ -1,5 +1,6 @@
 """One repository, as one set of credentials sees it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,8 +20,11 @@ from updater.registry.memory import Memory
 T = TypeVar("T")
 
 MOST_TAGS = 500_000
+MOST_REFERRERS = 10_000
 LARGEST_DOCUMENT = 4 * MIB
+LISTING_SECONDS = 900
 
+_MOST_IDLE_PAGES = 100
 _NO_REFERRERS_API = {400, 401, 403, 404, 405, 406, 501}
 # Reproducible builds stamp 1970 or 1980. Nothing was really built before Docker existed.
 _FIRST_REAL_BUILD_YEAR = 2013
@@ -47,20 +51,30 @@ class Repository:
 
     async def tags(self) -> list[str]:
         # Kept as one string, which takes a fifth of the memory.
-        return (await self.shared("tags", self._list_tags)).split()
+        return (await self.shared("tags", lambda: self._in_time("tags", self._list_tags()))).split()
 
     async def _list_tags(self) -> str:
         tags: dict[str, None] = {}
+        idle_pages = 0
         first = await self._access.request("GET", "tags/list", "application/json", LARGEST_PAGE)
         async for page in self._access.pages(first, "application/json"):
-            document = page.json()
-            listed = document.get("tags") or []
-            if not isinstance(listed, list) or not document.keys() & {"name", "tags"}:
-                raise CheckError(f"{shown(page.url)} answered with something other than a tag list")
-            tags.update((tag, None) for tag in listed if isinstance(tag, str) and TAG.fullmatch(tag))
+            before = len(tags)
+            tags.update(dict.fromkeys(_tags_on(page)))
             if len(tags) > MOST_TAGS:
                 raise CheckError(f"{self.name} has more than the limit of {MOST_TAGS:,} tags")
+            # A loop whose links differ each time round.
+            idle_pages = idle_pages + 1 if len(tags) == before else 0
+            if idle_pages >= _MOST_IDLE_PAGES:
+                raise CheckError(f"the pages of {shown(first.url)} go on in a loop, with no new tag")
         return " ".join(tags)
+
+    async def _in_time(self, what: str, listing: Awaitable[T]) -> T:
+        try:
+            return await asyncio.wait_for(listing, LISTING_SECONDS)
+        except TimeoutError:
+            raise CheckError(
+                f"listing the {what} of {self.name} took more than the limit of {LISTING_SECONDS}s"
+            ) from None
 
     async def resolve(self, tag: str) -> str | None:
         """The digest of the bytes that the tag names now; None if there is no such tag."""
@@ -76,16 +90,27 @@ class Repository:
         return await self._content("blobs", digest)
 
     async def referrers(self, digest: str) -> tuple[Descriptor, ...]:
-        """From the referrers API, or else from its fallback tag."""
+        """From the referrers API; empty if the registry has none."""
+        return await self.shared(
+            ("referrers", digest), lambda: self._in_time("referrers", self._list_referrers(digest))
+        )
+
+    async def _list_referrers(self, digest: str) -> tuple[Descriptor, ...]:
         first = await self._access.request("GET", f"referrers/{digest}", INDEX_TYPE, LARGEST_PAGE)
         found: list[Descriptor] = []
         if first.status not in _NO_REFERRERS_API:
             async for page in self._access.pages(first, INDEX_TYPE):
                 found += Manifest.read(page.body, shown(page.url)).manifests
-        # Also after an empty answer: a mirror may have copied the tag, or gained the API since.
-        if not found and (index := await self.manifest(digest.replace(":", "-")[:71])):
-            return index.manifests
+                if len(found) > MOST_REFERRERS:
+                    raise CheckError(
+                        f"{self.name}@{digest} has more than the limit of {MOST_REFERRERS:,} referrers"
+                    )
         return tuple(found)
+
+    async def referrers_by_tag(self, digest: str) -> tuple[Descriptor, ...]:
+        """From the index that clients keep under a tag where there is no referrers API."""
+        index = await self.manifest(digest.replace(":", "-")[:71])
+        return index.manifests if index else ()
 
     async def platforms(self, reference: str) -> frozenset[Platform]:
         """Empty when the image is gone or doesn't say."""
@@ -154,6 +179,15 @@ class Repository:
             raise CheckError(f"{self.name} sent bytes that don't match the digest {digest}")
         self._memory.put((self, digest), content)
         return content
+
+
+def _tags_on(page: Response) -> list[str]:
+    document = page.json()
+    listed = [] if document.get("tags") is None else document["tags"]
+    is_list = isinstance(listed, list) and all(isinstance(tag, str) for tag in listed)
+    if not is_list or not document.keys() & {"name", "tags"}:
+        raise CheckError(f"{shown(page.url)} answered with something other than a tag list")
+    return [tag for tag in listed if TAG.fullmatch(tag)]
 
 
 Repositories = Callable[[str], Awaitable[Repository]]

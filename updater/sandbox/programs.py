@@ -21,7 +21,7 @@ _PACKAGES = {
     "helm": "kubernetes-helm=4.2",
     "oc": "openshift-cli=4.20",
     "promtool": "prometheus=2.34",
-    "docker": "docker-cli",
+    "docker": "docker-cli=29",
     "docker-buildx": "docker-buildx=0.34",
 }
 

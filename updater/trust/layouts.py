@@ -1,6 +1,7 @@
 """Finds an image's signatures, in both of the places where cosign puts them."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from updater.model.errors import CheckError
@@ -31,20 +32,29 @@ class TagSignature:
 
 
 Signature = BundleSignature | TagSignature
+_Found = AsyncGenerator[Signature | CheckError, None]
 
 
-async def signatures(repository: Repository, digest: str) -> AsyncGenerator[Signature | CheckError, None]:
+async def signatures(repository: Repository, digest: str) -> _Found:
     """Fetched one at a time. An error is yielded, not raised, so that it hides no good signature behind it."""
-    for layout in (_bundles, _under_the_tag):
+    # The fallback tag is read whatever the API says: a mirror may have copied it, or gained the API since.
+    for place in (
+        _bundles(repository, repository.referrers, digest),
+        _bundles(repository, repository.referrers_by_tag, digest),
+        _under_the_tag(repository, digest),
+    ):
         try:
-            async for each in layout(repository, digest):
-                yield each
+            async with aclosing(place):
+                async for each in place:
+                    yield each
         except CheckError as error:
             yield error
 
 
-async def _bundles(repository: Repository, digest: str) -> AsyncIterator[Signature | CheckError]:
-    referrers = await repository.shared(("referrers", digest), lambda: repository.referrers(digest))
+async def _bundles(
+    repository: Repository, referrers_of: Callable[[str], Awaitable[tuple[Descriptor, ...]]], digest: str
+) -> _Found:
+    referrers = await referrers_of(digest)
     likely = [each for each in referrers if _may_be_a_bundle(each)]
     for referrer in likely[:_MOST_SIGNATURES]:
         try:
@@ -57,7 +67,7 @@ async def _bundles(repository: Repository, digest: str) -> AsyncIterator[Signatu
     _refuse_too_many(len(likely), repository)
 
 
-async def _under_the_tag(repository: Repository, digest: str) -> AsyncIterator[Signature | CheckError]:
+async def _under_the_tag(repository: Repository, digest: str) -> _Found:
     manifest = await repository.manifest(f"{digest.replace(':', '-')}.sig")
     layers = [each for each in manifest.layers if _SIGNATURE in each.annotations] if manifest else []
     for layer in layers[::-1][:_MOST_SIGNATURES]:
