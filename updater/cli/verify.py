@@ -42,6 +42,8 @@ def verify(
 
 
 def _validator(key: Path | None, issuer: str | None, identity: str | None, root: Path | None) -> "Validator":
+    if key and root:
+        raise ValueError("--trusted-root is for keyless signatures, and has no use beside --key")
     if key and not issuer and not identity:
         from updater.trust.cosign_key import CosignValidator
 
@@ -59,8 +61,9 @@ def _validator(key: Path | None, issuer: str | None, identity: str | None, root:
 async def _verify(image: ImageRef, validator: "Validator", plain_http: bool) -> tuple[ImageRef, str]:
     from updater.net.answers import SharedAnswers
     from updater.registry.client import Registry
-    from updater.registry.host import HostSettings
+    from updater.registry.host import HostSettings, Patience, patience
 
+    patience.set(Patience())
     async with Registry({image.host: HostSettings(plain_http)}, SharedAnswers()) as registry:
         repository = await registry.repository(image)
         digest = image.digest or await repository.resolve(image.tag or "latest")

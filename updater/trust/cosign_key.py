@@ -4,6 +4,8 @@ import hashlib
 import json
 from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import product
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,7 +15,11 @@ from updater.trust.claims import Claim, RefusedError, in_toto_claims, simple_sig
 from updater.trust.layouts import Signature, TagSignature
 from updater.trust.signed import SignatureValidator
 
-_HASH_OF_CURVE = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384()}
+# cosign signs with SHA-384 under a P-384 key, yet by default verifies with SHA-256. Both count.
+_HASHES_OF_CURVE: dict[str, list[hashes.HashAlgorithm]] = {
+    "secp256r1": [hashes.SHA256()],
+    "secp384r1": [hashes.SHA384(), hashes.SHA256()],
+}
 _SMALLEST_RSA_KEY = 2048
 _SUPPORTED = "use a P-256, P-384 or RSA key"
 
@@ -36,7 +42,7 @@ def read_key(pem: str) -> ec.EllipticCurvePublicKey | rsa.RSAPublicKey:
             )
         return key
     if isinstance(key, ec.EllipticCurvePublicKey):
-        if key.curve.name in _HASH_OF_CURVE:
+        if key.curve.name in _HASHES_OF_CURVE:
             return key
         name = "P-521 (secp521r1)" if key.curve.name == "secp521r1" else key.curve.name
     else:
@@ -74,13 +80,15 @@ class CosignValidator(SignatureValidator):
         return self._signer, in_toto_claims(kind, payload)
 
     def _check(self, signatures: list[str], signed: bytes) -> None:
-        for signature in map(b64decode, signatures):
-            try:
-                if isinstance(self._key, rsa.RSAPublicKey):
-                    self._key.verify(signature, signed, padding.PKCS1v15(), hashes.SHA256())
+        key = self._key
+        algorithms = (
+            [hashes.SHA256()] if isinstance(key, rsa.RSAPublicKey) else _HASHES_OF_CURVE[key.curve.name]
+        )
+        for signature, algorithm in product(map(b64decode, signatures), algorithms):
+            with suppress(InvalidSignature):
+                if isinstance(key, rsa.RSAPublicKey):
+                    key.verify(signature, signed, padding.PKCS1v15(), algorithm)
                 else:
-                    self._key.verify(signature, signed, ec.ECDSA(_HASH_OF_CURVE[self._key.curve.name]))
-            except InvalidSignature:
-                continue
-            return
+                    key.verify(signature, signed, ec.ECDSA(algorithm))
+                return
         raise RefusedError(f"a signature was not made with {self._signer}")

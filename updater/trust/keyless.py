@@ -1,5 +1,6 @@
 """Keyless signatures: a short-lived certificate for an identity, and an entry in a transparency log."""
 
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from sigstore.verify.policy import AnyOf, OIDCIssuer, OIDCIssuerV2
 from updater.model.text import excerpt
 from updater.trust.claims import Claim, RefusedError, in_toto_claims, simple_signing_claims
 from updater.trust.layouts import Signature, TagSignature
-from updater.trust.rekor import as_bundle
+from updater.trust.rekor import MADE_WITH_A_KEY, as_bundle
 from updater.trust.roots import FileRoot, public_root
 from updater.trust.signed import SignatureValidator
 
@@ -71,8 +72,14 @@ class KeylessValidator(SignatureValidator):
                 verifier.verify_artifact(signature.payload, bundle, self._signer)
                 claims = simple_signing_claims(signature.payload)
             else:
+                if "publicKey" in json.loads(signature.content)["verificationMaterial"]:
+                    raise RefusedError(MADE_WITH_A_KEY)  # noqa: TRY301 - beside the step that it guards
                 bundle = Bundle.from_json(signature.content)
                 claims = in_toto_claims(*verifier.verify_dsse(bundle, self._signer))
-        except (SigstoreError, x509.ExtensionNotFound) as error:
+        except RefusedError:
+            raise
+        except SigstoreError as error:
             raise RefusedError(f"a signature doesn't verify: {excerpt(str(error), 160)}") from None
+        except Exception:  # noqa: BLE001 - its parsers share no error type, and junk must hide no good signature
+            raise RefusedError("a signature is malformed") from None
         return self._signer.name_in(bundle.signing_certificate), claims

@@ -15,12 +15,14 @@ from sigstore.models import Bundle
 from updater.trust.claims import RefusedError
 from updater.trust.layouts import TagSignature
 
+MADE_WITH_A_KEY = "a signature was made with a key, not with a certificate"
+
 _CERTIFICATE = "dev.sigstore.cosign/certificate"
 _LOG_ENTRY = "dev.sigstore.cosign/bundle"
 _UNCHECKED_PROOF = {
     "logIndex": "0",
-    "rootHash": "",
-    "treeSize": "0",
+    "rootHash": b64encode(bytes(32)).decode(),
+    "treeSize": "1",
     "hashes": [],
     "checkpoint": {"envelope": ""},
 }
@@ -28,7 +30,7 @@ _UNCHECKED_PROOF = {
 
 def as_bundle(signature: TagSignature) -> Bundle:
     if _CERTIFICATE not in signature.annotations:
-        raise RefusedError("a signature was made with a key, not with a certificate")
+        raise RefusedError(MADE_WITH_A_KEY)
     if _LOG_ENTRY not in signature.annotations:
         raise RefusedError("a signature is not in the transparency log")
     certificate = x509.load_pem_x509_certificate(signature.annotations[_CERTIFICATE].encode())
@@ -54,7 +56,7 @@ def as_bundle(signature: TagSignature) -> Bundle:
         "messageSignature": {"messageDigest": digest, "signature": signature.signature},
     }
     bundle = Bundle.from_json(json.dumps(document))
-    # If the name moves, the library checks the empty proof and refuses: this can't fail open.
+    # If the name moves, the library checks the made-up proof and refuses: this can't fail open.
     bundle.log_entry._verify = bundle.log_entry._verify_set  # type: ignore[method-assign]  # noqa: SLF001
     return bundle
 

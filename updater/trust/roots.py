@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import threading
 from concurrent.futures import Future
@@ -24,11 +25,17 @@ _log = logging.getLogger("updater")
 
 def _load(path: str) -> Verifier:
     try:
-        return Verifier(trusted_root=TrustedRoot.from_file(path))
+        verifier = Verifier(trusted_root=TrustedRoot.from_file(path))
+        has_certificate_log = json.loads(Path(path).read_bytes()).get("ctlogs")
     except OSError as error:
         raise ValueError(f"can't read {path}: {error.strerror}") from None
     except (SigstoreError, ValueError):
         raise ValueError(f"{path} is not a Sigstore trusted root with a CA and a transparency log") from None
+    if not has_certificate_log:
+        raise ValueError(
+            f"{path} is not a Sigstore trusted root that could accept anything: it has no ctlogs"
+        )
+    return verifier
 
 
 class FileRoot:

@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support.registries import client, unique_name
+from updater.model.errors import CheckError
+
+
+@pytest.fixture
+def image(registry):
+    return registry.push(unique_name(), "1.1.0")
+
+
+@pytest.fixture(params=[False, True], ids=["bundle", "old layout"])
+def old_layout(request):
+    return request.param
+
+
+@pytest.fixture
+def judge():
+    async def verify(validator, image):
+        async with client(image.host) as registry:
+            return await validator.verify(image, registry.for_workload(None))
+
+    return verify
+
+
+@pytest.fixture
+def cosign_accepts(signer):
+    def verify(image, *flags, **env):
+        try:
+            signer.cosign("verify", *flags, f"{image.repository}@{image.digest}", **env)
+        except CheckError:
+            return False
+        return True
+
+    return verify
