@@ -13,6 +13,10 @@ from updater.registry.repository import Repositories
 from updater.sources.getter import Offer
 from updater.sources.version import Version, parse_version
 
+_NUMBER = re.compile(r"\d+")
+_WORD = re.compile(r"-?[^-]+")
+_METADATA = re.compile(r"^_[^-]*")
+
 
 def read_version(text: str) -> Version:
     spelt = text.replace("+", "_")
@@ -64,12 +68,30 @@ def _offer(text: str, current: ImageRef, who: str, *, allow_downgrade: bool) -> 
     if running is None:
         # With no running version to copy the style of, either spelling may be the one that exists.
         return Offer((spelt, bare if named.prefix else f"v{bare}"))
-    tag = running.prefix + bare + ("" if named.variant == running.variant else running.variant)
+    tags = tuple(running.prefix + bare + ending for ending in _endings(running, named))
     if all(counter.value < 0 for counter in named.counters):
         running = running._replace(counters=named.counters)
-    if named.rank == running.rank:
+    new, old = [named.rank], [running.rank]
+    if named.variant and current.tag not in tags:
+        # Such as -gke.2 after -gke.1, on the same version.
+        new, old = [*new, _numbers(tags[0])], [*old, _numbers(current.tag or "")]
+    if new == old:
         return Offer(note=f"{who} names {text}")
-    if named.rank < running.rank and not allow_downgrade:
+    if new < old and not allow_downgrade:
         reason = f"{who} names {text}, which is older than {current.tag}, and allowDowngrade is off"
-        return Held(reason, current.tag, tag, hold="downgrade")
-    return Offer((tag,))
+        return Held(reason, current.tag, tags[0], hold="downgrade")
+    return Offer(tags)
+
+
+def _endings(running: Version, named: Version) -> list[str]:
+    """The running variant, less its build metadata and the words that the named version brings itself."""
+    brought = {_NUMBER.sub("0", word) for word in _WORD.findall(named.variant)}
+    words = _WORD.findall(_METADATA.sub("", running.variant) if named.variant[:1] == "_" else running.variant)
+    variant = "".join(word for word in words if _NUMBER.sub("0", word) not in brought)
+    style, value = running.counters[1]
+    # The 17 of `-temurin-17` reads as a counter, but to drop it would change the flavour.
+    return [f"{variant}-{value}", variant] if variant and style == "-" else [variant]
+
+
+def _numbers(tag: str) -> tuple[int, ...]:
+    return tuple(map(int, _NUMBER.findall(tag)))

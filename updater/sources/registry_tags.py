@@ -8,14 +8,16 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import Skipped
 from updater.registry.repository import Repositories, Repository
 from updater.sources.getter import Offer
-from updater.sources.ranges import Range
+from updater.sources.ranges import Numbers, Range
 from updater.sources.tag_rules import Allow, TagRules
-from updater.sources.version import parse_version
+from updater.sources.version import Version, parse_version
 
 # A backport may be built months after the next major version, so a small gap proves nothing.
 _SURELY_OLDER = timedelta(days=180)
 _USUAL_MINOR_STEP = 10
-_MOST_DATE_CHECKS = 20
+_MOST_DATE_CHECKS = 50
+_ENOUGH_ALIVE = 5
+_MOST_CANDIDATES = 250
 _LONG_LIST = 2000
 
 
@@ -52,20 +54,36 @@ class RegistryGetter:
             offer = await asyncio.to_thread(self._rules.choose, running, tags)
         else:
             offer = self._rules.choose(running, tags)
-        kept, notes = list(offer.tags), []
-        for tag in [tag for tag in offer.tags if _is_a_leap(running, tag)][:_MOST_DATE_CHECKS]:
-            built = await repository.created(tag)
-            running_built = built and await repository.created(current.digest or running)
-            if built and running_built and built < running_built - _SURELY_OLDER:
-                kept.remove(tag)
-                notes.append(f"{tag} was built on {built:%Y-%m-%d}, long before the running {running}")
-        return Offer(tuple(kept), "; ".join(filter(None, [*notes[:1], offer.note])))
+        return await _without_abandoned(offer, running, current.digest or running, repository)
 
 
-def _is_a_leap(running: str, tag: str) -> bool:
-    """Only a leap can land in an abandoned numbering scheme, so only a leap is worth the requests."""
-    old, new = parse_version(running), parse_version(tag)
+async def _without_abandoned(offer: Offer, running: str, reference: str, repository: Repository) -> Offer:
+    """Drops each series whose newest tag was built long before the running image."""
+    old = parse_version(running)
+    alive: dict[Numbers, bool] = {}
+    kept: list[str] = []
+    note = ""
+    for tag in offer.tags:
+        series = _leap(old, parse_version(tag))
+        if series and series not in alive and sum(alive.values()) < _ENOUGH_ALIVE:
+            if len(alive) < _MOST_DATE_CHECKS:
+                built = await repository.created(tag)
+                running_built = built and await repository.created(reference)
+                alive[series] = not (built and running_built and built < running_built - _SURELY_OLDER)
+            if not alive.setdefault(series, False) and not note:
+                note = f"{tag} was built on {built:%Y-%m-%d}, long before the running {running}"
+        if alive.get(series, True):
+            kept.append(tag)
+        if len(kept) == _MOST_CANDIDATES:
+            break
+    return Offer(tuple(kept), "; ".join(filter(None, [note, offer.note])))
+
+
+def _leap(old: Version | None, new: Version | None) -> Numbers:
+    """The series that a leap lands in. Only a leap can reach an abandoned one, so only it is worth requests."""
     if not old or not new:
-        return False
+        return ()
     steps = [after - before for before, after in zip(old.numbers, new.numbers, strict=False)]
-    return steps[0] > 0 or any(step > _USUAL_MINOR_STEP for step in steps[1:2])
+    if steps[0] > 0:
+        return new.numbers[:1]
+    return new.numbers[:2] if any(step > _USUAL_MINOR_STEP for step in steps[1:2]) else ()

@@ -1,6 +1,5 @@
 """Which of a repository's tags may follow the running one, and in what order. No I/O."""
 
-import heapq
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from typing import Any, Literal
 
 from updater.sources.getter import Offer
 from updater.sources.ranges import Range
-from updater.sources.version import Version, natural_order, parse_version
+from updater.sources.version import Version, is_attachment, natural_order, parse_version
 
 Allow = Literal["patch", "minor", "major"]
 
 _FIXED_PARTS = {"patch": 2, "minor": 1, "major": 0}
-_MOST_CANDIDATES = 250
 _MOST_NOTES = 3
 _YEARS = range(1990, 2100)
 _DIGITS_OF_A_STAMP = 6
+_DAY_STAMP = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d")
 _OTHER_VARIANT = "has another variant"
 
 
@@ -26,6 +25,10 @@ class TagRules:
     range: Range | None = None
     pattern: re.Pattern[str] | None = None
     prerelease: bool = False
+
+    def __post_init__(self) -> None:
+        if self.allow not in _FIXED_PARTS:
+            raise ValueError(f"allow must be patch, minor or major, not {self.allow!r}")
 
     @property
     def orders_by_groups(self) -> bool:
@@ -41,7 +44,7 @@ class TagRules:
         chosen: list[tuple[Any, str]] = []
         passed_over: dict[str, tuple[Any, str]] = {}
         for tag in tags:
-            if self.pattern and not self.pattern.fullmatch(tag):
+            if self.pattern and (is_attachment(tag) or not self.pattern.fullmatch(tag)):
                 continue
             version = parse_version(tag)
             rank = self._rank(tag, version, current)
@@ -51,7 +54,7 @@ class TagRules:
                 passed_over[objection] = max(passed_over.get(objection, (rank, tag)), (rank, tag))
             else:
                 chosen.append((rank, tag))
-        best = heapq.nlargest(_MOST_CANDIDATES, chosen)
+        best = sorted(chosen, reverse=True)
         notes = [
             f"{tag} {objection}"
             for objection, (rank, tag) in sorted(passed_over.items(), key=lambda each: each[1], reverse=True)
@@ -80,7 +83,9 @@ class TagRules:
             if _is_a_stamp(version, current):
                 return "looks like a date, a build number or a commit"
         opted_in = self.prerelease or (self.orders_by_groups and current and current.pre_release)
-        if version.pre_release and not opted_in:
+        # A pattern's groups can put 1.3.0-rc.1 after 1.3.0, which would be a downgrade.
+        is_released = current and not current.pre_release and current.numbers == version.numbers
+        if version.pre_release and (is_released or not opted_in):
             return "is a pre-release"
         if self.range and not self.range.contains(version.numbers):
             return f"is outside the range {self.range.text}"
@@ -112,6 +117,8 @@ def _is_a_stamp(version: Version, current: Version) -> bool:
     new, old = version.numbers[0], current.numbers[0]
     could_count_up_to_it = 1000 if len(version.numbers) > 1 else 100
     if new >= _YEARS.start and old < could_count_up_to_it and (new in _YEARS or len(version.numbers) > 1):
+        return True
+    if _DAY_STAMP.fullmatch(str(old)) and not _DAY_STAMP.fullmatch(str(new)):
         return True
     news = [*version.numbers, *(each.value for each in version.counters)]
     olds = [*current.numbers, *(max(each.value, 0) for each in current.counters)]

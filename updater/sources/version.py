@@ -11,17 +11,16 @@ _ANYWHERE = re.compile(rf"({_NUMBERS})")
 _HASH = re.compile(r"(?<![A-Za-z\d])(?:g?(?=\d*[a-f])[\da-f]{7,}|(?:sha|git|commit)-\d+)(?![A-Za-z\d])")
 _ATTACHMENT = re.compile(r"sha(?:256|512)-[\da-f]{64}")
 _FIRST_COUNTER = re.compile(r"(-r|-ls|-|_)(\d+)(?=$|[-_])")
-_LAST_COUNTER = re.compile(r"(-r|-ls|-|_)(\d+)$")
+_LAST_COUNTER = re.compile(r"(-r|-ls|-|(?<!x86)_)(\d+)$")
 # A bare `-dev` or `-nightly` names a flavour of image, so those words need a number to be markers.
 _MARKER = (
     r"(?:alpha|beta|rc|pre(?:view|release)?|snapshot|milestone)(?![a-z])"
     r"|(?:dev|nightly|canary|next|test|eap?|cr)(?=[-._]?\d)"
     r"|[abm](?=\.?\d{1,3}(?![a-z\d]))"
 )
-_PRE_RELEASE = re.compile(
-    rf"(?:^|[-._])((?:{_MARKER})(?:[^-]|-(?=\d|{_MARKER}|g?[\da-f]{{7}}|[a-z]{{1,2}}(?![a-z])))*)",
-    re.IGNORECASE,
-)
+# After a dash, a number, a marker, a commit or a counter goes on with the pre-release. A word starts the variant.
+_MORE_OF_IT = rf"\d|{_MARKER}|g?[\da-f]{{7}}|(?:ls|[a-z])\d*(?![a-z\d])"
+_PRE_RELEASE = re.compile(rf"(?:^|[-._])((?:{_MARKER})(?:[^-]|-(?={_MORE_OF_IT}))*)", re.IGNORECASE)
 _SPELT_OUT = {"a": "alpha", "b": "beta", "m": "milestone", "cr": "rc"}
 
 
@@ -50,9 +49,14 @@ class Version(NamedTuple):
         return numbers, not self.pre_release, self.pre_release, self.counters[0].value, self.counters[1].value
 
 
+def is_attachment(tag: str) -> bool:
+    """Signatures, attestations and referrers lie under such tags."""
+    return bool(_ATTACHMENT.match(tag))
+
+
 def parse_version(tag: str) -> Version | None:
     """None for a tag without a version, such as `latest`, a commit hash or a signature's."""
-    if _ATTACHMENT.match(tag):
+    if is_attachment(tag):
         return None
     masked = _HASH.sub(lambda found: "x" * len(found[0]), tag)
     found = _AT_A_WORD_START.search(masked) or _ANYWHERE.search(masked)
