@@ -9,6 +9,7 @@ from updater.maintenance.calendar import Span
 from updater.maintenance.critical import CriticalTrigger
 from updater.maintenance.trigger import Foreseeable, Trigger, foresees
 from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.maintenance.window import Recurring
 from updater.model.errors import CheckError
 from updater.model.request import Request
 from updater.model.time import Clock, format_instant
@@ -72,7 +73,7 @@ class Maintenance:
     ) -> tuple[list[Trigger], list[tuple[Trigger, CheckError]]]:
         fired, failed = [], []
         # Those that go by the clock come last, so that a slow neighbour can't outlast their answer.
-        for trigger in sorted(self.triggers, key=foresees):
+        for trigger in sorted(self.triggers, key=lambda each: (foresees(each), isinstance(each, Recurring))):
             try:
                 if await trigger.is_open(workload, clock()):
                     fired.append(trigger)
@@ -83,17 +84,26 @@ class Maintenance:
     async def _closed(
         self, workload: Workload, now: datetime, reason: str, faults: tuple[str, ...], *, critical: bool
     ) -> Opening:
-        openings: list[datetime] = []
+        next_window = await self.next_window(workload, now)
         moments = [each.span.end for each in self.freezes if each.span.covers(now)]
         for trigger in self.triggers:
             with contextlib.suppress(CheckError):
                 if isinstance(trigger, UnhealthyTrigger):
                     moments += filter(None, [await trigger.fires_at(workload)])
-                elif foresees(trigger):
-                    openings += filter(None, [await self._first_unfrozen(trigger, workload, now)])
-        next_window = min(openings, default=None)
-        look_again = min((each for each in moments + openings if each > now), default=None)
+        look_again = min((each for each in [*moments, next_window] if each and each > now), default=None)
+        if next_window and next_window <= now:
+            # It opened between the asking and now.
+            look_again = now
         return Opening(None, reason, critical, next_window=next_window, look_again=look_again, faults=faults)
+
+    async def next_window(self, workload: Workload, start: datetime) -> datetime | None:
+        """The first instant from `start` on at which a trigger is known to be open, and no freeze is on."""
+        openings: list[datetime] = []
+        for trigger in self.triggers:
+            with contextlib.suppress(CheckError):
+                if foresees(trigger):
+                    openings += filter(None, [await self._first_unfrozen(trigger, workload, start)])
+        return min(openings, default=None)
 
     async def _first_unfrozen(
         self, trigger: Foreseeable, workload: Workload, start: datetime

@@ -56,7 +56,8 @@ def read_time(text: str) -> timedelta:
 
 
 def read_cron(text: str) -> str:
-    expression = _NICKNAMES.get(text.strip().lower(), text)
+    # Sunday is 0, so `sat-sun` would run backwards.
+    expression = re.sub(r"(?i)(?<!sun)(?<!\b0)-sun\b", "-7", _NICKNAMES.get(text.strip().lower(), text))
     if len(expression.split()) != _CRON_FIELDS:
         raise ValueError(
             f"{text!r} is not cron's five fields (minute hour day month weekday) or such as @daily"
@@ -122,6 +123,8 @@ class CronTrigger(Recurring):
     def __init__(self, cron: str, duration: timedelta, *, timezone: str = "UTC") -> None:
         super().__init__(timezone)
         self._cron, self._duration = read_cron(cron), duration
+        if duration <= timedelta():
+            raise ValueError("the window is empty; give a duration above zero")
 
     def spans(self, start: datetime) -> Iterator[Span]:
         # From a little earlier, since a start inside a repeated hour would make its firing come twice.
