@@ -19,5 +19,5 @@ def excerpt(text: str, limit: int = 200) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A clause that names the closest known word, or nothing."""
     by_lower_case = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.65)
     return f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
