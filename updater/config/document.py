@@ -35,13 +35,22 @@ class Document:
         return self.lines.get(found, 1)
 
 
+class _Loader(yaml.SafeLoader):
+    def check_plain(self) -> bool:
+        """YAML reserves `@` and gives it no meaning, so `cron: @daily` can have only one."""
+        return bool(self.peek() == "@" or super().check_plain())
+
+
 def read_document(content: bytes) -> Document:
     try:
-        roots = [each for each in yaml.compose_all(content, yaml.SafeLoader) if each.value != ""]
+        roots = [each for each in yaml.compose_all(content, _Loader) if each.value != ""]
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
-    except (yaml.YAMLError, RecursionError):
-        raise DocumentError(1, "this is not YAML text in UTF-8 or UTF-16") from None
+        raise _pasted(content) or _syntax_error(error) from None
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        raise DocumentError(line, "this is not text in UTF-8 or UTF-16; save the file as UTF-8") from None
+    except RecursionError:
+        raise DocumentError(1, "it is nested too deeply") from None
     if len(roots) > 1:
         raise DocumentError(_line(roots[1]), "a second document starts here; a config is one")
     if not roots:
@@ -54,12 +63,28 @@ def read_document(content: bytes) -> Document:
     return document
 
 
+def _pasted(content: bytes) -> DocumentError | None:
+    """What copying from a web page brings along. YAML would complain of something else, on another line."""
+    for number, line in enumerate(content.decode("utf-8-sig", "replace").split("\n"), 1):
+        if line.startswith("```"):
+            return DocumentError(number, "invalid YAML: remove this Markdown fence")
+        if "\xa0" in line.partition("#")[0]:
+            return DocumentError(number, "invalid YAML: this line has a no-break space; type a plain one")
+    return None
+
+
 def _syntax_error(error: yaml.MarkedYAMLError) -> DocumentError:
     """Without the library's snippet, since the line may hold a secret."""
     mark, words = error.problem_mark, f"{error.context or ''} {error.problem}".strip()
     hint = ""
     if "alias" in words or " tag" in words:
         hint = "; put quotes round a value that starts with * or !"
+    elif "block scalar" in words or "'>'" in words:
+        hint = "; put quotes round a value that starts with > or |"
+    elif "escape" in words:
+        hint = "; put single quotes round a value with backslashes"
+    elif "found '<scalar>'" in words or "got '<scalar>'" in words or "got '{'" in words:
+        hint = "; put quotes round a value with braces"
     elif "'\\t'" in words:
         hint = "; indent with spaces"
     if error.context_mark and mark and error.context_mark.line != mark.line:

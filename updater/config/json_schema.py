@@ -8,6 +8,8 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from updater.config.schema import Config
 
+_BARE_WORDS = {"always", "unhealthy", "registry", "digest", "unsigned"}
+
 
 class _ForEditors(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:  # noqa: ARG002 - an override
@@ -17,6 +19,12 @@ class _ForEditors(GenerateJsonSchema):
         """Leaves out the defaults that are not spelt as a user would type them."""
         plain = isinstance(schema.get("default"), bool | int | str)
         return super().default_schema(schema) if plain else self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        """A choice that needs no settings may be a bare word, as in `source: digest`."""
+        whole, block = super().model_schema(schema), schema["cls"]
+        words = [name for name in block.one_of if name in _BARE_WORDS]
+        return {"anyOf": [whole, {"enum": words}]} if words else whole
 
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         """Only a block can be left empty."""

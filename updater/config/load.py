@@ -1,7 +1,7 @@
 """Loads a config file. Each fault is reported with the file, the line, the key and what would be right."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_args
 
@@ -60,7 +60,7 @@ def _explain(errors: list[ErrorDetails]) -> list[Fault]:
     meant = {
         (*place[:-1], found[1])
         for place, text in faults
-        if (found := re.search(r"^unknown key; did you mean '(.*)'", text))
+        if (found := re.search(r"^unknown key; did you mean '(.*?)'", text))
     }
     return [(place, text) for place, text in faults if place not in meant]
 
@@ -71,15 +71,33 @@ def _in_words(error: ErrorDetails) -> str:
         case "value_error":
             return str(error["ctx"]["error"])
         case "extra_forbidden":
-            known = _keys_at(error["loc"][:-1])
-            listed = f"; the keys here are {', '.join(known)}" if known else "; there are no keys here"
-            return "unknown key" + (suggestion(str(error["loc"][-1]), known) or listed)
+            return "unknown key" + _hint(str(error["loc"][-1]), _keys_at(error["loc"][:-1]))
+        case _ if error["input"] == {} and error["type"] != "missing":
+            return "is empty; give a value, or remove the key"
         case "literal_error":
             expected = error["ctx"]["expected"]
             choices = re.findall("'(.*?)'", expected)
             return f"must be {expected}{suggestion(str(error['input']), choices)}"
         case other:
             return _PLAINLY.get(other) or error["msg"].replace("Input should", "must")
+
+
+def _hint(key: str, known: list[str]) -> str:
+    homes = " or ".join(dict.fromkeys(_homes_of(key, Config, "at the top level")))
+    if close := suggestion(key, known):
+        return close + (f" Or it belongs {homes}" if homes else "")
+    if homes:
+        return f"; it belongs {homes}"
+    return f"; the keys here are {', '.join(known)}" if known else "; there are no keys here"
+
+
+def _homes_of(key: str, block: type[Block], place: str) -> Iterator[str]:
+    """Where a key is known, since a slip in the indentation moves it."""
+    for field in block.model_fields.values():
+        if field.alias == key:
+            yield place
+        if inner := _block_in(field.annotation):
+            yield from _homes_of(key, inner, f"under {field.alias}")
 
 
 def _keys_at(place: Iterable[str | int]) -> list[str]:

@@ -1,7 +1,7 @@
 """A policy's `maintenance`."""
 
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
@@ -10,10 +10,10 @@ from updater.config.values import (
     Block,
     CaFile,
     Duration,
-    File,
     Several,
     Some,
     Text,
+    TokenFile,
     Url,
     Zone,
     at_least,
@@ -82,7 +82,7 @@ class Critical(AnyTrigger):
     """Open while `<url>/critical` says yes."""
 
     url: Url
-    token_file: File | None = None
+    token_file: TokenFile | None = None
     ca_file: CaFile | None = None
 
 
@@ -106,7 +106,9 @@ class Always(AnyTrigger):
     """Always open."""
 
 
-class TriggerChoice(Block):
+class TriggerChoice(AnyTrigger):
+    """One trigger. `onError` may stand inside it or beside it."""
+
     one_of: ClassVar = ("window", "critical", "unhealthy", "schedule", "always")
 
     window: Window | None = None
@@ -115,23 +117,19 @@ class TriggerChoice(Block):
     schedule: Schedule | None = None
     always: Always | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _on_error_beside_means_inside(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or "onError" not in data:
-            return data
-        beside = {"onError": data["onError"]}
-        return {
-            key: beside | value if isinstance(value, dict) else value
-            for key, value in data.items()
-            if key not in beside
-        }
+    @model_validator(mode="after")
+    def _on_error_agrees(self) -> Self:
+        if len(self._on_error_given()) > 1:
+            raise ValueError("onError is given both inside the trigger and beside it; remove one")
+        return self
+
+    def _on_error_given(self) -> set[str]:
+        places = (self, *filter(None, (getattr(self, name) for name in self.one_of)))
+        return {each.on_error for each in places if "on_error" in each.model_fields_set}
 
     @property
     def opens_on_error(self) -> bool:
-        return any(
-            each and each.on_error == "open" for each in (self.critical, self.unhealthy, self.schedule)
-        )
+        return "open" in self._on_error_given()
 
     def build(self, cluster: Cluster) -> Trigger:
         if self.window:

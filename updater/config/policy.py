@@ -44,8 +44,18 @@ def _places(text: str) -> int | None:
     return int(text)
 
 
+def _glob(text: str) -> str:
+    """No name holds a comma or a space, so such a glob would silently match, or exclude, nothing."""
+    if len(words := text.replace(",", " ").split()) != 1 or words[0] != text:
+        raise ValueError(f"{text!r} can match nothing; for several, write a list, such as [web, api]")
+    return text
+
+
 def _image_glob(text: str) -> str:
-    if "@" in text or ("/" in text and ":" in text.rpartition("/")[2]):
+    last = _glob(text).rpartition("/")[2]
+    # With no slash, `localhost:*` and `*:5000*` speak of a port.
+    may_be_a_port = last == text and text.endswith("*")
+    if "@" in text or (":" in last and not may_be_a_port):
         raise ValueError(
             f"{text!r} has a tag or a digest; images match the repository alone, and tags the tag"
         )
@@ -55,7 +65,7 @@ def _image_glob(text: str) -> str:
 PolicyName = Annotated[
     str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
 ]
-Glob = Annotated[str, read_with(str, type=["string", "number"])]
+Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 
 
 class Select(Block):

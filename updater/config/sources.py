@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar
 
-from updater.config.values import Block, CaFile, File, Regexp, Url, checked_by
+from updater.config.values import Block, CaFile, Regexp, TokenFile, Url, checked_by
 from updater.net.answers import SharedAnswers
 from updater.sources.digest import DigestGetter
 from updater.sources.getter import VersionGetter
@@ -26,7 +26,7 @@ class ChannelSource(Block):
 
     url: Url
     allow_downgrade: bool = False
-    token_file: File | None = None
+    token_file: TokenFile | None = None
     ca_file: CaFile | None = None
 
 

@@ -46,6 +46,8 @@ class Files:
         return self.read_bytes(name).decode("utf-8-sig", "replace")
 
     def read_bytes(self, name: str) -> bytes:
+        if "\n" in name or "-----BEGIN" in name:
+            raise ValueError("takes a file's name, not its content")
         path = self.directory / name
         self.seen[path] = None
         try:
@@ -72,7 +74,10 @@ class Block(BaseModel):
     @classmethod
     def _as_typed(cls, data: Any) -> Any:
         """`always` and `always:` both mean `always: {}`."""
-        if isinstance(data, str) and data in cls.one_of:
+        if isinstance(data, str) and cls.one_of:
+            keys = [to_camel(name) for name in cls.one_of]
+            if data not in keys:
+                raise ValueError(f"needs one of the keys {', '.join(keys)}{suggestion(data, keys)}")
             data = {data: None}
         if isinstance(data, dict):
             return {key: {} if value is None else value for key, value in data.items()}
@@ -210,6 +215,16 @@ def _existing_file(name: str, info: ValidationInfo) -> str:
     return str(files_in(info).directory / name)
 
 
+def _token_file(name: str, info: ValidationInfo) -> str:
+    """The name isn't quoted, since it may be the token itself."""
+    try:
+        return _existing_file(name, info)
+    except ValueError:
+        raise ValueError(
+            f"names no readable file; a relative path starts at {files_in(info).directory}"
+        ) from None
+
+
 def _certificates(name: str, info: ValidationInfo) -> str:
     pem = files_in(info).read(name)
     try:
@@ -243,5 +258,6 @@ Selector = Annotated[
 ]
 File = Annotated[Text, AfterValidator(_existing_file)]
 """Becomes its whole path."""
+TokenFile = Annotated[Text, AfterValidator(_token_file)]
 CaFile = Annotated[Text, AfterValidator(_certificates)]
 """Becomes its PEM text."""
