@@ -1,24 +1,28 @@
 """`updater check`."""
 
+from updater.cli.moment import At, read_at
 from updater.cli.options import ConfigFile
-from updater.model.time import system_clock
 
 
-def check(config: ConfigFile) -> None:
+def check(config: ConfigFile, at: At = None) -> None:
     """Validate a config offline, and show each policy's coming week."""
+    from updater.cli.summary import summary
     from updater.cli.terminal import console
-    from updater.cli.week import describe
+    from updater.cli.week import week
     from updater.config.load import load_config
     from updater.kube.cluster import Cluster
     from updater.model.text import printable
-    from updater.net.answers import SharedAnswers
 
-    loaded, out = load_config(config), console()
+    now, loaded, out = read_at(at), load_config(config), console()
     count = len(loaded.policies)
     out.print(
         printable(f"{config} is valid: {count} {'policy' if count == 1 else 'policies'}."), soft_wrap=True
     )
     for block in loaded.policies:
         out.print()
-        for line in describe(block.build(Cluster(None), SharedAnswers(), loaded.namespaces), system_clock()):
+        out.print(f"Policy {block.name}", style="bold")
+        lines = list(summary(block, loaded.namespaces, out.width))
+        if block.maintenance and block.mode == "update":
+            lines += week(block.maintenance.build(Cluster(None)), now, out.width)
+        for line in lines:
             out.print(line, soft_wrap=True)

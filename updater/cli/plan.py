@@ -1,40 +1,49 @@
 """`updater plan`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from updater.cli.moment import At, read_at
 from updater.cli.options import ConfigFile, Context, Kubeconfig, Output, OutputFormat
 from updater.model.errors import ConfigError
 from updater.model.record import Record
 from updater.model.text import printable
-from updater.model.time import parse_instant, system_clock
 
 
 class _Collector:
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self.messages: list[str] = []
+        self._concerned: dict[str, list[str]] = {}
 
     def record(self, record: Record) -> None:
         self.records.append(record)
 
     def message(self, level: str, text: str, **details: str) -> None:
         if level != "info":
-            self.messages.append(
-                f"{details['namespace']}/{details['name']}: {text}" if "name" in details else text
-            )
+            names = self._concerned.setdefault(text, [])
+            names += [f"{details['namespace']}/{details['name']}"] if "name" in details else []
+
+    def messages(self) -> Iterator[str]:
+        """Each once, however many workloads it concerns."""
+        for text, names in self._concerned.items():
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            yield f"{min(names)}{more}: {text}" if names else text
 
 
 def plan(
     config: ConfigFile,
-    at: Annotated[str | None, typer.Option(metavar="RFC3339", help="Decide as if it were this time.")] = None,
+    at: At = None,
     filename: Annotated[
         list[Path] | None,
         typer.Option(
             "--filename", "-f", metavar="MANIFESTS", help="Files, folders or - in place of a cluster."
         ),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="For manifests that name none.")
     ] = None,
     output: OutputFormat = Output.TABLE,
     kubeconfig: Kubeconfig = None,
@@ -44,6 +53,7 @@ def plan(
     import asyncio
     import contextlib
 
+    from updater.cli.plan_table import print_plan
     from updater.cli.terminal import print_json, progress
     from updater.config.load import load_config
     from updater.daemon.engine import assemble
@@ -54,16 +64,18 @@ def plan(
     from updater.report.audit import audit_entry
     from updater.report.reporter import Reporter
 
-    try:
-        now = parse_instant(at) if at is not None else system_clock()
-    except ValueError as error:
-        raise ConfigError(f"--at: {error}") from None
-    loaded, found = load_config(config), _Collector()
-    given = [
-        each
-        for each in read_workloads(filename or [])
-        if each.namespace in (loaded.namespaces or [each.namespace])
-    ]
+    if namespace and not filename:
+        raise ConfigError("--namespace goes with --filename; on a cluster, the config names the namespaces")
+    now, loaded, found = read_at(at), load_config(config), _Collector()
+    read = list(read_workloads(filename or [], namespace or "default"))
+    given = [each for each in read if not loaded.namespaces or each.namespace in loaded.namespaces]
+    if filename and not read:
+        found.message("warning", "the manifests hold no Deployment, StatefulSet, DaemonSet or CronJob")
+    if outside := sorted({each.namespace for each in read} - {each.namespace for each in given}):
+        hint = "; for manifests that name no namespace, pass --namespace" * ("default" in outside)
+        found.message(
+            "warning", f"left out, as not among the config's namespaces: {', '.join(outside)}{hint}"
+        )
 
     async def decide() -> bool:
         connect = (
@@ -80,35 +92,13 @@ def plan(
                 return await run_once(engine, advance)
 
     complete = asyncio.run(decide())
-    records = sorted(found.records, key=lambda each: (each.namespace, each.kind, each.name, each.container))
+    records = sorted(
+        found.records, key=lambda each: (each.namespace, each.kind, each.name, each.container or "")
+    )
     if output == Output.JSON:
         print_json([audit_entry(each, lambda: now) for each in records])
     elif records or complete:
-        _print_table(records)
-    for message in found.messages:
+        print_plan(records)
+    for message in found.messages():
         typer.echo(f"updater: {printable(message)}", err=True)
     raise typer.Exit(0 if complete else 1)
-
-
-def _print_table(records: list[Record]) -> None:
-    from updater.cli.terminal import outcome_text, print_table
-
-    if not records:
-        typer.echo("No policy selects any container.")
-        return
-    print_table(
-        ["NAMESPACE", "WORKLOAD", "CONTAINER", "POLICY", "RUNNING", "NEXT", "OUTCOME", "WHY"],
-        (
-            [
-                each.namespace,
-                f"{each.kind}/{each.name}",
-                each.container,
-                each.policy,
-                each.current_version,
-                each.next_version,
-                outcome_text(each.outcome, each.hold, each.pending),
-                each.reason,
-            ]
-            for each in records
-        ),
-    )

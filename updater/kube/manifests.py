@@ -1,5 +1,7 @@
 """Reads workloads from manifest files, so that a plan needs no cluster."""
 
+import contextlib
+import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,48 +17,61 @@ _SUFFIXES = {".yaml", ".yml", ".json"}
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves times as text, as the API server's JSON has them."""
+    """Leaves times and a bare `=` as text, as the API server's JSON has them."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _loader, node: node.value)
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _loader, node: node.value)
 
 
-def read_workloads(paths: Iterable[Path]) -> Iterator[Workload]:
-    """`-` is standard input. Objects of other kinds are passed over, and the namespace defaults to `default`."""
+def read_workloads(paths: Iterable[Path], namespace: str = "default") -> Iterator[Workload]:
+    """`-` is standard input. Objects of other kinds are passed over. `namespace` is for those that name none."""
     for path in paths:
         if path.is_dir():
-            yield from read_workloads(sorted(each for each in path.rglob("*") if each.suffix in _SUFFIXES))
-            continue
-        try:
-            documents = list(
-                yaml.load_all(sys.stdin.buffer if str(path) == "-" else path.read_bytes(), _Loader)
-            )
-        except OSError as error:
-            raise ConfigError(f"can't read {path}: {error.strerror}") from None
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(f"{path}:{line}: invalid YAML: {error.problem}") from None
-        except yaml.YAMLError:
-            raise ConfigError(f"{path} is not YAML text") from None
-        yield from _workloads_in(documents, path)
+            files = (each for each in path.rglob("*") if each.suffix in _SUFFIXES and each.is_file())
+            yield from read_workloads(sorted(files), namespace)
+        else:
+            name = "standard input" if str(path) == "-" else str(path)
+            yield from _workloads_in(_documents(path, name), name, namespace)
 
 
-def _workloads_in(documents: list[Any], path: Path) -> Iterator[Workload]:
+def _documents(path: Path, name: str) -> list[Any]:
+    try:
+        content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        # YAML can't read JSON that is indented with tabs.
+        with contextlib.suppress(ValueError):
+            return [json.loads(content)]
+        return list(yaml.load_all(content, _Loader))
+    except OSError as error:
+        raise ConfigError(f"can't read {name}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "; render a template first" * (b"{{" in content)
+        raise ConfigError(f"{name}:{line}: invalid YAML: {error.problem}{hint}") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise ConfigError(f"{name} is not YAML text") from None
+
+
+def _workloads_in(documents: list[Any], source: str, namespace: str) -> Iterator[Workload]:
     for item in documents:
         if not isinstance(item, dict):
             continue
         kind = KINDS.get(str(item.get("kind")))
         if isinstance(item.get("items"), list):
-            yield from _workloads_in(item["items"], path)
+            yield from _workloads_in(item["items"], source, namespace)
         elif kind and item.get("apiVersion", kind.resource.api_version) == kind.resource.api_version:
+            which = f"a {kind.name}"
             try:
-                item["metadata"]["namespace"] = item["metadata"].get("namespace") or "default"
+                which = f"{kind.name} {item['metadata']['name']}"
+                item["metadata"]["namespace"] = item["metadata"].get("namespace") or namespace
                 workload = kind.read(item)
                 _require_text(workload)
             except KeyError as error:
-                raise ConfigError(f"{path}: a {kind.name} lacks the field {error}") from None
+                raise ConfigError(f"{source}: {which} lacks the field {error}") from None
             except (AttributeError, TypeError, ValueError):
-                raise ConfigError(f"{path}: a {kind.name} has a field of the wrong type") from None
+                raise ConfigError(
+                    f"{source}: {which} has a field of the wrong type, such as a label that needs quotes"
+                ) from None
             yield workload
 
 

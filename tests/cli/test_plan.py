@@ -1,0 +1,144 @@
+import json
+
+import pytest
+import yaml
+
+from tests.support.command import on_a_terminal, updater
+from updater.kube.manifests import read_workloads
+from updater.model.errors import ConfigError
+
+OPEN, CLOSED = "2026-06-06T01:00:00+02:00", "2026-06-01T12:00:00Z"
+
+
+def deployment(name, image="web:1", **metadata):
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, **metadata},
+        "spec": {"template": {"spec": {"containers": [{"name": "app", "image": image}]}}},
+    }
+
+
+@pytest.fixture(scope="module")
+def shop(registry, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plan")
+    for tag in ("1.2.0", "1.3.0", "2.0.0"):
+        registry.push("plan/web", tag)
+    (folder / "c.yaml").write_text(f"""
+        version: 1
+        namespaces: shop
+        registries: {{host: "{registry.host}", plainHttp: true}}
+        policies:
+          - name: weekend
+            select: {{names: "*"}}
+            source: registry
+            maintenance: {{triggers: {{window: {{days: fri, start: 22:00, end: 4:00}}}}}}
+            verify: unsigned
+    """)
+    images = {"web": "web:1.2.0", "current": "web:2.0.0", "floating": "web", "gone": "gone:1.0.0"}
+    items = [
+        deployment(name, f"{registry.host}/plan/{image}", namespace="shop") for name, image in images.items()
+    ]
+    (folder / "m.yaml").write_text(yaml.safe_dump_all(items))
+    return "plan", "--config", folder / "c.yaml", "-f", folder / "m.yaml"
+
+
+def records(*arguments, **options):
+    return {each["name"]: each for each in json.loads(updater(*arguments, "-o", "json", **options).stdout)}
+
+
+def test_in_the_window_each_container_has_its_outcome(shop, registry):
+    found = records(*shop, "--at", OPEN)
+    assert {name: each["outcome"] for name, each in found.items()} == {
+        "web": "WouldUpdate",
+        "current": "NoNewVersion",
+        "floating": "Skipped",
+        "gone": "CheckFailed",
+    }
+    assert found["web"]["image"].startswith(f"{registry.host}/plan/web:1.3.0@sha256:")
+    assert (found["web"]["trigger"], found["web"]["policy"]) == ("window", "weekend")
+
+
+def test_outside_it_the_plan_says_what_waits_and_until_when(shop):
+    found = records(*shop, "--at", CLOSED)
+    assert found["web"]["outcome"] == "MaintenanceNotTriggered"
+    assert (found["web"]["next_window"], found["web"]["next_version"]) == ("2026-06-05T22:00:00Z", "1.3.0")
+    assert found["gone"]["pending"] == "CheckFailed"
+
+
+def test_a_pipe_gets_a_row_for_each_container_with_its_reason(shop):
+    lines = updater(*shop, "--at", OPEN).stdout.splitlines()
+    assert lines[4].split()[:7] == [
+        "shop",
+        "Deployment/web",
+        "app",
+        "weekend",
+        "1.2.0",
+        "1.3.0",
+        "WouldUpdate",
+    ]
+    assert "2.0.0 is beyond allow: minor" in lines[4]
+    assert lines[-1].startswith("4 containers: ")
+
+
+@pytest.mark.parametrize("columns", [80, 140])
+def test_it_fits_the_terminal_and_cuts_nothing(shop, columns):
+    lines = on_a_terminal(columns, *shop, "--at", CLOSED)
+    assert max(map(len, lines)) <= columns
+    assert "2.0.0 is beyond allow: minor" in " ".join(" ".join(lines).split())
+    assert sum("no trigger is open" in line for line in lines) == 1
+
+
+def test_manifests_without_a_namespace_need_the_flag(shop, registry):
+    piped = {"stdin": yaml.safe_dump(deployment("web", f"{registry.host}/plan/web:1.2.0"))}
+    run = updater(*shop[:-1], "-", **piped)
+    assert run.stdout == "No policy selects any container.\n"
+    assert "pass --namespace" in run.stderr
+    assert records(*shop[:-1], "-", "-n", "shop", **piped)["web"]["next_version"] == "1.3.0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--at", "friday"], "--at: 'friday' is not an RFC 3339 time"),
+        (["--at", "9999-12-31T23:00:00Z"], "--at: the year"),
+        (["-o", "xml"], "'table', 'json'"),
+        (["-f", "gone.yaml"], "can't read gone.yaml"),
+    ],
+)
+def test_bad_usage_exits_2(shop, flags, words):
+    assert words in updater(*shop, *flags, status=2).stderr
+
+
+def test_a_folder_may_hold_lists_json_and_other_kinds(tmp_path):
+    (tmp_path / "deep.yaml").mkdir()
+    listed = {"kind": "List", "items": [deployment("listed", namespace="shop")]}
+    (tmp_path / "deep.yaml/list.json").write_text(json.dumps(listed, indent="\t"))
+    foreign = deployment("foreign") | {"apiVersion": "example.com/v1"}
+    text = yaml.safe_dump_all([None, foreign, deployment("plain")]) + "---\nkind: Rule\nenum: [=]\n"
+    (tmp_path / "web.yml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "README.md").write_text("{{")
+
+    found = [(each.namespace, each.name) for each in read_workloads([tmp_path])]
+
+    assert found == [("shop", "listed"), ("default", "plain")]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kind: Service\n\tname: a", "m.yaml:2: invalid YAML"),
+        ("name: {{ .Values.name }}", "render a template first"),
+        ("\x00", "is not YAML text"),
+        ("kind: Deployment\nmetadata: {name: web}", "Deployment web lacks the field 'spec'"),
+        (
+            yaml.safe_dump(deployment("web", labels={"version": 1.1})),
+            "Deployment web has a field of the wrong type",
+        ),
+        (yaml.safe_dump(deployment("web", namespace=7)), "wrong type"),
+    ],
+)
+def test_a_broken_manifest_is_named(tmp_path, text, words):
+    (tmp_path / "m.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=words):
+        list(read_workloads([tmp_path / "m.yaml"]))

@@ -1,0 +1,86 @@
+"""Says in a few lines what a policy will do, with its defaults filled in."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from updater.config.maintenance import TriggerChoice
+from updater.config.policy import PolicyBlock, Select
+from updater.config.sources import Source
+from updater.config.verify import ValidatorChoice
+from updater.model.text import printable
+from updater.model.time import format_duration
+
+INDENT = 12
+
+
+def labelled(label: str, text: str, width: int) -> Text:
+    lines = textwrap.wrap(
+        printable(text), max(width - INDENT, 20), break_long_words=False, break_on_hyphens=False
+    )
+    return Text.assemble((f"  {label}".ljust(INDENT), "dim"), ("\n" + " " * INDENT).join(lines))
+
+
+def summary(policy: PolicyBlock, namespaces: list[str], width: int) -> Iterator[Text]:
+    age = f"; minAge {format_duration(policy.min_age)}" if policy.min_age else ""
+    base = f"; from {policy.base_image}" if policy.base_image else ""
+    yield labelled("selects", _selection(policy.select, namespaces), width)
+    yield labelled("follows", _source(policy.source) + base + age, width)
+    yield labelled("trusts", " or ".join(map(_validator, policy.verify)), width)
+    if policy.mode == "notify" or not policy.maintenance:
+        yield labelled("updates", "never; it only notifies, at any time", width)
+    else:
+        yield labelled("updates", "; or ".join(map(_trigger, policy.maintenance.triggers)), width)
+
+
+def _selection(select: Select, namespaces: list[str]) -> str:
+    places = ", ".join(select.namespaces or namespaces) or "every namespace but kube-system"
+    fields = {
+        "names": select.names,
+        "labels": [select.labels.text] if select.labels else [],
+        "containers": select.containers,
+        "images": select.images,
+        "tags": select.tags,
+    }
+    parts = [f"{key} {', '.join(globs)}" for key, globs in fields.items() if globs]
+    return "; ".join(
+        [f"{', '.join(select.kinds)} in {places}", *parts, *["managed ones too"] * select.managed]
+    )
+
+
+def _source(source: Source) -> str:
+    if tags := source.registry:
+        rules = [f"allow {tags.allow}", tags.range and f"range {tags.range}"]
+        rules += [tags.pattern and f"pattern {tags.pattern}", "pre-releases too" * tags.prerelease]
+        return f"the registry's tags: {', '.join(filter(None, rules))}"
+    if source.static:
+        return f"version {source.static.version}" + ", downgrades too" * source.static.allow_downgrade
+    if source.channel:
+        # Not its URL, which may hold a token.
+        return "a channel" + ", downgrades too" * source.channel.allow_downgrade
+    return "the running tag's digest"
+
+
+def _validator(choice: ValidatorChoice) -> str:
+    if choice.cosign:
+        return f"the key in {choice.cosign.key_file.name}" if choice.cosign.key_file else "an inline key"
+    if choice.keyless:
+        return choice.keyless.identity or choice.keyless.identity_regexp or ""
+    return "every image, signed or not"
+
+
+def _trigger(choice: TriggerChoice) -> str:
+    text = "at any time"
+    if (window := choice.window) and window.duration:
+        text = f"for {format_duration(window.duration)} from cron '{window.cron}' {window.timezone}"
+    elif window:
+        text = f"{','.join(window.days or ['daily'])} {window.start}-{window.end} {window.timezone}"
+    elif choice.critical:
+        text = "when the channel says critical"
+    elif choice.unhealthy:
+        text = f"when unhealthy for {format_duration(choice.unhealthy.duration)}"
+    elif schedule := choice.schedule:
+        place = f"Secret {schedule.secret}" if schedule.secret else f"ConfigMap {schedule.config_map}"
+        text = f"by the schedule in {place}"
+    return text + " (onError: open)" * choice.opens_on_error
