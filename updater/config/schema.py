@@ -7,7 +7,18 @@ from typing import Annotated
 from updater.config.document import Place
 from updater.config.notifications import NotificationBlock
 from updater.config.policy import PolicyBlock
-from updater.config.values import Block, CaFile, Duration, Host, Name, Several, Some, at_least, read_with
+from updater.config.values import (
+    Block,
+    CaFile,
+    Duration,
+    Host,
+    Name,
+    Selector,
+    Several,
+    Some,
+    at_least,
+    read_with,
+)
 from updater.model.image import canonical_host
 from updater.model.text import suggestion
 from updater.reconcile.fleet import Scope
@@ -31,6 +42,14 @@ class RegistryBlock(Block):
     plain_http: bool = False
 
 
+class AliasBlock(Block):
+    """A Service of ours that copies the newest ready Service whose labels match `follow`."""
+
+    namespace: Name
+    name: Name
+    follow: Selector
+
+
 class Config(Block):
     """The config of kube-image-updater."""
 
@@ -40,6 +59,7 @@ class Config(Block):
     namespaces: Some[Name] = []
     registries: Several[RegistryBlock] = []
     policies: Several[PolicyBlock]
+    aliases: Several[AliasBlock] = []
     notifications: Several[NotificationBlock] = []
 
     @property
@@ -60,6 +80,7 @@ class Config(Block):
     def faults(self) -> Iterator[Fault]:
         yield from _repeated("policies", "name", [each.name for each in self.policies])
         yield from _repeated("registries", "host", [canonical_host(each.host) for each in self.registries])
+        yield from _repeated("aliases", "name", [f"{each.namespace}/{each.name}" for each in self.aliases])
         for index, policy in enumerate(self.policies):
             if self.namespaces and not any(map(Globs(policy.select.namespaces).match, self.namespaces)):
                 message = f"matches none of the config's own namespaces ({', '.join(self.namespaces)})"

@@ -5,17 +5,21 @@ import os
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from updater.config.schema import Config
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
 from updater.kube.queue import WorkQueue
+from updater.kube.watch import Mirror
 from updater.ledger.ledger import Ledger
 from updater.ledger.workloads import entry_name, shard_number
 from updater.model.image import ImageRef
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.answers import SharedAnswers
+from updater.reconcile.aliases.choice import Alias
+from updater.reconcile.aliases.keeper import AliasKeeper
 from updater.reconcile.decider import Decider
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.pace import Pace
@@ -41,6 +45,11 @@ class Engine:
     pace: Pace
     reporter: Reporter
     reconciler: Reconciler
+    aliases: AliasKeeper | None
+
+    @property
+    def mirrors(self) -> list[Mirror[Any]]:
+        return [*self.fleet.mirrors.values(), *(self.aliases.mirrors if self.aliases else ())]
 
     async def reconcile(self, key: Key, *, settle_only: bool = False) -> Result:
         try:
@@ -128,4 +137,6 @@ async def assemble(
             reporter=reporter,
             clock=clock,
         )
-        yield Engine(config, policies, fleet, ledger, registry, pace, reporter, reconciler)
+        aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
+        keeper = AliasKeeper(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None
+        yield Engine(config, policies, fleet, ledger, registry, pace, reporter, reconciler, keeper)

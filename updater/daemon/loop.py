@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
+from updater.daemon.aliases import keep_aliases
 from updater.daemon.engine import Engine
 from updater.kube.watch import Mirror
 from updater.ledger.workloads import shard_number
@@ -37,7 +38,7 @@ class Loop:
 
     @property
     def is_ready(self) -> bool:
-        return all(each.synced.is_set() for each in self._engine.fleet.mirrors.values())
+        return all(each.synced.is_set() for each in self._engine.mirrors)
 
     @property
     def is_wedged(self) -> bool:
@@ -60,6 +61,8 @@ class Loop:
                 tasks.create_task(self.queue.run())
                 tasks.create_task(engine.ledger.keep_saving(engine.reporter.health_of("ledger")))
                 tasks.create_task(self._poll())
+                if engine.aliases:
+                    tasks.create_task(keep_aliases(engine.aliases, engine.reporter))
                 for mirror in engine.fleet.mirrors.values():
                     tasks.create_task(mirror.follow(self._on_change, engine.reporter.health_of(mirror)))
                 await self._visit_the_rest(list(engine.fleet.mirrors.values()))

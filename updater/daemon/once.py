@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from updater.daemon.engine import Engine
 from updater.kube.watch import Mirror
 from updater.model.errors import CheckError
-from updater.model.workload import Key, Workload
+from updater.model.workload import Key
 
 Progress = Callable[[int, int], None]
 """Takes how many workloads are done, and of how many."""
@@ -15,7 +16,7 @@ Progress = Callable[[int, int], None]
 async def run_once(engine: Engine, progress: Progress = lambda _done, _total: None) -> bool:
     """True if every workload could be listed and looked at, and the ledger stored."""
     await engine.refresh_ledger()
-    listed = await asyncio.gather(*(_list(engine, each) for each in engine.fleet.mirrors.values()))
+    listed = await asyncio.gather(*(_list(engine, each) for each in engine.mirrors))
     keys, done = engine.every_key(), 0
 
     async def settle(key: Key) -> None:
@@ -32,6 +33,8 @@ async def run_once(engine: Engine, progress: Progress = lambda _done, _total: No
         await _sweep(engine, settle, filter(engine.ledger.workloads.is_followed, keys))
         await _sweep(engine, decide, keys)
         engine.prune_releases()
+        if keeper := engine.aliases:
+            listed += [await keeper.reconcile(each) for each in keeper.aliases]
     finally:
         saved = await save_ledger(engine)
     return all(listed) and saved
@@ -49,7 +52,7 @@ async def save_ledger(engine: Engine) -> bool:
     return True
 
 
-async def _list(engine: Engine, mirror: Mirror[Workload]) -> bool:
+async def _list(engine: Engine, mirror: Mirror[Any]) -> bool:
     try:
         await mirror.load()
     except CheckError as error:

@@ -37,7 +37,9 @@ class VersionUpdater:
             ImageRef(base_image)
         self._finder = ReleaseFinder(getter, tuple(validators), base_image)
         self._maintenance = Maintenance(tuple(triggers))
-        self._hosts = dict.fromkeys(plain_http, HostSettings(plain_http=True))
+        self._hosts = dict.fromkeys(
+            [plain_http] if isinstance(plain_http, str) else plain_http, HostSettings(plain_http=True)
+        )
         self._clock = clock
 
     async def get_version(self, workload: Workload, current_version: str | ImageRef) -> Outcome:

@@ -1,0 +1,98 @@
+"""Which Service an alias should copy. No I/O."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from updater.kube.resources import Object
+from updater.model.labels import LabelSelector
+from updater.model.workload import PREFIX, Key
+
+ALIAS_LABEL = PREFIX + "alias"
+FOLLOWS = PREFIX + "follows"
+TIE_ORDER = PREFIX + "tie-order"
+
+_PORT_FIELDS = ("name", "port", "targetPort", "protocol", "appProtocol")
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    namespace: str
+    name: str
+    follow: LabelSelector
+
+    @property
+    def key(self) -> Key:
+        return Key("Service", self.namespace, self.name)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service:
+    name: str
+    uid: str
+    created: str
+    version: str
+    labels: Mapping[str, str]
+    follows: str
+    tie_order: list[str]
+    selector: Mapping[str, str]
+    ports: list[Object]
+    deleting: bool
+
+    @classmethod
+    def read(cls, item: Object) -> Self:
+        metadata, spec = item["metadata"], item["spec"]
+        annotations = metadata.get("annotations") or {}
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            created=metadata["creationTimestamp"],
+            version=metadata["resourceVersion"],
+            labels=metadata.get("labels") or {},
+            follows=annotations.get(FOLLOWS, ""),
+            tie_order=annotations.get(TIE_ORDER, "").split(),
+            selector=spec.get("selector") or {},
+            ports=[
+                {key: each[key] for key in _PORT_FIELDS if key in each} for each in spec.get("ports") or ()
+            ],
+            deleting="deletionTimestamp" in metadata,
+        )
+
+
+def served_by(endpoint_slice: Object) -> str | None:
+    """The UID of the Service for which it lists a ready pod."""
+    owners = endpoint_slice["metadata"].get("ownerReferences") or ()
+    # `ready` is always true under publishNotReadyAddresses; `serving` is the pod's own state.
+    states = [each.get("conditions") or {} for each in endpoint_slice.get("endpoints") or ()]
+    serves = any(each.get("serving", each.get("ready")) and not each.get("terminating") for each in states)
+    return next((each["uid"] for each in owners if serves and each["kind"] == "Service"), None)
+
+
+def in_order(alias: Alias, ours: Service | None, services: Iterable[Service]) -> list[Service]:
+    """The Services that match, the oldest first."""
+    known = ours.tie_order if ours else []
+
+    def age(service: Service) -> tuple[object, ...]:
+        place = known.index(service.uid) if service.uid in known else len(known)
+        return service.created, place, len(service.version), service.version
+
+    usable = (each for each in services if each.selector and each.ports and not each.deleting)
+    return sorted(
+        (each for each in usable if ALIAS_LABEL not in each.labels and alias.follow.matches(each.labels)),
+        key=age,
+    )
+
+
+def tie_order(matching: list[Service]) -> list[str]:
+    """Creation times count whole seconds. Versions break a tie, but an edit changes those, so the alias keeps it."""
+    born = Counter(each.created for each in matching)
+    return [each.uid for each in matching if born[each.created] > 1]
+
+
+def choose(ours: Service | None, matching: list[Service], ready: Collection[str]) -> Service | None:
+    """The one that is followed now needs no ready pod: a hiccup must not send traffic back to an old release."""
+    return next(
+        (each for each in reversed(matching) if each.uid in ready or (ours and each.uid in ours.follows)),
+        None,
+    )
