@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint schema pins
+PROMTOOL ?= promtool
+IMAGE ?= kube-image-updater:0.1.0
+
+.PHONY: demo test lint alerts bench image schema manifests pins
 
 demo: $(INSTALLED)
 	$(BIN)/updater demo
@@ -15,6 +18,19 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+alerts:
+	$(PROMTOOL) check rules deploy/chart/files/alerts.yaml
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs Docker.
+image: $(INSTALLED)
+	$(BIN)/python deploy/image.py $(IMAGE)
+
+manifests: $(INSTALLED)
+	$(BIN)/python deploy/render.py > deploy/install.yaml
 
 schema: $(INSTALLED)
 	$(BIN)/python -m updater.config.json_schema > config/schema.json

@@ -23,3 +23,8 @@ async def metric(address, name, **labels):
     return status and sum(
         each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
     )
+
+
+async def sample_names(address):
+    _, text = await _get(address, "/metrics")
+    return {sample.name for family in text_string_to_metric_families(text) for sample in family.samples}

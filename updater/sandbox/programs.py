@@ -20,7 +20,7 @@ _PACKAGES = {
     "crane": "crane=0.21",
     "helm": "kubernetes-helm=4.2",
     "oc": "openshift-cli=4.20",
-    "promtool": "prometheus=2.34",
+    "prometheus": "prometheus=2.34",
     "docker": "docker-cli=29",
     "docker-buildx": "docker-buildx=0.34",
 }

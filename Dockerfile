@@ -1,0 +1,22 @@
+# Any base with Python 3.11 or later and its venv module will do.
+ARG BASE_IMAGE=docker.io/library/python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv /tmp/pip && python3 -m venv --without-pip /opt/updater
+COPY requirements/image.txt /src/
+RUN /tmp/pip/bin/pip --python /opt/updater/bin/python install --require-hashes --no-compile --requirement /src/image.txt
+COPY pyproject.toml README.md LICENSE /src/
+COPY updater /src/updater
+RUN /tmp/pip/bin/pip --python /opt/updater/bin/python install --no-deps --no-compile /src \
+ && cp "$(/opt/updater/bin/python -m certifi)" /opt/updater/ca-roots.pem \
+ # The root file system is read-only later, so what a run imports is compiled now, and nothing else.
+ && /opt/updater/bin/python -c "import apprise, kubernetes.aio.config, updater.cli.main, updater.daemon.process, updater.trust.keyless; apprise.Apprise().add('json://localhost')"
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/updater /opt/updater
+ENV PATH=/opt/updater/bin:$PATH HOME=/tmp SSL_CERT_FILE=/opt/updater/ca-roots.pem PYTHONDONTWRITEBYTECODE=1
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["updater"]
+CMD ["--help"]

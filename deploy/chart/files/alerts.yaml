@@ -1,0 +1,50 @@
+groups:
+  - name: kube-image-updater
+    rules:
+      - alert: UpdaterHasNoLeader
+        expr: max by (job) (updater_leader) == 0 or absent(updater_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No updater is working, so no update or rollback happens.
+      - alert: UpdaterRolloutFailed
+        expr: sum by (job, policy) (increase(updater_outcomes_total{outcome="RolloutFailed"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A rollout of policy {{ $labels.policy }} failed. `updater status` shows where.
+      - alert: UpdaterCannotCheck
+        expr: |
+          sum by (job, policy) (
+            updater_containers{outcome="CheckFailed"} or updater_containers{pending="CheckFailed"}
+          ) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Policy {{ $labels.policy }} gets no usable answer for {{ $value }} containers.
+      - alert: UpdaterImageNotTrusted
+        expr: |
+          sum by (job, policy) (
+            updater_containers{outcome="ImageNotTrusted"} or updater_containers{pending="ImageNotTrusted"}
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A release for policy {{ $labels.policy }} has no signature that it trusts.
+      - alert: UpdaterLedgerUnusable
+        expr: sum by (job) (updater_updates_waiting{reason="state"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The ledger can't be read or written, so updates wait.
+      - alert: UpdaterConfigBroken
+        expr: min by (job) (updater_config_valid) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The config is broken. The last good one runs until the pod restarts.
+      - alert: UpdaterHasProblems
+        expr: max by (job) (updater_problems) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A watch, a trigger or a report keeps failing. The log says which.

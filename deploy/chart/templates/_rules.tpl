@@ -1,0 +1,76 @@
+{{- define "updater.rules.workloads" -}}
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [get, list, watch, patch]
+- apiGroups: [batch]
+  resources: [cronjobs]
+  verbs: [get, list, watch, patch]
+# A Deployment's canary is a second Deployment.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [create, delete]
+# To judge a rollout, and to free a stuck StatefulSet.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, delete]
+# Pull secrets and schedules, by name only.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+  {{- with .Values.rbac.secretNames }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+# An account's pull secrets, a schedule, and whether a canary can share a volume.
+- apiGroups: [""]
+  resources: [serviceaccounts, configmaps, persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "updater.rules.state" -}}
+{{- $instance := include "updater.instance" . }}
+{{- $ledger := list }}
+{{- range until 64 }}{{ $ledger = append $ledger (printf "%s-workloads-%d" $instance .) }}{{ end }}
+{{- range until 8 }}{{ $ledger = append $ledger (printf "%s-releases-%d" $instance .) }}{{ end -}}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, create]
+# The ledger alone, so that it can't rewrite its own config.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, patch]
+  resourceNames: {{ toJson $ledger }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, patch]
+  resourceNames: [{{ quote $instance }}]
+{{- end }}
+
+{{- define "updater.rules.aliases" -}}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch, create]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [patch]
+  resourceNames:
+    {{- range .Values.config.aliases | include "updater.list" | fromJsonArray }}
+    - {{ quote .name }}
+    {{- end }}
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* The config takes a single value where a list is expected. */}}
+{{- define "updater.list" -}}
+{{ kindIs "slice" . | ternary . (list . | compact) | toJson }}
+{{- end }}

@@ -1,0 +1,19 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "updater.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- include "updater.grant" (dict "root" . "purpose" "state" "namespace" .Release.Namespace) }}
+{{- range include "updater.list" (.Values.config.namespaces | default list) | fromJsonArray | uniq | default (list "") }}
+{{- include "updater.grant" (dict "root" $ "purpose" "workloads" "namespace" .) }}
+{{- end }}
+{{- $withAliases := list }}
+{{- range include "updater.list" (.Values.config.aliases | default list) | fromJsonArray }}
+{{- $withAliases = append $withAliases (required "an alias needs a namespace" .namespace) }}
+{{- end }}
+{{- range uniq $withAliases }}
+{{- include "updater.grant" (dict "root" $ "purpose" "aliases" "namespace" .) }}
+{{- end }}

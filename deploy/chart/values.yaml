@@ -1,0 +1,56 @@
+# The whole config, as docs/configuration.md describes it. With no policy, the updater changes nothing.
+# Helm reads this before the updater does, so put quotes round versions: "1.10".
+config:
+  version: 1
+  policies: []
+
+# Files beside the config, by name: public keys, CA certificates, trusted roots.
+files: {}
+# Secrets whose keys also appear beside the config, for tokenFile.
+secretFiles: []
+# A Secret of type kubernetes.io/dockerconfigjson, with the updater's own registry credentials.
+dockerConfigSecret: ""
+
+# As in a pod's spec: for urlEnv and the proxy variables.
+env: []
+envFrom: []
+
+# The default is the image that `make image` builds. None is published.
+image:
+  repository: kube-image-updater
+  tag: "" # the chart's appVersion
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by.
+replicas: 1
+podDisruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+# From docs/performance.md. The limit leaves room for 10,000 workloads, keyless signatures and notifications.
+resources:
+  requests: {cpu: 20m, memory: 128Mi}
+  limits: {memory: 256Mi}
+
+rbac:
+  # If given, the only Secrets that it may read: pull secrets and schedules.
+  secretNames: []
+serviceAccount:
+  annotations: {}
+
+monitoring:
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  labels: {}
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,212 @@
+# Rendered from deploy/chart by `make manifests`. Set the image and the config, then apply it.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: updater
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: kube-image-updater/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "kube-image-updater"
+  namespace: "updater"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+---
+# Source: kube-image-updater/templates/config.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "kube-image-updater"
+  namespace: "updater"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+data:
+  config.yaml: |
+    policies: []
+    version: 1
+
+---
+# Source: kube-image-updater/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "updater:kube-image-updater:workloads"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get, list, watch, patch]
+  # A Deployment's canary is a second Deployment.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create, delete]
+  # To judge a rollout, and to free a stuck StatefulSet.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  # Pull secrets and schedules, by name only.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  # An account's pull secrets, a schedule, and whether a canary can share a volume.
+  - apiGroups: [""]
+    resources: [serviceaccounts, configmaps, persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Source: kube-image-updater/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "updater:kube-image-updater:workloads"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "updater:kube-image-updater:workloads"}
+subjects:
+  - kind: ServiceAccount
+    name: "kube-image-updater"
+    namespace: "updater"
+
+---
+# Source: kube-image-updater/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "updater:kube-image-updater:state"
+  namespace: "updater"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, create]
+  # The ledger alone, so that it can't rewrite its own config.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, patch]
+    resourceNames: ["updater-workloads-0","updater-workloads-1","updater-workloads-2","updater-workloads-3","updater-workloads-4","updater-workloads-5","updater-workloads-6","updater-workloads-7","updater-workloads-8","updater-workloads-9","updater-workloads-10","updater-workloads-11","updater-workloads-12","updater-workloads-13","updater-workloads-14","updater-workloads-15","updater-workloads-16","updater-workloads-17","updater-workloads-18","updater-workloads-19","updater-workloads-20","updater-workloads-21","updater-workloads-22","updater-workloads-23","updater-workloads-24","updater-workloads-25","updater-workloads-26","updater-workloads-27","updater-workloads-28","updater-workloads-29","updater-workloads-30","updater-workloads-31","updater-workloads-32","updater-workloads-33","updater-workloads-34","updater-workloads-35","updater-workloads-36","updater-workloads-37","updater-workloads-38","updater-workloads-39","updater-workloads-40","updater-workloads-41","updater-workloads-42","updater-workloads-43","updater-workloads-44","updater-workloads-45","updater-workloads-46","updater-workloads-47","updater-workloads-48","updater-workloads-49","updater-workloads-50","updater-workloads-51","updater-workloads-52","updater-workloads-53","updater-workloads-54","updater-workloads-55","updater-workloads-56","updater-workloads-57","updater-workloads-58","updater-workloads-59","updater-workloads-60","updater-workloads-61","updater-workloads-62","updater-workloads-63","updater-releases-0","updater-releases-1","updater-releases-2","updater-releases-3","updater-releases-4","updater-releases-5","updater-releases-6","updater-releases-7"]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, patch]
+    resourceNames: ["updater"]
+---
+# Source: kube-image-updater/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "updater:kube-image-updater:state"
+  namespace: "updater"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "updater:kube-image-updater:state"}
+subjects:
+  - kind: ServiceAccount
+    name: "kube-image-updater"
+    namespace: "updater"
+---
+# Source: kube-image-updater/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "kube-image-updater"
+  namespace: "updater"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-image-updater
+      app.kubernetes.io/instance: "kube-image-updater"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: kube-image-updater
+        app.kubernetes.io/managed-by: Helm
+        app.kubernetes.io/name: kube-image-updater
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        # The rest of the config is reloaded; a new instance needs new pods.
+        image-updater/instance: "updater"
+    spec:
+      serviceAccountName: "kube-image-updater"
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: updater
+          image: "kube-image-updater:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect]
+          ports:
+            - {name: http, containerPort: 8080}
+          env:
+            - {name: DOCKER_CONFIG, value: /etc/updater/docker}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/updater, readOnly: true}
+            - {name: cache, mountPath: /tmp}
+      volumes:
+        - name: config
+          projected:
+            sources:
+              - configMap: {name: "kube-image-updater"}
+        # For Sigstore's trusted root.
+        - name: cache
+          emptyDir: {sizeLimit: 16Mi}
