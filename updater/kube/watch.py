@@ -30,7 +30,8 @@ class Mirror(Generic[T]):
     """Holds what `project` makes of each object; None leaves an object out.
 
     `on_change(old, new)` is called for each difference, also those found by a new list. `old` is None for an
-    addition and `new` for a deletion. `on_health` gets the error, or None once the stream works.
+    addition and `new` for a deletion. `on_health` gets the error, or None once the stream works. With
+    `final_state`, the `old` of a deletion is the object as the deletion left it, where the watch saw that.
     """
 
     def __init__(
@@ -40,6 +41,8 @@ class Mirror(Generic[T]):
         namespace: str | None,
         project: Callable[[Object], T | None],
         query: Query | None = None,
+        *,
+        final_state: bool = False,
     ) -> None:
         self.items: dict[Name, T] = {}
         self.synced = asyncio.Event()
@@ -48,6 +51,7 @@ class Mirror(Generic[T]):
         self._api = api
         self._project = project
         self._query = query or {}
+        self._final_state = final_state
         self._version = ""
 
     async def load(self) -> list[tuple[T | None, T | None]]:
@@ -106,6 +110,8 @@ class Mirror(Generic[T]):
             name = name_of(item)
             old = self.items.get(name)
             new = None if event["type"] == "DELETED" else self._project(item)
+            if self._final_state and event["type"] == "DELETED" and old is not None:
+                old = self._project(item) or old
             if new is None:
                 self.items.pop(name, None)
             else:
