@@ -1,0 +1,104 @@
+"""Finds a resource by any name that kubectl knows it by."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from updater.kube.api import Api, ApiError
+from updater.kube.resources import Object, Resource
+from updater.model.errors import ConfigError
+from updater.model.text import excerpt, suggestion
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_GROUP_SECONDS = 5
+
+
+@dataclass(frozen=True, slots=True)
+class _Offer:
+    resource: Resource
+    names: set[str]
+    short_names: list[str]
+
+
+@dataclass(slots=True)
+class _Catalogue:
+    """In the server's order of preference."""
+
+    offers: list[_Offer] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)
+
+    def find(self, word: str) -> Resource | None:
+        """A full name goes before a short one, and a whole group before the start of one."""
+        name, _, qualifier = word.lower().partition(".")
+        named = [each.resource for each in self.offers if name in each.names]
+        named += [each.resource for each in self.offers if name in each.short_names]
+        if not qualifier:
+            return next(iter(named), None)
+        for resource in named:
+            group, _, version = resource.api_version.rpartition("/")
+            if qualifier in {group, f"{version}.{group}"}:
+                return resource
+        return next(
+            (each for each in named if each.api_version.rpartition("/")[0].startswith(qualifier)), None
+        )
+
+
+async def resource_called(api: Api, word: str) -> Resource:
+    """`word` is a plural, singular, kind or short name, perhaps with `.group` or `.version.group`."""
+    catalogue = _Catalogue()
+    await _read(api, "/api", catalogue)
+    # The core group comes first, so nothing else can claim one of its full names.
+    if not any(word.lower() in each.names for each in catalogue.offers):
+        await _read(api, "/apis", catalogue)
+    if resource := catalogue.find(word):
+        return resource
+    close = suggestion(word, (each.resource.plural for each in catalogue.offers))
+    silent = f" (no answer came from {excerpt(', '.join(catalogue.broken))})" if catalogue.broken else ""
+    raise ConfigError(f"the server doesn't have a resource type {word!r}{silent}{close}")
+
+
+def with_kind(resource: Resource, item: Object) -> Object:
+    """The items of a list come without theirs."""
+    return {"apiVersion": resource.api_version, "kind": resource.kind} | item
+
+
+async def _read(api: Api, root: str, catalogue: _Catalogue) -> None:
+    answer = await api.read(root, _AGGREGATED)
+    if answer.get("kind") != "APIGroupDiscoveryList":
+        await _read_each_group(api, root, answer, catalogue)
+        return
+    for group in answer.get("items") or ():
+        for version in group.get("versions") or ():
+            api_version = f"{group['metadata'].get('name', '')}/{version['version']}".lstrip("/")
+            if version.get("freshness") == "Stale":
+                catalogue.broken.append(api_version)
+            for each in version.get("resources") or ():
+                if kind := (each.get("responseKind") or {}).get("kind"):
+                    resource = Resource(api_version, each["resource"], kind, each["scope"] == "Namespaced")
+                    catalogue.offers.append(_offer(resource, each.get("singularResource"), each))
+
+
+async def _read_each_group(api: Api, root: str, answer: Object, catalogue: _Catalogue) -> None:
+    """Servers before 1.30 don't give the whole catalogue in one answer."""
+
+    async def entries(api_version: str) -> list[Object]:
+        try:
+            async with asyncio.timeout(_GROUP_SECONDS if root == "/apis" else None):
+                return (await api.read(f"{root}/{api_version}")).get("resources") or []
+        except (ApiError, TimeoutError):
+            catalogue.broken.append(api_version)
+            return []
+
+    versions = list(answer.get("versions") or ())
+    for group in answer.get("groups") or ():
+        preferred_first = filter(None, [group.get("preferredVersion"), *group["versions"]])
+        versions += dict.fromkeys(each["groupVersion"] for each in preferred_first)
+    for api_version, listed in zip(versions, await asyncio.gather(*map(entries, versions)), strict=True):
+        for each in listed:
+            if "/" not in each["name"]:
+                resource = Resource(api_version, each["name"], each["kind"], each["namespaced"])
+                catalogue.offers.append(_offer(resource, each.get("singularName"), each))
+
+
+def _offer(resource: Resource, singular: str | None, entry: Object) -> _Offer:
+    names = {resource.plural, resource.kind.lower(), singular or resource.plural}
+    return _Offer(resource, names, entry.get("shortNames") or [])
