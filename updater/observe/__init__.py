@@ -1,0 +1,1 @@
+"""Scripts as controllers, and waiting for an object."""

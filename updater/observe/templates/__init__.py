@@ -1,0 +1,1 @@
+"""kubectl's two template languages. The JSONPath libraries speak other dialects."""

@@ -1,0 +1,101 @@
+"""The functions of a Go template, with the two that kubectl adds. None stands for a missing value."""
+
+import base64
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import quote_plus
+
+from updater.observe.templates.errors import MisfitError
+from updater.observe.templates.go_printf import printf
+from updater.observe.templates.values import as_text, compare, from_bytes, to_bytes, type_name
+
+_HTML = str.maketrans({'"': "&#34;", "'": "&#39;", "&": "&amp;", "<": "&lt;", ">": "&gt;", "\0": "\ufffd"})
+
+
+def _sequence(value: Any) -> Any:
+    """Go counts a string in bytes."""
+    if not isinstance(value, str | list | dict):
+        raise MisfitError(f"{type_name(value)} has no entries")
+    return to_bytes(value) if isinstance(value, str) else value
+
+
+def _index(value: Any, *keys: Any) -> Any:
+    for key in keys:
+        entries = _sequence(value)
+        if isinstance(entries, dict) and isinstance(key, str):
+            value = entries.get(key)
+        elif not isinstance(entries, dict) and type(key) is int and 0 <= key < len(entries):
+            value = entries[key]
+        else:
+            raise MisfitError(f"{type_name(value)} has no such index")
+    return value
+
+
+def _exists(value: Any, *keys: Any) -> bool:
+    try:
+        return _index(value, *keys) is not None
+    except MisfitError:
+        return False
+
+
+def _slice(value: Any, start: Any = 0, stop: Any = None) -> Any:
+    entries = _sequence(value)
+    stop = len(entries) if stop is None else stop
+    if (
+        isinstance(value, dict)
+        or {type(start), type(stop)} != {int}
+        or not 0 <= start <= stop <= len(entries)
+    ):
+        raise MisfitError(f"{type_name(value)} has no such slice")
+    return from_bytes(entries[start:stop]) if isinstance(value, str) else entries[start:stop]
+
+
+def _equal(value: Any, first: Any, *more: Any) -> bool:
+    return any(
+        value is other if value is None or other is None else compare("==", value, other)
+        for other in (first, *more)
+    )
+
+
+def _print(*values: Any) -> str:
+    """A space goes only between two values of which neither is a string."""
+    return "".join(
+        ("" if isinstance(before, str) or isinstance(each, str) else " ") + as_text(each)
+        for before, each in zip(("", *values), values, strict=False)
+    )
+
+
+def _to_escape(*values: Any) -> str:
+    return _print(*("<no value>" if each is None else each for each in values))
+
+
+def _base64_decode(value: Any) -> str:
+    try:
+        return from_bytes(base64.b64decode(re.sub("[\r\n]", "", value), validate=True))
+    except (TypeError, ValueError):
+        raise MisfitError("base64decode was given something else than base64") from None
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "and": lambda first, *more: next((each for each in (first, *more) if not each), (first, *more)[-1]),
+    "or": lambda first, *more: next(filter(None, (first, *more)), (first, *more)[-1]),
+    "not": lambda value: not value,
+    "len": lambda value: len(_sequence(value)),
+    "index": _index,
+    "slice": _slice,
+    "eq": _equal,
+    "ne": lambda left, right: not _equal(left, right),
+    "lt": partial(compare, "<"),
+    "le": partial(compare, "<="),
+    "gt": partial(compare, ">"),
+    "ge": partial(compare, ">="),
+    "print": _print,
+    "println": lambda *values: " ".join(map(as_text, values)) + "\n",
+    "printf": printf,
+    "html": lambda *values: _to_escape(*values).translate(_HTML),
+    "urlquery": lambda *values: quote_plus(to_bytes(_to_escape(*values))),
+    "exists": _exists,
+    "base64decode": _base64_decode,
+}
