@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from updater.cli import check, demo, history, plan, requests, run, status, verify
+from updater.cli import check, demo, history, observe, plan, requests, run, status, verify, wait
+from updater.cli.oc_syntax import OcCommand
 from updater.model.errors import ConfigError, UpdaterError
 from updater.model.text import printable
 
@@ -28,9 +29,11 @@ for command in (
     requests.approve,
     requests.retry,
     requests.rollback,
+    observe.observe,
+    wait.wait,
     demo.demo,
 ):
-    app.command()(command)
+    app.command(cls=OcCommand if command is observe.observe else None)(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,113 @@
+"""`updater observe`: checks its flags against each other, and wires it to the cluster, the probes and signals."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Coroutine, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from updater.kube.api import Api
+from updater.kube.discovery import resource_called
+from updater.kube.login import Login, Target
+from updater.model.errors import ConfigError, UpdaterError
+from updater.observe.observer import Observer
+from updater.observe.settings import Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    target: Target
+    resource: str
+    namespace: str | None
+    everywhere: bool
+
+
+@contextlib.contextmanager
+def refused_as_oc_does(mistake: type[ConfigError]) -> Iterator[None]:
+    """With exit status 1, not our 2."""
+    try:
+        yield
+    except mistake as error:
+        raise UpdaterError(str(error)) from None
+
+
+def check(settings: Settings) -> None:
+    commands = settings.commands
+    if settings.workers < 1:
+        raise ConfigError("--workers is at least 1")
+    if "=" in commands.type_variable + commands.object_variable:
+        raise ConfigError("the name of an environment variable can't hold =")
+    if not settings.bulk and not settings.pipe:
+        if commands.names and not commands.delete:
+            raise UpdaterError("--names needs --delete")
+        return
+    way = "--bulk" if settings.bulk else "--pipe"
+    if not commands.each:
+        raise ConfigError(f"{way} needs a command, after --")
+    clashes = {
+        "--pipe": settings.bulk and settings.pipe,
+        "--workers": settings.workers > 1,
+        "--delete": commands.delete,
+        "--object-env-var": commands.object_variable,
+        "--names": settings.bulk and commands.names,
+        "a template": settings.bulk and commands.template,
+        "--type-env-var": settings.pipe and commands.type_variable,
+        "--retry-on-exit-code": settings.pipe and settings.limits.retry_status,
+    }
+    if given := [flag for flag, clash in clashes.items() if clash]:
+        raise ConfigError(f"{way} can't be used with {' or '.join(given)}")
+
+
+def run_observer(settings: Settings, place: Place, listen: str, *, quiet: bool, print_metrics: bool) -> None:
+    observer = Observer(settings, sys.stdout.buffer, sys.stderr.buffer, quiet=quiet)
+    try:
+        number = asyncio.run(_until_a_signal(_observe(observer, place, listen)))
+    finally:
+        if print_metrics:
+            from prometheus_client import generate_latest
+
+            from updater.observe.metrics import registry_of
+
+            sys.stdout.buffer.write(generate_latest(registry_of(observer.tally)))
+            sys.stdout.flush()
+    if number:
+        # Like `oc`, so that an interrupted --once isn't taken for a finished one.
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        # A container's first process survives that.
+        sys.exit(128 + number)
+
+
+async def _observe(observer: Observer, place: Place, listen: str) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        with refused_as_oc_does(ConfigError):
+            api = await stack.enter_async_context(Api(await Login.find(place.target)))
+            resource = await resource_called(api, place.resource)
+        if listen:
+            from updater.daemon.server import serving
+            from updater.observe.metrics import registry_of
+
+            probes = {"/healthz": lambda: "", "/healthz/ready": observer.unready}
+            await stack.enter_async_context(serving(listen, probes, registry_of(observer.tally)))
+        await observer.run(
+            api, resource, None if place.everywhere else place.namespace or api.login.namespace
+        )
+
+
+async def _until_a_signal(work: Coroutine[Any, Any, None]) -> int | None:
+    """The signal's number, if one came. The work is cancelled once, so that its clean-up can finish."""
+    task = asyncio.ensure_future(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if not received:
+            received.append(number)
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    await asyncio.wait([task])
+    return received[0] if task.cancelled() else task.result()

@@ -1,0 +1,53 @@
+"""`updater wait`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from updater.cli.options import Context, Kubeconfig, Namespace
+from updater.model.errors import ConfigError
+from updater.model.text import printable
+from updater.model.time import parse_duration
+
+
+def wait(
+    target: Annotated[str, typer.Argument(metavar="KIND/NAME", help="Such as ingress/shop or deploy/web.")],
+    wanted: Annotated[
+        str,
+        typer.Option(
+            "--for", metavar="GOAL", help="address, rollout, jsonpath={PATH} or jsonpath={PATH}=VALUE."
+        ),
+    ],
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Then exit 1. 0 looks once.")] = "5m",
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Wait for an object's address, rollout or field, and print the value."""
+    import asyncio
+
+    from updater.kube.api import Api
+    from updater.kube.discovery import resource_called
+    from updater.kube.login import Login, Target
+    from updater.observe.goals import Reached, read_goal
+    from updater.observe.waiting import Waiter
+
+    if not re.fullmatch("[^/]+/[^/]+", target):
+        raise ConfigError(f"{target!r} is not KIND/NAME, such as ingress/shop")
+    word, name = target.split("/")
+    goal = read_goal(wanted)
+    try:
+        patience = parse_duration(timeout)
+    except ValueError as error:
+        raise ConfigError(f"--timeout: {error}") from None
+
+    async def watch() -> Reached:
+        async with Api(await Login.find(Target(kubeconfig, context))) as api:
+            resource = await resource_called(api, word)
+            waiter = Waiter(api, resource, namespace or api.login.namespace, name, goal(resource))
+            return await waiter.wait(patience)
+
+    if (value := asyncio.run(watch()).value) is not None:
+        # Lines and tabs stay, since the value may be a certificate or a file.
+        typer.echo(re.sub("[^\n\t]+", lambda run: printable(run[0]), value))

@@ -1,0 +1,62 @@
+"""A field of an object, and a condition on it, as `--filter`, `--when-changed` and `wait` take them."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from updater.kube.resources import Object
+from updater.model.errors import ConfigError
+from updater.observe.templates.errors import MalformedError, MisfitError
+from updater.observe.templates.jsonpath import JsonPath
+from updater.observe.templates.jsonpath_syntax import STRING
+
+_INSIDE_A_PATH = rf"""\{{(?:{STRING}|[^}}"'])*\}}|\[(?:{STRING}|[^\]"'])*\]"""
+_CONDITION = re.compile(rf"((?:{_INSIDE_A_PATH}|[^=!{{\[])+)(?:(!=|==?)(.*))?", re.DOTALL)
+
+
+class Field:
+    """As for `kubectl wait`, the braces and the first dot may be left out."""
+
+    def __init__(self, text: str) -> None:
+        self.text = _bare(text)
+        braced = self.text if "{" in self.text else f"{{.{self.text.removeprefix('$').removeprefix('.')}}}"
+        try:
+            self._path = JsonPath(braced)
+        except MalformedError as error:
+            raise ConfigError(f"{text!r} is not a JSONPath: {error}") from None
+        # Text beside the braces would be a value that every object has.
+        if not self.text or braced[0] + braced[-1] != "{}":
+            raise ConfigError(f"{text!r} is not a JSONPath, such as {{.status.phase}}")
+
+    def of(self, item: Object) -> str:
+        """Empty if the object has no such field."""
+        try:
+            return self._path.render(item)
+        except MisfitError:
+            return ""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    field: Field
+    sign: str | None
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        found = _CONDITION.fullmatch(text)
+        if not found:
+            raise ConfigError(f"{text!r} is not {{PATH}}, {{PATH}}=VALUE or {{PATH}}!=VALUE")
+        return cls(Field(found[1]), found[2], _bare(found[3] or ""))
+
+    def holds(self, item: Object) -> bool:
+        actual = self.field.of(item)
+        if self.sign is None:
+            return actual not in {"", "null"}
+        return (actual == self.value) != (self.sign == "!=")
+
+
+def _bare(text: str) -> str:
+    """Without the quotes that reach us when no shell has taken them off."""
+    text = text.strip()
+    return text[1:-1] if re.fullmatch(r"""'.*'|".*\"""", text) else text

@@ -1,0 +1,70 @@
+"""Our own lines, in the form of `oc observe`'s, and the scripts' output between them."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import BinaryIO
+
+from updater.model.errors import UpdaterError
+from updater.model.text import printable
+from updater.observe.ending import Ending
+from updater.observe.templates.values import quoted
+
+_LONGEST_HELD_LINE = 1 << 20
+
+Sink = Callable[[bytes], None]
+"""Gets a stream piece by piece, and no bytes at its end."""
+
+
+class Console:
+    def __init__(self, output: BinaryIO, errors: BinaryIO, ending: Ending, *, quiet: bool) -> None:
+        self.output, self.errors = output, errors
+        self._ending = ending
+        self._quiet = quiet
+        self._syncing = False
+
+    def phase(self, *, syncing: bool) -> None:
+        if syncing != self._syncing:
+            self._syncing = syncing
+            self._comment("Sync started" if syncing else "Sync ended")
+
+    def announce(self, event_type: str, version: str, words: Sequence[str]) -> None:
+        if not self._quiet:
+            self._comment(f"{event_type} {printable(version)}\t{' '.join(map(_shown, words))}")
+
+    def remark(self, text: str) -> None:
+        self._write(self.errors, f"{printable(text)}\n".encode())
+
+    def relay(self, stream: BinaryIO, *, whole_lines: bool) -> Sink:
+        """Ends an unfinished last line. `whole_lines` keeps parallel scripts from cutting into each other's."""
+        held, unfinished = b"", False
+
+        def sink(chunk: bytes) -> None:
+            nonlocal held, unfinished
+            if chunk:
+                unfinished = not chunk.endswith(b"\n")
+            held += chunk or (b"\n" if unfinished else b"")
+            cut = held.rfind(b"\n") + 1 if whole_lines and len(held) < _LONGEST_HELD_LINE else len(held)
+            if cut:
+                self._write(stream, held[:cut])
+                held = held[cut:]
+
+        return sink
+
+    def _comment(self, text: str) -> None:
+        if not self._quiet:
+            now = datetime.now().astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
+            self._write(self.output, f"# {now} {text}\n".encode())
+
+    def _write(self, stream: BinaryIO, data: bytes) -> None:
+        try:
+            stream.write(data)
+            stream.flush()
+        except BrokenPipeError as error:
+            self._ending.begin(error)
+        except OSError as error:
+            self._ending.begin(UpdaterError(f"can't write the output: {error.strerror}"))
+
+
+def _shown(word: str) -> str:
+    return word if word.isprintable() and re.fullmatch(r'[^"\\ ]+', word) else quoted(word)

@@ -1,0 +1,175 @@
+"""The three ways in which events reach a script."""
+
+import asyncio
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from updater.kube.resources import SECRETS, Object
+from updater.kube.watch import Mirror
+from updater.model.errors import UpdaterError
+from updater.observe.console import Console
+from updater.observe.ending import Ending
+from updater.observe.events import Backlog, Event
+from updater.observe.scripts import Call, Scripts
+from updater.observe.settings import Settings
+from updater.observe.templates.errors import MisfitError
+from updater.observe.templates.values import as_json, to_bytes
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+@dataclass(frozen=True, slots=True)
+class Parts:
+    settings: Settings
+    mirror: Mirror[Object]
+    scripts: Scripts
+    console: Console
+    ending: Ending
+
+
+class Delivery(ABC):
+    def __init__(self, parts: Parts) -> None:
+        self.backlog = Backlog(self._work, parts.settings.workers)
+        self._parts = parts
+        self._commands = parts.settings.commands
+
+    def add(self, event: Event) -> None:
+        self.backlog.add(self._key(event), event)
+
+    def sync(self, events: list[Event]) -> None:
+        """An object that is still in line is left out, so that a slow script never falls behind for good."""
+        for event in events:
+            if event.name not in self.backlog:
+                self.add(event)
+
+    async def attend(self) -> None:  # noqa: B027 - only the pipe has something to do
+        """Runs from the first list on."""
+
+    async def finish(self) -> None:
+        await self.backlog.queue.idle()
+
+    def _key(self, _event: Event) -> Hashable:
+        return None
+
+    @abstractmethod
+    async def _handle(self, events: list[Event]) -> None: ...
+
+    async def _work(self, events: list[Event]) -> None:
+        try:
+            if not self._parts.ending.begun:
+                await self._handle(events)
+        except UpdaterError as error:
+            self._parts.ending.begin(error)
+
+    def _argument(self, event: Event) -> list[str]:
+        if event.item is None:
+            return []
+        try:
+            return [self._commands.template(event.item) if self._commands.template else ""]
+        except MisfitError as error:
+            name = "/".join(filter(None, event.name))
+            raise UpdaterError(f"unable to write arguments for {name}: {error}") from None
+
+    def _type_variable(self, event_type: str) -> dict[str, str]:
+        return {self._commands.type_variable: event_type} if self._commands.type_variable else {}
+
+
+class EachEvent(Delivery):
+    """A run for each event, as `oc observe` does it."""
+
+    def _key(self, event: Event) -> Hashable:
+        return event.name
+
+    async def _handle(self, events: list[Event]) -> None:
+        parts = self._parts
+        shows_deletions = self._commands.delete or parts.settings.resync_period
+        for event in events:
+            if parts.ending.begun:
+                return
+            parts.console.phase(syncing=event.type == "Sync")
+            if event.type != "Deleted" or shows_deletions:
+                parts.scripts.tally.events[event.type] += 1
+                await self._run(event)
+
+    async def _run(self, event: Event) -> None:
+        command = self._commands.delete if event.type == "Deleted" else self._commands.each
+        words = [
+            *(command or [""]),
+            *(event.name if self._parts.mirror.resource.namespaced else event.name[1:]),
+        ]
+        argument = self._argument(event)
+        shown = ["<hidden>"] if self._reveals_a_secret(event, argument) else argument
+        self._parts.console.announce(event.type, event.version, words + shown)
+        if words[0]:
+            variables = self._type_variable(event.type)
+            if self._commands.object_variable:
+                variables[self._commands.object_variable] = f"{as_json(event.item)}\n" if event.item else ""
+            await self._parts.scripts.run(Call(event.type, words + argument, variables))
+
+    def _reveals_a_secret(self, event: Event, argument: list[str]) -> bool:
+        """It does if it would read differently without the Secret's content."""
+        if self._parts.mirror.resource != SECRETS or not event.item or not self._commands.template:
+            return False
+        metadata = dict(event.item["metadata"])
+        if _LAST_APPLIED in metadata.get("annotations", ()):
+            metadata["annotations"] = metadata["annotations"] | {_LAST_APPLIED: ""}
+        blank = {"metadata": metadata}
+        if "data" in event.item:
+            blank["data"] = dict.fromkeys(event.item["data"], "")
+        try:
+            return [self._commands.template(event.item | blank)] != argument
+        except MisfitError:
+            return True
+
+
+class Bulk(Delivery):
+    """A run with the whole list. Whatever changes during one is covered by the next."""
+
+    def sync(self, events: list[Event]) -> None:
+        self.backlog.add(None, *(each for each in events if each.name not in self.backlog))
+
+    async def _handle(self, events: list[Event]) -> None:
+        parts, command = self._parts, self._commands.each
+        parts.scripts.tally.events.update(each.type for each in events)
+        items = [parts.mirror.items[name] for name in sorted(parts.mirror.items)]
+        listing = to_bytes(f"{as_json({'apiVersion': 'v1', 'kind': 'List', 'items': items})}\n")
+        parts.console.announce("Sync", "", command)
+        await parts.scripts.run(Call("Sync", command, self._type_variable("Sync"), listing))
+
+
+class Pipe(Delivery):
+    """One process for the whole run, with a line for each event. When it ends, so do we."""
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self._call = Call("", self._commands.each, stdin=b"")
+        self._process = parts.scripts.start(self._call)
+
+    async def attend(self) -> None:
+        await self._process.wait()
+        self._parts.ending.begin()
+
+    async def finish(self) -> None:
+        await super().finish()
+        await self._parts.scripts.finish(self._call, self._process)
+
+    async def _handle(self, events: list[Event]) -> None:
+        parts = self._parts
+        for event in events:
+            if parts.ending.begun:
+                return
+            parts.scripts.tally.events[event.type] += 1
+            try:
+                async with asyncio.timeout(parts.settings.limits.timeout or None):
+                    if not await self._process.send(self._line(event)):
+                        parts.ending.begin()
+            except TimeoutError:
+                raise await parts.scripts.time_out(self._call, self._process) from None
+
+    def _line(self, event: Event) -> bytes:
+        line = {"type": event.type, "namespace": event.name[0], "name": event.name[1], "object": event.item}
+        if self._commands.template:
+            line["argument"] = next(iter(self._argument(event)), None)
+        return f"{json.dumps(line, separators=(',', ':'))}\n".encode()

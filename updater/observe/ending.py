@@ -1,0 +1,20 @@
+"""The decision to stop, which any part may take: scripts that run then finish, and no new one starts."""
+
+import asyncio
+
+
+class Ending:
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+        self._begun = asyncio.Event()
+
+    @property
+    def begun(self) -> bool:
+        return self._begun.is_set()
+
+    def begin(self, error: Exception | None = None) -> None:
+        self.error = self.error or error
+        self._begun.set()
+
+    async def wait(self) -> None:
+        await self._begun.wait()

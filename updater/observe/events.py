@@ -1,0 +1,62 @@
+"""Events, and the queue in which they wait."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from updater.kube.queue import WorkQueue
+from updater.kube.resources import Object
+from updater.kube.watch import Name, name_of
+
+EventType = Literal["Sync", "Added", "Updated", "Deleted"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: EventType
+    name: Name
+    item: Object | None = None
+    """None for a deletion that only `--names` knows of."""
+    version: str = ""
+
+    @classmethod
+    def of(cls, event_type: EventType, item: Object) -> Self:
+        return cls(event_type, name_of(item), item, item["metadata"].get("resourceVersion", ""))
+
+
+class Backlog:
+    """The events of one key reach `handle` in order, in batches that never overlap."""
+
+    def __init__(self, handle: Callable[[list[Event]], Awaitable[None]], workers: int) -> None:
+        self.queue: WorkQueue[Hashable] = WorkQueue(self._work, workers)
+        self._handle = handle
+        self._waiting: dict[Hashable, list[Event]] = {}
+        self._unfinished: Counter[Name] = Counter()
+        self._first_keys: set[Hashable] | None = None
+
+    def __contains__(self, name: Name) -> bool:
+        """Whether an event of that object waits or runs."""
+        return name in self._unfinished
+
+    @property
+    def past_first_list(self) -> bool:
+        return self._first_keys is not None and not self._first_keys
+
+    def add(self, key: Hashable, *events: Event) -> None:
+        self._waiting.setdefault(key, []).extend(events)
+        self._unfinished.update(each.name for each in events)
+        self.queue.add(key)
+
+    def close_first_list(self) -> None:
+        self._first_keys = set(self._waiting)
+
+    async def _work(self, key: Hashable) -> None:
+        events = self._waiting.pop(key)
+        await self._handle(events)
+        for each in events:
+            self._unfinished[each.name] -= 1
+            if not self._unfinished[each.name]:
+                del self._unfinished[each.name]
+        if self._first_keys:
+            self._first_keys.discard(key)

@@ -1,0 +1,116 @@
+"""What `wait` can wait for. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from updater.kube.kinds import KINDS
+from updater.kube.kinds.kind import Kind
+from updater.kube.resources import SECRETS, Object, Resource
+from updater.model.errors import ConfigError
+from updater.model.text import excerpt, suggestion
+from updater.observe.conditions import Condition
+
+
+@dataclass(frozen=True, slots=True)
+class Reached:
+    value: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    seen: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    reason: str
+
+
+Verdict = Reached | Pending | Failed
+Judge = Callable[[Object], Verdict]
+Goal = Callable[[Resource], Judge]
+"""Raises ConfigError for a resource that can never reach it."""
+
+
+def read_goal(text: str) -> Goal:
+    word, equals, rest = text.partition("=")
+    if word == "jsonpath" and equals:
+        condition = Condition.parse(rest)
+        return lambda resource: partial(_field, condition, secret=resource == SECRETS)
+    goals = {"address": _address_judge, "rollout": _rollout_judge}
+    if text not in goals:
+        raise ConfigError(f"--for {text!r} is not address, rollout or jsonpath=…{suggestion(text, goals)}")
+    return goals[text]
+
+
+def _field(condition: Condition, item: Object, *, secret: bool) -> Verdict:
+    value = condition.field.of(item)
+    if condition.holds(item):
+        return Reached(value)
+    if not value:
+        return Pending(f"{condition.field.text} is empty")
+    return Pending(f"{condition.field.text} " + ("has a value" if secret else f'is "{excerpt(value)}"'))
+
+
+def _address_judge(resource: Resource) -> Judge:
+    match resource.api_version.rpartition("/")[0], resource.kind:
+        case "", "Service":
+            return _service_address
+        case "networking.k8s.io", "Ingress":
+            return _load_balancer_address
+        case "gateway.networking.k8s.io", "Gateway":
+            return _gateway_address
+    raise ConfigError(
+        "--for address needs an Ingress, a Service or a Gateway of gateway.networking.k8s.io, "
+        f"not a {resource.kind} of {resource.api_version}; try --for jsonpath=…"
+    )
+
+
+def _service_address(item: Object) -> Verdict:
+    if (kind := item["spec"].get("type")) != "LoadBalancer":
+        return Pending(f"its type is {kind}, not LoadBalancer")
+    return _load_balancer_address(item)
+
+
+def _load_balancer_address(item: Object) -> Verdict:
+    points = ((item.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+    return _first([each.get("ip") or each.get("hostname") for each in points], item)
+
+
+def _gateway_address(item: Object) -> Verdict:
+    addresses = (item.get("status") or {}).get("addresses") or ()
+    usable = [each for each in addresses if each.get("type", "IPAddress") in {"IPAddress", "Hostname"}]
+    return _first([each.get("value") for each in usable], item)
+
+
+def _first(addresses: list[str | None], item: Object) -> Verdict:
+    if address := next(filter(None, addresses), None):
+        return Reached(address)
+    complaints = [
+        f"; {each.get('type')} is {each.get('status')}: {each.get('message') or each.get('reason')}"
+        for each in (item.get("status") or {}).get("conditions") or ()
+        if each.get("status") != "True"
+    ]
+    return Pending(excerpt("it has no address" + "".join(complaints), 400))
+
+
+def _rollout_judge(resource: Resource) -> Judge:
+    kind = KINDS.get(resource.kind)
+    if kind is None or kind.resource != resource or resource.api_version != "apps/v1":
+        raise ConfigError(
+            "--for rollout needs a Deployment, a StatefulSet or a DaemonSet, "
+            f"not a {resource.kind} of {resource.api_version}; try --for jsonpath=…"
+        )
+    return partial(_rollout, kind)
+
+
+def _rollout(kind: Kind, item: Object) -> Verdict:
+    status = kind.status(item)
+    if not status.observed:
+        return Pending("its controller hasn't seen the latest change")
+    if not status.unfinished:
+        return Reached()
+    if status.gave_up:
+        return Failed(f"exceeded its progress deadline: {status.unfinished}")
+    return Pending(status.unfinished)

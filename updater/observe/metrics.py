@@ -1,0 +1,37 @@
+"""The metrics of `oc observe`, under its names."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import Metric, SummaryMetricFamily, UnknownMetricFamily
+from prometheus_client.registry import Collector
+
+from updater.observe.scripts import NAMES, Tally
+
+
+class _TallyCollector(Collector):
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+
+    def collect(self) -> Iterator[Metric]:
+        # Untyped, because the library would add `_total` to a counter's name.
+        events = UnknownMetricFamily("observe_counts", "Events handled.", labels=["type"])
+        scripts = SummaryMetricFamily(
+            "observe_exec_durations_milliseconds", "Runs of the scripts.", labels=["type", "exit_code"]
+        )
+        names = SummaryMetricFamily(
+            "observe_name_exec_durations_milliseconds", "Runs of --names.", labels=["exit_code"]
+        )
+        for event_type, count in self._tally.events.items():
+            events.add_metric([event_type], count)
+        for (event_type, status), count in self._tally.runs.items():
+            family, labels = (names, []) if event_type == NAMES else (scripts, [event_type])
+            family.add_metric([*labels, str(status)], count, self._tally.milliseconds[event_type, status])
+        yield from (events, scripts, names)
+
+
+def registry_of(tally: Tally) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_TallyCollector(tally))
+    ProcessCollector(registry=registry)
+    return registry

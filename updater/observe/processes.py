@@ -1,0 +1,166 @@
+"""Starts scripts, each in a process group of its own, and ends those groups. No shell is involved.
+
+asyncio's subprocesses cost a thread each on Python 3.11, and wait for pipes that a stray child holds open.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from time import monotonic
+from typing import IO, Self
+
+from updater.observe.console import Sink
+from updater.observe.templates.values import to_bytes
+
+_GRACE_SECONDS = 3
+_SWEEP_SECONDS = 1
+_CHUNK = 1 << 16
+
+
+class Process:
+    def __init__(self, child: subprocess.Popen[bytes], output: Sink, errors: Sink) -> None:
+        self.group = child.pid
+        self._child = child
+        self._loop = asyncio.get_running_loop()
+        self._finished = asyncio.Event()
+        self._pipes = {pipe: sink for pipe, sink in ((child.stdout, output), (child.stderr, errors)) if pipe}
+        for pipe in self._pipes:
+            self._loop.add_reader(pipe, self._read, pipe)
+
+    @property
+    def finished(self) -> bool:
+        """It has exited, and nothing holds its output open."""
+        return self._finished.is_set()
+
+    async def wait(self) -> int:
+        """Its exit status; minus the signal, if one ended it."""
+        await self._finished.wait()
+        return self._child.returncode
+
+    async def send(self, data: bytes) -> bool:
+        """False if it no longer reads."""
+        pipe, rest = self._child.stdin, memoryview(data)
+        if pipe is None or pipe.closed:
+            return False
+        os.set_blocking(pipe.fileno(), False)
+        while rest:
+            try:
+                rest = rest[os.write(pipe.fileno(), rest) :]
+            except BlockingIOError:
+                await self._writable(pipe)
+            except BrokenPipeError:
+                return False
+        return True
+
+    def close_input(self) -> None:
+        if self._child.stdin:
+            self._child.stdin.close()
+
+    async def end(self) -> None:
+        """Asks the whole group to stop, and then kills what is left."""
+        self._signal(signal.SIGTERM)
+        deadline = monotonic() + _GRACE_SECONDS
+        while self.group_lives() and monotonic() < deadline:  # noqa: ASYNC110 - no signal tells of grandchildren
+            await asyncio.sleep(0.02)
+        self._signal(signal.SIGKILL)
+        # Last words may be on their way, but a child that left the group could hold the pipes for ever.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._finished.wait(), 0.2)
+        for pipe in list(self._pipes):
+            self._close(pipe)
+
+    def poll(self) -> None:
+        if self._child.poll() is not None and not self._pipes:
+            self._finished.set()
+
+    def group_lives(self) -> bool:
+        if self._child.poll() is None:
+            return True
+        # As a container's first process we inherit the script's orphans, and must collect them.
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-self.group, os.WNOHANG)[0]:
+                pass
+        return self._signal(0)
+
+    def _signal(self, number: int) -> bool:
+        try:
+            os.killpg(self.group, number)
+        except (ProcessLookupError, PermissionError):
+            return False
+        return True
+
+    async def _writable(self, pipe: IO[bytes]) -> None:
+        ready = asyncio.Event()
+        self._loop.add_writer(pipe, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            self._loop.remove_writer(pipe)
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        if chunk := pipe.read(_CHUNK):
+            self._pipes[pipe](chunk)
+        else:
+            self._close(pipe)
+
+    def _close(self, pipe: IO[bytes]) -> None:
+        self._loop.remove_reader(pipe)
+        pipe.close()
+        self._pipes.pop(pipe)(b"")
+        self.poll()
+
+
+class Processes:
+    """On the way out it ends those that still run; when cancelled, also what they left in the background."""
+
+    def __init__(self) -> None:
+        self._known: set[Process] = set()
+        self._environment = dict(os.environb)
+
+    async def __aenter__(self) -> Self:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self._poll)
+        self._sweep_regularly()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        self._poll()
+        doomed = [each for each in self._known if kind is asyncio.CancelledError or not each.finished]
+        ending = asyncio.gather(*(each.end() for each in doomed))
+        try:
+            await asyncio.shield(ending)
+        finally:
+            await ending
+            asyncio.get_running_loop().remove_signal_handler(signal.SIGCHLD)
+
+    def start(
+        self, words: Sequence[str], variables: Mapping[str, str], output: Sink, errors: Sink, *, fed: bool
+    ) -> Process:
+        """Raises OSError, or ValueError for a NUL byte."""
+        added = {to_bytes(name): to_bytes(value) for name, value in variables.items()}
+        child = subprocess.Popen(  # noqa: S603 - the user's own command
+            list(map(to_bytes, words)),
+            bufsize=0,
+            stdin=subprocess.PIPE if fed else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=self._environment | added if added else None,
+            start_new_session=True,
+        )
+        process = Process(child, output, errors)
+        self._known.add(process)
+        return process
+
+    def _poll(self) -> None:
+        for each in list(self._known):
+            each.poll()
+            if each.finished and not each.group_lives():
+                self._known.remove(each)
+
+    def _sweep_regularly(self) -> None:
+        """An empty group is forgotten soon, because its number may go to a stranger."""
+        self._poll()
+        self._timer = asyncio.get_running_loop().call_later(_SWEEP_SECONDS, self._sweep_regularly)

@@ -1,0 +1,124 @@
+"""Runs one command to its end: the timeout, the retries and the count of errors."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from time import monotonic
+
+from updater.model.errors import UpdaterError
+from updater.model.time import format_duration
+from updater.observe.console import Console, Sink
+from updater.observe.ending import Ending
+from updater.observe.processes import Process, Processes
+from updater.observe.settings import Limits
+from updater.observe.templates.values import quoted
+
+NAMES = "names"
+"""In place of an event's type, for a run of `--names`."""
+
+_NO_STATUS = -1
+
+
+class ScriptError(UpdaterError):
+    def __init__(self, command: str, what: str, status: int = _NO_STATUS) -> None:
+        super().__init__(f"command {quoted(command)} {what}")
+        self.status = status
+
+
+@dataclass(slots=True)
+class Tally:
+    """Events by type; runs and their milliseconds by type and exit status."""
+
+    events: Counter[str] = field(default_factory=Counter)
+    runs: Counter[tuple[str, int]] = field(default_factory=Counter)
+    milliseconds: defaultdict[tuple[str, int], float] = field(default_factory=lambda: defaultdict(float))
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    event_type: str
+    words: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    stdin: bytes | None = None
+
+
+class Scripts:
+    def __init__(self, limits: Limits, console: Console, ending: Ending, *, parallel: bool) -> None:
+        self.processes = Processes()
+        self.tally = Tally()
+        self._limits = limits
+        self._console = console
+        self._ending = ending
+        self._parallel = parallel
+        self._errors = 0
+
+    async def run(self, call: Call) -> None:
+        """A failure is reported and counted."""
+        try:
+            await self._with_retries(call, None)
+        except ScriptError as error:
+            self.count_error(error)
+
+    async def output_of(self, call: Call) -> bytes:
+        """Raises ScriptError."""
+        chunks: list[bytes] = []
+        await self._with_retries(call, chunks)
+        return b"".join(chunks)
+
+    def count_error(self, error: UpdaterError) -> None:
+        self._console.remark(f"error: {error}")
+        self._errors += 1
+        if self._limits.errors != -1 and self._errors >= self._limits.errors:
+            self._ending.begin(UpdaterError(f"reached maximum error limit of {self._limits.errors}, exiting"))
+
+    def start(self, call: Call, output: Sink | None = None) -> Process:
+        console = self._console
+        output = output or console.relay(console.output, whole_lines=self._parallel)
+        errors = console.relay(console.errors, whole_lines=self._parallel)
+        try:
+            return self.processes.start(
+                call.words, call.variables, output, errors, fed=call.stdin is not None
+            )
+        except OSError as error:
+            raise ScriptError(call.words[0], f"can't be started: {error.strerror}") from None
+        except ValueError:
+            raise ScriptError(call.words[0], "can't be started: an argument holds a NUL byte") from None
+
+    async def finish(self, call: Call, process: Process) -> None:
+        """Gives it the rest of its input and waits for it. Raises ScriptError."""
+        try:
+            async with asyncio.timeout(self._limits.timeout or None):
+                await process.send(call.stdin or b"")
+                process.close_input()
+                status = await process.wait()
+        except TimeoutError:
+            raise await self.time_out(call, process) from None
+        if status < 0:
+            raise ScriptError(call.words[0], f"was ended by signal {-status}")
+        if status:
+            raise ScriptError(call.words[0], f"exited with status code {status}", status)
+
+    async def time_out(self, call: Call, process: Process) -> ScriptError:
+        await process.end()
+        process.close_input()
+        allowed = format_duration(timedelta(seconds=self._limits.timeout))
+        return ScriptError(call.words[0], f"timed out after {allowed}")
+
+    async def _with_retries(self, call: Call, chunks: list[bytes] | None) -> None:
+        for retries_left in range(max(self._limits.retries, 0), -1, -1):
+            started, status = monotonic(), 0
+            try:
+                await self.finish(call, self.start(call, None if chunks is None else chunks.append))
+            except ScriptError as error:
+                status = error.status
+                if not retries_left or status != self._limits.retry_status:
+                    raise
+                if chunks:
+                    chunks.clear()
+            else:
+                return
+            finally:
+                self.tally.runs[call.event_type, status] += 1
+                self.tally.milliseconds[call.event_type, status] += (monotonic() - started) * 1000

@@ -1,0 +1,64 @@
+"""Watches one object, which need not exist yet, until it reaches a goal."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+
+from updater.kube.api import Api
+from updater.kube.discovery import with_kind
+from updater.kube.resources import Object, Resource
+from updater.kube.watch import Mirror
+from updater.model.errors import CheckError, UpdaterError
+from updater.model.time import format_duration
+from updater.observe.goals import Failed, Judge, Pending, Reached, Verdict
+
+_ABSENT = Pending("it doesn't exist")
+
+
+class Waiter:
+    def __init__(self, api: Api, resource: Resource, namespace: str, name: str, judge: Judge) -> None:
+        self._title = (
+            f"{resource.kind} {namespace}/{name}" if resource.namespaced else f"{resource.kind} {name}"
+        )
+        escaped = "".join(f"\\{char}" if char in "\\,=" else char for char in name)
+        self._mirror: Mirror[Object] = Mirror(
+            api,
+            resource,
+            namespace,
+            partial(with_kind, resource),
+            {"fieldSelector": f"metadata.name={escaped}"},
+        )
+        self._judge = judge
+        self._verdict: Verdict = _ABSENT
+        self._settled = asyncio.Event()
+        self._trouble: CheckError | None = None
+
+    async def wait(self, patience: timedelta) -> Reached:
+        """The first look comes before the clock starts, so that no patience at all means one look."""
+        for old, new in await self._mirror.load():
+            self._look(old, new)
+        if patience and not self._settled.is_set():
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(self._mirror.follow(self._look, self._note))
+                alarm = asyncio.get_running_loop().call_later(patience.total_seconds(), self._settled.set)
+                await self._settled.wait()
+                following.cancel()
+                alarm.cancel()
+        match self._verdict:
+            case Reached():
+                return self._verdict
+            case Failed(reason):
+                raise UpdaterError(f"{self._title} {reason}")
+            case Pending(seen):
+                trouble = f"\nthat may be out of date: {self._trouble}" if self._trouble else ""
+                waited = format_duration(patience)
+                raise UpdaterError(f"timed out after {waited} waiting for {self._title}: {seen}{trouble}")
+
+    def _look(self, _old: Object | None, new: Object | None) -> None:
+        if not self._settled.is_set():
+            self._verdict = Pending("it was deleted") if new is None else self._judge(new)
+            if not isinstance(self._verdict, Pending):
+                self._settled.set()
+
+    def _note(self, trouble: CheckError | None) -> None:
+        self._trouble = trouble
