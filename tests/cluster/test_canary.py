@@ -24,7 +24,7 @@ async def is_clean(scene, kind, partition=0):
 
 
 def canary_is_healthy(entry):
-    return entry.rollout and entry.rollout.phase == "canary" and entry.rollout.healthy_since
+    return entry.rollout and entry.rollout.phase == "canary" and entry.rollout.clocks.healthy_since
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -53,6 +53,7 @@ async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
     assert len(scene.runs) > 3
     told = {each["outcome"] for run in scene.runs for each in run.records()}
     assert told >= ({"RolloutFailed", "RolledBack"} if fault else {"Updated", "RolledOut"})
+    assert ("PodDeleted" in told) == bool(fault and kind == "StatefulSet")
     assert not next(iter((await scene.ledger()).workloads)).reverted
 
 

@@ -40,7 +40,7 @@ async def test_a_crash_during_the_soak_fails_the_rollout(scene):
     scene.release("web", "1.1.0")
     scene.configure(rollout={"soak": "1h"})
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.healthy_since)
+    await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.clocks.healthy_since)
 
     await scene.break_pod("web-0")
 

@@ -4,7 +4,8 @@ import pytest
 
 from updater.ledger.entries import Change, Rollout
 from updater.model.workload import Container, Pod, Status, Workload
-from updater.reconcile.rollout.machine import Sight, next_step
+from updater.reconcile.rollout.machine import next_step
+from updater.reconcile.rollout.step import Sight
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 OLD, NEW = "web:1.0", f"web:1.1@sha256:{'a' * 64}"
@@ -76,6 +77,7 @@ def ending(*looks):
         ({0: Status(observed=False, wanted=2, ready=2, updated=2), 99: DONE}, None),
         ({0: DONE, 5: stuck(), 6: DONE, 15: DONE, 16: DONE}, ("RolledOut", 16)),
         ({0: stuck(gave_up=at(-1)), 5: stuck(gave_up=at(4))}, ("RolloutFailed", 5)),
+        ({0: DONE, 5: stuck(updated=0, ready=2), 90: stuck(ready=2), 180: stuck(updated=2), 190: DONE}, None),
         ({0: Status()}, ("RolledOut", 0)),
     ],
 )
@@ -93,6 +95,12 @@ def test_a_paused_rollout_has_no_deadline():
 def test_a_restart_between_two_looks_fails_the_soak():
     assert ending((0, workload()), (10, workload(), pod(crashed=at(4)))) == ("RolloutFailed", 10)
     assert ending((5, workload()), (15, workload(), pod(crashed=at(4)))) == ("RolledOut", 15)
+
+
+def test_a_crash_that_is_first_seen_as_unreadiness_fails_the_soak():
+    looks = [(0, workload()), (4, workload(stuck(updated=2))), (6, workload(), pod(crashed=at(4)))]
+
+    assert ending(*looks) == ("RolloutFailed", 6)
 
 
 def test_unreadiness_between_two_looks_starts_the_soak_again():

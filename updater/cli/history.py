@@ -32,10 +32,9 @@ def history(
     from updater.ledger.entries import Entry
 
     async def read() -> Entry:
-        async with Install(kubeconfig, context, instance, updater_namespace).workload(
-            workload, namespace
-        ) as found:
-            return found[2]
+        install = Install(kubeconfig, context, instance, updater_namespace)
+        async with install.workload(workload, namespace) as (_, ledger, found):
+            return ledger.workloads.get(found.key, found.uid)
 
     entry = asyncio.run(read())
     if output == Output.JSON:

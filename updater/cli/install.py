@@ -9,7 +9,6 @@ from updater.kube.api import Api
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import kind_called
 from updater.kube.login import Login, Target
-from updater.ledger.entries import Entry
 from updater.ledger.installs import open_ledger
 from updater.ledger.ledger import Ledger
 from updater.model.errors import ConfigError, UpdaterError
@@ -29,7 +28,7 @@ class Install:
             yield api, await open_ledger(api, self.instance, self.namespace)
 
     @contextlib.asynccontextmanager
-    async def workload(self, text: str, namespace: str | None) -> AsyncIterator[tuple[Api, Workload, Entry]]:
+    async def workload(self, text: str, namespace: str | None) -> AsyncIterator[tuple[Api, Ledger, Workload]]:
         word, _, name = text.partition("/")
         try:
             kind = kind_called(word)
@@ -44,4 +43,4 @@ class Install:
             workload = await Cluster(api).workload(*key)
             if workload is None:
                 raise UpdaterError(f"there is no {key}")
-            yield api, workload, ledger.workloads.get(key, workload.uid)
+            yield api, ledger, workload

@@ -59,7 +59,7 @@ def _send(
     from updater.reconcile.asking import ask
 
     async def send() -> str:
-        async with Install(*where).workload(name, namespace) as (api, workload, entry):
-            return await ask(api, verb, workload, entry, force=force)
+        async with Install(*where).workload(name, namespace) as (api, ledger, workload):
+            return await ask(api, ledger, verb, workload, force=force)
 
     typer.echo(printable(asyncio.run(send())))

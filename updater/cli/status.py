@@ -1,10 +1,13 @@
 """`updater status`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFormat, UpdaterNamespace
+
+if TYPE_CHECKING:
+    from updater.ledger.entries import Entry
 
 
 def status(
@@ -29,11 +32,7 @@ def status(
                 entry.key._asdict()
                 | {"container": container}
                 | decision.model_dump(exclude_none=True)
-                | (
-                    {"rollout": entry.rollout.phase}
-                    if entry.rollout and container in entry.rollout.changes
-                    else {}
-                )
+                | _rollout(entry, container)
                 for entry in ledger.workloads
                 for container, decision in entry.decisions.items()
                 if namespace in {None, entry.key.namespace}
@@ -59,6 +58,13 @@ def status(
         print_table(headings, map(_cells, rows))
     else:
         typer.echo("No container is selected.")
+
+
+def _rollout(entry: "Entry", container: str) -> dict[str, str]:
+    if entry.rollout and container in entry.rollout.changes:
+        return {"rollout": entry.rollout.phase}
+    applied = entry.applied.get(container)
+    return {"rollout": "failed"} if applied and applied.verdict == "failed" else {}
 
 
 def _cells(row: dict[str, Any]) -> list[str | None]:

@@ -26,6 +26,7 @@ from updater.reconcile.pace import Pace
 from updater.reconcile.policy import Policies
 from updater.reconcile.reconciler import Hands, Reconciler, Result
 from updater.reconcile.rollout.follower import Follower
+from updater.reconcile.rollout.lookout import Lookout
 from updater.reconcile.unstick import Unsticker
 from updater.reconcile.writer import Writer
 from updater.registry.client import Registry
@@ -120,13 +121,13 @@ async def assemble(
         )
 
     fleet, pace, hands = Fleet(api, config.scopes, concerns_us), Pace(ledger), None
-    if api and not dry_run:
-        writer = Writer(api, fleet, config.instance)
-        hands = Hands(Follower(policies, cluster, fleet, writer, pace), Unsticker(cluster, fleet, writer))
     reporter.begin([each.name for each in config.policies])
     async with Registry(
         config.hosts, answers, cluster.pull_secrets if api else None, reporter.metrics.count_request
     ) as registry:
+        if api and not dry_run:
+            writer, lookout = Writer(api, fleet, config.instance), Lookout(policies, cluster, registry, fleet)
+            hands = Hands(Follower(lookout, fleet, writer), Unsticker(cluster, fleet, writer))
         reconciler = Reconciler(
             policies=policies,
             fleet=fleet,

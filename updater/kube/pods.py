@@ -72,5 +72,8 @@ def _fault(item: Object, containers: list[Object]) -> str:
 
 
 def _last_crash(container: Object) -> datetime | None:
-    ended = (container.get("lastState") or {}).get("terminated") or {}
-    return instant(ended.get("finishedAt")) if container.get("restartCount") else None
+    """The kubelet shows a crash as the state first, and as the last state once it has restarted."""
+    now, before = ((container.get(each) or {}).get("terminated") or {} for each in ("state", "lastState"))
+    if now.get("exitCode"):
+        return instant(now.get("finishedAt"))
+    return instant(before.get("finishedAt")) if container.get("restartCount") else None

@@ -1,6 +1,5 @@
 """The ledger's format. What a release has stored must open in every later one: add, but never rename."""
 
-from datetime import datetime
 from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
@@ -42,6 +41,16 @@ class Canary(Stored):
     owners_partition: int | None = None
 
 
+class Clocks(Stored):
+    """How far a phase has come."""
+
+    progress: int | None = None
+    updated: int = 0
+    deadline: AwareDatetime | None = None
+    healthy_since: AwareDatetime | None = None
+    first_healthy: AwareDatetime | None = None
+
+
 class Rollout(Stored):
     """An update in flight. It carries its own settings, so that it can end after its policy is gone."""
 
@@ -59,9 +68,8 @@ class Rollout(Stored):
     on_delete: bool = False
     canary: Canary | None = None
     request: Request | None = None
-    progress: int | None = None
-    deadline: AwareDatetime | None = None
-    healthy_since: AwareDatetime | None = None
+    other_images: int = 0
+    clocks: Clocks = Clocks()
     why: str = ""
     """Why it is being taken back or left."""
 
@@ -76,6 +84,17 @@ class Applied(Stored):
     policy: str
     at: AwareDatetime
     change: Change
+    verdict: Literal["", "passed", "failed"] = ""
+
+
+class Deletion(Stored):
+    """A pod that is about to be deleted, so that a crash can't lose its record."""
+
+    pod: str
+    uid: str
+    policy: str
+    trigger: str | None
+    reason: str
 
 
 class Decision(Stored):
@@ -121,6 +140,9 @@ class Entry(Stored):
     """The revision for which the pods in `freed` were deleted."""
     freed: dict[str, str] = Field(default_factory=dict)
     """Pod names, with their UIDs."""
+    deleting: Deletion | None = None
+    runs_since: dict[str, AwareDatetime] = Field(default_factory=dict)
+    """When we first saw it run a digest that no release knows."""
     decisions: dict[str, Decision] = Field(default_factory=dict)
     history: tuple[Happening, ...] = ()
 
@@ -138,6 +160,7 @@ class Release(Stored):
     tag: str
     digest: str
     seen: AwareDatetime
-    passed: datetime | None = None
+    passed: AwareDatetime | None = None
     failed: str = ""
     """The workload on which it failed."""
+    taken_back: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from updater.ledger.entries import Entry
 from updater.ledger.shard import LARGEST_SHARD, Shard
+from updater.model.image import digest_of
 from updater.model.workload import Key
 
 _SHARDS = 64
@@ -26,6 +27,7 @@ def shard_number(key: Key) -> int:
 class Workloads:
     def __init__(self, instance: str) -> None:
         self.shards = [Shard(f"{instance}-workloads-{n}", instance, self._read) for n in range(_SHARDS)]
+        self._queued: dict[str, list[tuple[str, str]]] = {}
         self._followed: dict[str, str] = {}
         self._in_flight: dict[str, dict[str, tuple[str, ...]]] = {}
 
@@ -65,6 +67,11 @@ class Workloads:
         """The digests of each rollout that takes one of the policy's places."""
         return self._in_flight.get(policy, {})
 
+    def is_under_way(self, policy: str, digest: str) -> bool:
+        """Whether one of the policy's workloads is rolling it out, or waits for a place to."""
+        in_flight = any(digest in digests for digests in self.in_flight(policy).values())
+        return in_flight or any((policy, digest) in waits for waits in self._queued.values())
+
     def others(self, known: set[str]) -> list[Key]:
         """The keys of the entries whose `entry_name` is not `known`."""
         texts = (text for shard in self.shards for name, text in shard.values.items() if name not in known)
@@ -74,6 +81,12 @@ class Workloads:
         self._index(name, None if text is None else Entry.model_validate_json(text))
 
     def _index(self, name: str, entry: Entry | None) -> None:
+        self._queued.pop(name, None)
+        decisions = entry.decisions.values() if entry else ()
+        if waits := [
+            (each.policy, digest_of(each.image or "")) for each in decisions if each.hold == "concurrency"
+        ]:
+            self._queued[name] = waits
         if (policy := self._followed.pop(name, None)) is not None:
             self._in_flight.get(policy, {}).pop(name, None)
         if entry and (rollout := entry.rollout):

@@ -29,6 +29,13 @@ class Container(NamedTuple):
     init: bool = False
 
 
+class Run(NamedTuple):
+    """A CronJob's latest Job, once it has finished."""
+
+    started: datetime
+    succeeded: bool
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
     """A controller's account of its pods, in the same terms for every kind."""
@@ -44,7 +51,7 @@ class Status:
     gave_up: datetime | None = None
     revision: str = ""
     podless_since: datetime | None = None
-    last_good_run: datetime | None = None
+    last_run: Run | None = None
 
     @property
     def short_of_pods(self) -> bool:

@@ -3,6 +3,7 @@
 from updater.kube.api import Api
 from updater.kube.kinds import KINDS
 from updater.ledger.entries import Entry
+from updater.ledger.ledger import Ledger
 from updater.model.errors import UpdaterError
 from updater.model.image import ImageRef
 from updater.model.request import Request, Verb
@@ -10,49 +11,69 @@ from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Workload
 
 
-async def ask(api: Api, verb: Verb, workload: Workload, entry: Entry, *, force: bool = False) -> str:
+async def ask(api: Api, ledger: Ledger, verb: Verb, workload: Workload, *, force: bool = False) -> str:
     """Says what was asked for. Raises UpdaterError if there is nothing to ask for."""
-    images = [ImageRef.parse(each) for each in _images_for(verb, workload, entry)]
-    digests = tuple(dict.fromkeys(each.digest or "" for each in images))
+    entry = ledger.workloads.get(workload.key, workload.uid)
+    find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_take_back}.get(verb)
+    images = list(dict.fromkeys(find(ledger, workload, entry))) if find else []
+    digests = tuple(dict.fromkeys(each.rpartition("@")[2] for each in images))
     request = Request.new(verb, workload.uid, system_clock(), digests, force=force)
     body = {"metadata": {"annotations": {PREFIX + verb: request.model_dump_json(exclude_defaults=True)}}}
     await api.patch(KINDS[workload.kind].resource, workload.namespace, workload.name, body)
-    named = ", ".join(dict.fromkeys(map(str, images)))
+    named, until = ", ".join(images), format_instant(request.expires)
     return {
-        "now": f"Asked for one update of {workload.key}, until {format_instant(request.expires)}.",
+        "now": f"Asked for one update of {workload.key}, until {until}. "
+        + ("" if force else "A freeze, minAge and after still hold without --force. ")
+        + f"So far: {_standing(entry)}",
         "approve": f"Approved {named} for {workload.key}. It goes ahead when maintenance is open.",
         "retry": f"Lifted the hold on {named} for {workload.key}. It goes ahead when maintenance is open.",
         "rollback": f"Asked to take {named} back from {workload.key}.",
     }[verb]
 
 
-def _images_for(verb: Verb, workload: Workload, entry: Entry) -> list[str]:
-    rollout, decisions = entry.rollout, entry.decisions.values()
-    phase = rollout.phase if rollout else None
-    in_flight = [each.image for each in rollout.changes.values()] if rollout else []
-    if verb == "now":
-        return []
-    if verb == "rollback":
-        if phase in {"reverting", "recovering"}:
-            raise UpdaterError(f"{workload.key} is being rolled back already")
-        last = entry.last_applied().items()
-        images = in_flight or [
-            each.change.image for name, each in last if each.change.digest in workload.image_of(name)
-        ]
-        if not images:
-            raise UpdaterError(f"{workload.key} runs no update of ours that could be taken back")
+def _to_approve(_ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
+    if (rollout := entry.rollout) and rollout.canary and rollout.phase in {"starting", "canary"}:
+        return [each.image for each in rollout.changes.values()]
+    # An approval may also be given while the digest still ripens, or waits its turn.
+    if images := _held(entry, "approval") or _held(entry, "age", "wave", "rollout"):
         return images
-    if verb == "approve" and phase in {"starting", "canary"} and rollout and rollout.canary:
-        return in_flight
-    holds = {"approval"} if verb == "approve" else {"failed", "reverted"}
-    images = [each.image for each in decisions if each.hold in holds and each.image]
-    if verb == "approve" and not images:
-        # An approval may be given while the digest still ripens, or waits its turn.
-        images = [each.image for each in decisions if each.hold in {"age", "wave", "rollout"} and each.image]
-    if not images:
-        stands = (
-            "; ".join(f"{each.outcome}: {each.reason}" for each in decisions) or "no policy has selected it"
+    raise UpdaterError(f"nothing on {workload.key} waits for approval ({_standing(entry)})")
+
+
+def _to_retry(ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
+    if images := _held(entry, "failed", "reverted"):
+        return images
+    # The standing outcome may be about a newer release, with the held one behind it.
+    for decision in entry.decisions.values():
+        releases = (
+            ledger.releases.of(decision.policy, ImageRef.parse(decision.image).full_repository)
+            if decision.image
+            else []
         )
-        wanted = "waits for approval" if verb == "approve" else "is held as failed or reverted"
-        raise UpdaterError(f"nothing on {workload.key} {wanted} ({stands})")
-    return images
+        held = [each for each in releases if each.failed or each.digest in entry.reverted]
+        images += [f"{each.repository}:{each.tag}@{each.digest}" for each in held[:1]]
+    if images:
+        return images
+    raise UpdaterError(f"nothing on {workload.key} is held as failed or reverted ({_standing(entry)})")
+
+
+def _to_take_back(_ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
+    if entry.rollout and entry.rollout.phase in {"reverting", "recovering"}:
+        raise UpdaterError(f"{workload.key} is being rolled back already")
+    if entry.rollout:
+        return [each.image for each in entry.rollout.changes.values()]
+    last = entry.last_applied().items()
+    if images := [each.change.image for name, each in last if each.change.digest in workload.image_of(name)]:
+        return images
+    raise UpdaterError(f"{workload.key} runs no update of ours that could be taken back")
+
+
+def _held(entry: Entry, *holds: str) -> list[str]:
+    return [each.image for each in entry.decisions.values() if each.hold in holds and each.image]
+
+
+def _standing(entry: Entry) -> str:
+    return (
+        "; ".join(f"{each.outcome}: {each.reason}" for each in entry.decisions.values())
+        or "no policy has selected it"
+    )

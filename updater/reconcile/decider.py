@@ -11,7 +11,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.workload import Container
-from updater.reconcile.gates import LedgerGates
+from updater.reconcile.gates import LedgerGates, failure_of
 from updater.reconcile.pace import Pace
 from updater.reconcile.people import request_for
 from updater.reconcile.policy import Policy
@@ -22,6 +22,7 @@ from updater.reconcile.version_updater import under
 from updater.reconcile.visit import Visit
 from updater.registry.client import Registry
 
+_NO_CANARY = "no canary is possible for this workload as it is"
 _NO_MAINTENANCE_NEEDED = Opening("notify")
 
 
@@ -88,7 +89,7 @@ class Decider:
     async def _paced(self, visit: Visit, ruling: Ruling) -> Ruling:
         updates = ruling.updates
         try:
-            canary = await plan_canary(visit.workload, ruling.policy.rollout, self.cluster)
+            canary = await plan_canary(visit.workload, ruling.policy.rollout, self.cluster, visit.clock())
         except (UnsafeCanaryError, CheckError) as error:
             kind = CheckFailed if isinstance(error, CheckError) else Skipped
             stopped = {
@@ -96,6 +97,11 @@ class Decider:
                 for name, each in updates.items()
             }
             return replace(ruling, outcomes={**ruling.outcomes, **stopped})
+        if canary is None and ruling.policy.rollout.canary_replicas:
+            noted = {
+                name: replace(each, reason=f"{each.reason}; {_NO_CANARY}") for name, each in updates.items()
+            }
+            ruling = replace(ruling, outcomes={**ruling.outcomes, **noted})
         ruling = replace(ruling, canary=canary)
         stop = self._stop(visit, ruling)
         return held(ruling, stop) if stop else ruling
@@ -104,11 +110,9 @@ class Decider:
         policy, entry, settings = ruling.policy, visit.entry, ruling.policy.rollout
         digests = {each.image.digest or "" for each in ruling.updates.values()}
         # Looked at again, since another workload's rollout may have failed while this pass waited.
-        for digest in digests - set(entry.retried):
-            if (release := visit.ledger.releases.get(policy.name, digest)) and release.failed:
-                return Stop(
-                    "failed", f"failed its rollout on {release.failed}; `updater retry` tries it again"
-                )
+        for digest in digests:
+            if failure := failure_of(visit.ledger, entry, policy.name, digest):
+                return Stop("failed", f"{failure}; `updater retry` tries it again")
         # Under OnDelete an earlier rollout may wait for ever, so a newer release takes its place.
         if entry.rollout and not (entry.rollout.on_delete and entry.rollout.phase == "rolling"):
             return Stop("rollout", "waits for an earlier rollout on this workload")

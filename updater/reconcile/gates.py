@@ -10,6 +10,14 @@ from updater.model.time import format_duration, format_instant
 from updater.reconcile.policy import Policy
 from updater.reconcile.release import Gates, Stop
 
+_MOST_STRANGERS = 5
+
+
+def failure_of(ledger: Ledger, entry: Entry, policy: str, digest: str) -> str:
+    release = ledger.releases.get(policy, digest)
+    is_held = release and release.failed and digest not in entry.retried
+    return f"failed its rollout on {release.failed}" if release and is_held else ""
+
 
 @dataclass(frozen=True, kw_only=True)
 class LedgerGates(Gates):
@@ -25,10 +33,8 @@ class LedgerGates(Gates):
         if self.ledger.problem:
             return Stop("state", f"{tag} waits because the ledger can't be read: {self.ledger.problem}")
         release = self.ledger.releases.note(policy.name, image, self.now)
-        if release.failed and image.digest not in self.entry.retried:
-            return Stop(
-                "failed", f"{tag} failed its rollout on {release.failed}; `updater retry` tries it again"
-            )
+        if failure := failure_of(self.ledger, self.entry, policy.name, release.digest):
+            return Stop("failed", f"{tag} {failure}; `updater retry` tries it again")
         if image.digest in self.entry.reverted:
             return Stop("reverted", f"someone took {tag} back; `updater retry` tries it again")
         if not self._is_old_enough(release):
@@ -44,17 +50,31 @@ class LedgerGates(Gates):
         if not after and not policy.min_age:
             return {}
         teacher = after or policy.name
-        running = releases.get(teacher, current.digest)
+        running_since = self._first_seen(current.digest, teacher)
         found: dict[str, list[str]] = {}
         for release in releases.of(teacher, repository):
             same_tag = release.tag == current.effective_tag
-            if same_tag and running and release.seen <= running.seen:
+            if (
+                same_tag
+                and running_since
+                and (release.seen < running_since or release.digest == current.digest)
+            ):
                 continue
             if self._has_passed_ahead(release.digest) if after else self._is_old_enough(release):
                 digests = found.setdefault(release.tag, [])
                 # A version that was pushed again was withdrawn, unless a rollout has vouched for it.
                 digests += [release.digest] if after or same_tag else []
         return found
+
+    def _first_seen(self, digest: str | None, teacher: str) -> datetime | None:
+        """Orders the running digest among a tag's others, even if a person deployed it."""
+        if known := self.ledger.releases.get(teacher, digest):
+            return known.seen
+        if digest and digest not in self.entry.runs_since:
+            self.entry.runs_since = dict(
+                [*self.entry.runs_since.items(), (digest, self.now)][-_MOST_STRANGERS:]
+            )
+        return self.entry.runs_since.get(digest or "")
 
     def _is_old_enough(self, release: Release) -> bool:
         return self.waive_age or not self.policy.min_age or release.seen + self.policy.min_age <= self.now
@@ -64,6 +84,6 @@ class LedgerGates(Gates):
         if after is None or self.waive_wave:
             return True
         release = self.ledger.releases.get(after, digest)
-        if release is None or release.failed or not release.passed:
+        if release is None or release.failed or release.taken_back or not release.passed:
             return False
-        return not any(digest in digests for digests in self.ledger.workloads.in_flight(after).values())
+        return not self.ledger.workloads.is_under_way(after, digest)

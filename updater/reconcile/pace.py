@@ -35,8 +35,8 @@ class Pace:
     def wait_for_a_wave(self, ahead: str, key: Key) -> None:
         self._for_a_wave.setdefault(ahead, set()).add(key)
 
-    def ended(self, policy: str) -> None:
-        self._moved.add(policy)
+    def learnt(self, policies: set[str]) -> None:
+        self._moved |= policies
 
     def due(self) -> Iterator[Key]:
         """Asked after each pass. A waiter that no longer wants its place thereby wakes the next."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from updater.ledger.entries import Rollout
-from updater.model.image import digest_of
+from updater.ledger.entries import Change, Rollout
+from updater.model.image import ImageRef, digest_of
 from updater.model.request import Request, Verb
-from updater.model.workload import Workload
 from updater.reconcile.visit import Visit
 
 _MOST_DIGESTS = 10
@@ -13,7 +12,7 @@ _MOST_USED_REQUESTS = 20
 _RECOVERY_SECONDS = 600
 
 
-def adding(digests: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
+def _adding(digests: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*digests, *more]))[-_MOST_DIGESTS:]
 
 
@@ -33,31 +32,42 @@ def request_for(visit: Visit, verb: Verb) -> Request | None:
     return request if request and request.id not in visit.entry.used_requests else None
 
 
-def use_up(visit: Visit, request: Request) -> None:
-    now = visit.clock()
+def accept(visit: Visit, verb: Verb, request: Request) -> None:
+    """Uses the request up, and logs it."""
+    now, key = visit.clock(), visit.workload.key
     used = [each for each in visit.entry.used_requests.items() if each[1] > now]
     visit.entry.used_requests = dict([*used, (request.id, request.expires)][-_MOST_USED_REQUESTS:])
+    words = " ".join([verb, *["--force"] * request.force, *request.digests])
+    visit.reporter.log.message("info", "request", request=words, **key._asdict())
 
 
 def take_permissions(visit: Visit) -> None:
     """Approvals and retries move into the ledger, where they outlast the annotation."""
     entry = visit.entry
     if request := request_for(visit, "approve"):
-        entry.approved = adding(entry.approved, request.digests)
-        _accept(visit, "approve", request)
+        entry.approved = _adding(entry.approved, request.digests)
+        accept(visit, "approve", request)
     if request := request_for(visit, "retry"):
-        entry.retried = adding(entry.retried, request.digests)
+        entry.retried = _adding(entry.retried, request.digests)
         entry.reverted = without(entry.reverted, request.digests)
-        _accept(visit, "retry", request)
+        accept(visit, "retry", request)
 
 
 def notice_reverts(visit: Visit) -> None:
     entry = visit.entry
     for name, applied in list(entry.applied.items()):
         in_flight = entry.rollout is not None and name in entry.rollout.changes
-        if not in_flight and not runs(visit.workload, name, applied.change.digest):
-            entry.reverted = adding(entry.reverted, [applied.change.digest])
+        if not in_flight and digest_of(visit.workload.image_of(name)) != applied.change.digest:
+            hold_as_reverted(visit, applied.policy, name, applied.change)
             del entry.applied[name]
+
+
+def hold_as_reverted(visit: Visit, policy: str, container: str, change: Change) -> None:
+    """Going back speaks against the release, also for a policy that comes after. Going elsewhere doesn't."""
+    visit.entry.reverted = _adding(visit.entry.reverted, [change.digest])
+    image = visit.workload.image_of(container)
+    if image == change.previous or digest_of(image) == change.digest:
+        visit.ledger.releases.note(policy, ImageRef.parse(change.image), visit.clock(), taken_back=True)
 
 
 def take_rollback(visit: Visit) -> None:
@@ -65,13 +75,14 @@ def take_rollback(visit: Visit) -> None:
     entry, request = visit.entry, request_for(visit, "rollback")
     if request is None or (entry.rollout and entry.rollout.phase == "starting"):
         return
-    _accept(visit, "rollback", request)
+    accept(visit, "rollback", request)
     rollout = entry.rollout or _last_update(visit)
     going_forward = rollout and rollout.phase in {"canary", "promoting", "rolling"}
     if rollout is None or not going_forward or not set(rollout.digests) <= set(request.digests):
         visit.troubles.append("`updater rollback` found its update gone already, and did nothing")
         return
-    entry.reverted = adding(entry.reverted, rollout.digests)
+    for name, change in rollout.changes.items():
+        hold_as_reverted(visit, rollout.policy, name, change)
     turned = {"phase": "reverting", "trigger": "rollback", "why": "a person asked for it"}
     entry.rollout = rollout.model_copy(update=turned)
 
@@ -88,23 +99,4 @@ def _last_update(visit: Visit) -> Rollout | None:
         generation=visit.workload.generation,
         timeout=_RECOVERY_SECONDS,
         soak=0,
-    )
-
-
-def runs(workload: Workload, container: str, digest: str) -> bool:
-    """By digest, since an admission webhook may rewrite the repository."""
-    return digest_of(workload.image_of(container)) == digest
-
-
-def _accept(visit: Visit, verb: Verb, request: Request) -> None:
-    use_up(visit, request)
-    kind, namespace, name = visit.workload.key
-    visit.reporter.log.message(
-        "info",
-        "request",
-        verb=verb,
-        kind=kind,
-        namespace=namespace,
-        name=name,
-        digests=" ".join(request.digests),
     )

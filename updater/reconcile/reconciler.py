@@ -92,7 +92,7 @@ class Reconciler:
         workload = self.fleet.cached(key)
         if workload and not fresh:
             visit = self._visit_of(workload)
-            if not visit.entry.rollout or visit.entry.rollout.phase != "starting":
+            if not visit.entry.rollout or visit.entry.rollout.phase not in {"starting", "promoting"}:
                 return visit
         elif not fresh and key not in self.ledger.workloads:
             return None
@@ -118,6 +118,7 @@ class Reconciler:
         people.notice_reverts(visit)
         if self.hands is None:
             return
+        await self.hands.unsticker.confirm(visit)
         if visit.entry.rollout and visit.entry.rollout.phase == "starting":
             await self.hands.follower.follow(visit)
         people.take_rollback(visit)
@@ -128,8 +129,7 @@ class Reconciler:
         if (rollout := visit.entry.rollout) and rollout.phase == "recovering":
             warrant = Warrant(policy=rollout.policy, trigger="rollback", grace=timedelta())
             await self.hands.unsticker.unstick(visit, warrant)
-        for policy in learn_from_runs(visit):
-            self.pace.ended(policy)
+        learn_from_runs(visit)
 
     async def _decide_and_act(self, visit: Visit) -> list[Ruling]:
         rulings = []
@@ -193,6 +193,7 @@ class Reconciler:
         self._mention(key, "; ".join(dict.fromkeys(visit.troubles)))
         if self.hands and not self.ledger.problem:
             visit.save()
+        self.pace.learnt(visit.taught)
         acted = self.hands is not None and any(
             each.updates and not each.policy.notify_only for each in rulings or ()
         )

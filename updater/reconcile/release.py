@@ -52,6 +52,21 @@ class ReleaseFinder:
         except CheckError as error:
             return CheckFailed(str(error), current.effective_tag)
 
+    async def objection_to(self, image: ImageRef, previous: ImageRef, repositories: Repositories) -> str:
+        """Why a release that was found earlier would not be found now, if it wouldn't."""
+        looked_for = self.in_base(previous)
+        offer = await self.getter.offer(looked_for, repositories)
+        is_offered = (
+            isinstance(offer, Offer) and image.tag in offer.tags and image.repository == looked_for.repository
+        )
+        if not is_offered or not await (await repositories(image.repository)).resolve(image.tag or ""):
+            return f"its source no longer offers {image.tag}"
+        verdict = await verify_with_any(self.validators, image, repositories)
+        return "" if verdict.trusted else f"{image.tag} is no longer trusted: {verdict.detail}"
+
+    def in_base(self, image: ImageRef) -> ImageRef:
+        return replace(image, repository=self.base_image) if self.base_image else image
+
 
 @dataclass(frozen=True, slots=True)
 class _Search:
@@ -62,8 +77,7 @@ class _Search:
     gates: Gates
 
     async def run(self) -> Outcome:
-        base, running = self.finder.base_image, self.current.effective_tag
-        looked_for = replace(self.current, repository=base) if base else self.current
+        looked_for, running = self.finder.in_base(self.current), self.current.effective_tag
         offer = await self.finder.getter.offer(looked_for, self.repositories)
         if not isinstance(offer, Offer):
             return replace(offer, current_version=running)

@@ -37,6 +37,12 @@ def _record(visit: Visit, ruling: Ruling, container: str, *, dry_run: bool) -> R
     found, reason = found_in(outcome), outcome.reason
     name: OutcomeName = type(outcome).__name__  # type: ignore[assignment]
     details = {"current_version": outcome.current_version, "next_version": outcome.next_version}
+    if (
+        (applied := visit.entry.applied.get(container))
+        and applied.verdict == "failed"
+        and not visit.entry.rollout
+    ):
+        reason += "; the rollout of the running image failed, and `updater rollback` takes it back"
     if isinstance(outcome, MaintenanceNotTriggered):
         details["pending"] = type(found).__name__
         details["next_window"] = format_instant(outcome.next_window) if outcome.next_window else None

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from updater.kube.api import Guard
+from updater.kube.api import ConflictError, Guard
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
+from updater.ledger.entries import Deletion
 from updater.model.workload import Pod, Workload
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.visit import Visit
 from updater.reconcile.writer import Writer
 
 _MOST_FREED = 200
+_ATTEMPTS = 3
 
 
 def next_to_free(workload: Workload, pods: Sequence[Pod], freed: Mapping[str, str]) -> Pod | None:
@@ -70,23 +72,39 @@ class Unsticker:
         pod, note = await self._stuck(visit, warrant), ""
         if pod and visit.workload.strategy.partition is None:
             await self.writer.set_partition(visit, 0, warrant.guard)
+            visit.reporter.log.message(
+                "info", "set partition: 0, to free a stuck pod", **workload.key._asdict()
+            )
             note = "; first set partition: 0, without which it would come back on the old revision"
-            if not (pod := await self._stuck(visit, warrant)):
-                visit.troubles.append("set partition: 0 to free a stuck pod, which then needed no deleting")
-        if pod is None:
-            return
+            pod = await self._stuck(visit, warrant)
+        # A crashing pod changes often, so a conflict only calls for another look.
+        for _ in range(_ATTEMPTS):
+            if pod is None or await self._free(visit, warrant, pod, note):
+                return
+            pod = await self._stuck(visit, warrant)
+
+    async def confirm(self, visit: Visit) -> None:
+        """Tells of a deletion whose answer we never got."""
+        if deletion := visit.entry.deleting:
+            pods = await self.cluster.pods(visit.workload)
+            _conclude(visit, is_gone=all(pod.uid != deletion.uid or pod.terminating for pod in pods))
+
+    async def _free(self, visit: Visit, warrant: Warrant, pod: Pod, note: str) -> bool:
         entry, revision = visit.entry, visit.workload.status.revision
         earlier = list(self._freed(visit).items())[-_MOST_FREED:]
+        state = f"in {pod.fault}" if pod.fault else "unready"
+        reason = f"pod {pod.name} was {state} on an old revision, and blocked the rollout of {revision}{note}"
         entry.freed, entry.freed_for = dict([*earlier, (pod.name, pod.uid)]), revision
+        entry.deleting = Deletion(
+            pod=pod.name, uid=pod.uid, policy=warrant.policy, trigger=warrant.trigger, reason=reason
+        )
         await visit.commit()
-        if await self.writer.delete_pod(visit, pod, warrant.guard):
-            state = f"in {pod.fault}" if pod.fault else "unready"
-            reason = (
-                f"pod {pod.name} was {state} on an old revision, and blocked the rollout of {revision}{note}"
-            )
-            visit.tell(
-                visit.record("PodDeleted", warrant.policy, reason, pod=pod.name, trigger=warrant.trigger)
-            )
+        try:
+            is_gone = await self.writer.delete_pod(visit, pod, warrant.guard)
+        except ConflictError:
+            is_gone = False
+        _conclude(visit, is_gone=is_gone)
+        return is_gone
 
     async def _stuck(self, visit: Visit, warrant: Warrant) -> Pod | None:
         if visit.wrote:
@@ -95,7 +113,12 @@ class Unsticker:
                 return None
         if not visit.workload.status.observed:
             return None
-        pod = next_to_free(visit.workload, await self.cluster.pods(visit.workload), self._freed(visit))
+        pods, freed = await self.cluster.pods(visit.workload), self._freed(visit)
+        pod = next_to_free(visit.workload, pods, freed)
+        if not pod and (again := next_to_free(visit.workload, pods, {})) and again.name in freed:
+            visit.troubles.append(
+                f"pod {again.name} is stuck again; it was deleted for this revision once, so it stays"
+            )
         if pod and not pod.fault and not pod.crashed and visit.clock() < pod.since + warrant.grace:
             visit.look_again(pod.since + warrant.grace)
             return None
@@ -104,3 +127,13 @@ class Unsticker:
     @staticmethod
     def _freed(visit: Visit) -> Mapping[str, str]:
         return visit.entry.freed if visit.entry.freed_for == visit.workload.status.revision else {}
+
+
+def _conclude(visit: Visit, *, is_gone: bool) -> None:
+    deletion, visit.entry.deleting = visit.entry.deleting, None
+    if deletion and is_gone:
+        visit.tell(
+            visit.record(
+                "PodDeleted", deletion.policy, deletion.reason, pod=deletion.pod, trigger=deletion.trigger
+            )
+        )

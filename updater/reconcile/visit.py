@@ -26,6 +26,8 @@ class Visit:
     window: datetime | None = None
     troubles: list[str] = field(default_factory=list)
     """What went wrong without stopping the pass."""
+    taught: set[str] = field(default_factory=set)
+    """The policies that have learnt something which another policy may wait for."""
 
     def look_again(self, at: datetime | None) -> None:
         self.wake = min(filter(None, [self.wake, at]), default=None)

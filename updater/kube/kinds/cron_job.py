@@ -3,14 +3,15 @@
 from updater.kube.kinds.kind import Kind
 from updater.kube.pods import instant
 from updater.kube.resources import Object, Resource
-from updater.model.workload import Status
+from updater.model.workload import Run, Status
 
 
 def _status(item: Object) -> Status:
     status = item.get("status") or {}
     started, succeeded = instant(status.get("lastScheduleTime")), instant(status.get("lastSuccessfulTime"))
-    went_well = started and succeeded and succeeded >= started and not status.get("active")
-    return Status(last_good_run=started if went_well else None)
+    if started is None or status.get("active"):
+        return Status()
+    return Status(last_run=Run(started, succeeded is not None and succeeded >= started))
 
 
 CRON_JOB = Kind(

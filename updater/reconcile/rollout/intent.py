@@ -10,21 +10,27 @@ from updater.model.outcomes import Updated
 from updater.model.request import Request
 from updater.model.workload import Workload
 from updater.reconcile.policy import Policy, RolloutSettings
+from updater.reconcile.rollout.step import other_images
 
 
 class UnsafeCanaryError(Exception):
     """The policy wants a canary, and one more pod could do harm."""
 
 
-async def plan_canary(workload: Workload, settings: RolloutSettings, cluster: Cluster) -> Canary | None:
+async def plan_canary(
+    workload: Workload, settings: RolloutSettings, cluster: Cluster, now: datetime
+) -> Canary | None:
     """None where the policy wants none, or where there is no healthy rest to protect."""
     style, status, strategy = KINDS[workload.kind].canary, workload.status, workload.strategy
     if not settings.canary_replicas or style is None or not status.wanted or strategy.on_delete:
         return None
     if style == "partition":
         replicas = min(settings.canary_replicas, status.wanted - (strategy.partition or 0) - 1)
-        # The controller would not roll while a pod is unready, and a partition would shield that pod.
-        if replicas < 1 or (status.observed and status.ready < status.wanted):
+        unready = (
+            [pod for pod in await cluster.pods(workload) if not pod.ready] if status.short_of_pods else []
+        )
+        # The controller would not roll past a broken pod, and a partition would shield that pod.
+        if replicas < 1 or any(pod.fault or pod.since + settings.timeout <= now for pod in unready):
             return None
         partition = status.wanted - replicas
         return Canary(
@@ -65,6 +71,7 @@ def intend(
         on_delete=workload.strategy.on_delete,
         canary=canary,
         request=request,
+        other_images=other_images(workload, updates),
     )
 
 

@@ -1,77 +1,104 @@
 """What a step of a rollout leaves in the ledger and in the audit log."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import Literal
 
-from updater.ledger.entries import Applied, Rollout
+from updater.ledger.entries import Applied, Change, Rollout
 from updater.model.image import ImageRef
 from updater.model.record import OutcomeName, Record
-from updater.reconcile.people import adding, use_up, without
-from updater.reconcile.rollout.machine import Lesson, on_our_image
+from updater.reconcile.people import accept, hold_as_reverted, without
+from updater.reconcile.rollout.step import Lesson, on_our_image
 from updater.reconcile.visit import Visit
 
 ON_DELETE_NOTE = "its update strategy is OnDelete, so its pods wait to be deleted"
 
 
 def learn(visit: Visit, rollout: Rollout, lesson: Lesson) -> None:
-    entry, now, ours = visit.entry, visit.clock(), on_our_image(rollout, visit.workload)
+    entry, ours = visit.entry, on_our_image(rollout, visit.workload)
     match lesson:
         case "begun":
             # A permission is for one try at one digest.
             entry.approved = without(entry.approved, rollout.digests)
-            if rollout.request:
-                use_up(visit, rollout.request)
+            if rollout.request and rollout.request.id not in entry.used_requests:
+                accept(visit, "now", rollout.request)
+            # A rollback may return to a revision for which a pod was freed before.
+            entry.freed, entry.freed_for = {}, ""
         case "applied":
-            for name in ours:
-                entry.applied[name] = Applied(policy=rollout.policy, at=now, change=rollout.changes[name])
-        case "reverted":
-            taken = [each.digest for name, each in rollout.changes.items() if name not in ours]
-            entry.reverted = adding(entry.reverted, taken)
+            now = visit.clock()
+            entry.applied |= {
+                name: Applied(policy=rollout.policy, at=now, change=rollout.changes[name]) for name in ours
+            }
+        case "reverted" | "stopped":
+            for name, change in rollout.changes.items():
+                if lesson == "stopped" or name not in ours:
+                    hold_as_reverted(visit, rollout.policy, name, change)
         case "passed" | "failed":
-            learnt = {"passed": now} if lesson == "passed" else {"failed": str(visit.workload.key)}
+            for name, change in rollout.changes.items():
+                _verdict(visit, rollout.policy, name, change, lesson)
             entry.retried = without(entry.retried, rollout.digests)
-            for change in rollout.changes.values():
-                known = visit.ledger.releases.get(rollout.policy, change.digest)
-                if not known or not getattr(known, lesson):
-                    visit.ledger.releases.note(rollout.policy, ImageRef.parse(change.image), now, **learnt)
 
 
-def learn_from_runs(visit: Visit) -> Iterator[str]:
-    """A CronJob proves its image when a Job that started after the update succeeds. Yields the policy."""
-    ran, releases = visit.workload.status.last_good_run, visit.ledger.releases
-    for applied in visit.entry.applied.values():
-        known = ran and ran > applied.at and releases.get(applied.policy, applied.change.digest)
-        if ran and known and not known.passed:
-            releases.note(applied.policy, ImageRef.parse(applied.change.image), ran, passed=ran)
-            yield applied.policy
+def learn_from_runs(visit: Visit) -> None:
+    """A CronJob's update is judged by the first finished Job that we see start after it."""
+    run = visit.workload.status.last_run
+    for name, applied in list(visit.entry.applied.items()) if run else ():
+        if run and run.started > applied.at and not applied.verdict:
+            _verdict(visit, applied.policy, name, applied.change, "passed" if run.succeeded else "failed")
+            if not run.succeeded:
+                reason = "its first Job on this image didn't succeed; a CronJob is not rolled back"
+                visit.tell(_record(visit, "RolloutFailed", applied.policy, reason, name, applied.change))
 
 
-def records(
+def _verdict(
+    visit: Visit, policy: str, container: str, change: Change, verdict: Literal["passed", "failed"]
+) -> None:
+    entry, now, known = visit.entry, visit.clock(), visit.ledger.releases.get(policy, change.digest)
+    if (applied := entry.applied.get(container)) and applied.change == change:
+        entry.applied[container] = applied.model_copy(update={"verdict": verdict})
+    learnt: dict[str, object] = {}
+    if not known or not getattr(known, verdict):
+        learnt[verdict] = now if verdict == "passed" else str(visit.workload.key)
+    if verdict == "passed" and change.digest in entry.retried:
+        learnt["taken_back"] = False
+    visit.ledger.releases.note(policy, ImageRef.parse(change.image), now, **learnt)
+    visit.taught.add(policy)
+
+
+def tell(
     visit: Visit, rollout: Rollout, outcome: OutcomeName, reason: str, findings: Mapping[str, str]
-) -> list[Record]:
-    """One for each container. `findings` holds the decision's own words, while they are at hand."""
-    told = []
+) -> None:
+    """A record for each container. `findings` holds the decision's own words, while they are at hand."""
     for name, change in rollout.changes.items():
-        before, after = change.previous, change.image
-        backwards = outcome == "RolledBack"
-        if backwards:
-            before, after = after, before
-        old, new = (ImageRef.parse(each).effective_tag for each in (before, after))
         parts = [reason, findings.get(name)]
         if outcome in {"Updated", "CanaryStarted"} and name not in findings:
+            old, new = (ImageRef.parse(each).effective_tag for each in (change.previous, change.image))
             parts.append(f"{new} follows {old or 'the pinned digest'}")
         if outcome in {"Updated", "RolledBack"} and visit.workload.strategy.on_delete:
             parts.append(ON_DELETE_NOTE)
-        record = visit.record(
-            outcome,
-            rollout.policy,
-            "; ".join(filter(None, parts)),
-            container=name,
-            current_version=old,
-            next_version=new,
-            previous_image=before,
-            image=after,
-            trigger=rollout.trigger,
-            verified_by=None if backwards else change.verified_by,
-        )
-        told.append(record)
-    return told
+        words = "; ".join(filter(None, parts))
+        visit.tell(_record(visit, outcome, rollout.policy, words, name, change, rollout.trigger))
+
+
+def _record(
+    visit: Visit,
+    outcome: OutcomeName,
+    policy: str,
+    reason: str,
+    container: str,
+    change: Change,
+    trigger: str | None = None,
+) -> Record:
+    backwards = outcome == "RolledBack"
+    before, after = (change.image, change.previous) if backwards else (change.previous, change.image)
+    return visit.record(
+        outcome,
+        policy,
+        reason,
+        container=container,
+        current_version=ImageRef.parse(before).effective_tag,
+        next_version=ImageRef.parse(after).effective_tag,
+        previous_image=before,
+        image=after,
+        trigger=trigger,
+        verified_by=None if backwards else change.verified_by,
+    )
