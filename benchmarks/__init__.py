@@ -1,0 +1,1 @@
+"""Measures the real command against the sandbox. `make bench` runs them."""

@@ -1,0 +1,33 @@
+"""Runs the benchmarks that are named, or all, and prints their figures."""
+
+import argparse
+import asyncio
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import churn, fleet, single
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=")
+parser.add_argument("names", nargs="*", metavar="NAME", help="1000, 10000, verify, tags, churn or observe")
+parser.add_argument("--rounds", type=int, default=3, help="how often the floor and the updater alternate")
+parser.add_argument("--no-idle", action="store_true", help="leave out the five idle minutes")
+options = parser.parse_args()
+
+BENCHMARKS = {
+    "1000": lambda: fleet.measure(1000, options.rounds, idle=not options.no_idle),
+    "10000": lambda: fleet.measure(10_000, options.rounds, idle=not options.no_idle),
+    "verify": single.verification,
+    "tags": single.many_tags,
+    "churn": lambda: churn.measure(Path(__file__).parent.parent / "docs" / "churn.svg"),
+}
+
+if unknown := set(options.names) - {*BENCHMARKS, "observe"}:
+    parser.error(f"there is no benchmark {min(unknown)}")
+for name in options.names or [*BENCHMARKS, "observe"]:
+    print(f"\n{name}", flush=True)
+    if name == "observe":
+        subprocess.run([sys.executable, "-m", "benchmarks.observe"], check=True)
+        continue
+    for figure, value in asyncio.run(BENCHMARKS[name]()).items():
+        print(f"  {figure}: {value}", flush=True)

@@ -1,0 +1,85 @@
+"""A release for a whole fleet, against the floor of one bare patch for each workload; then the idle cost."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from datetime import datetime
+
+import aiohttp
+
+from benchmarks.rig import REPOSITORIES, Rig, cpu_seconds, for_each, logged, memory, rigged, spread
+from updater.kube.api import STRATEGIC
+from updater.kube.kinds import KINDS
+from updater.sandbox.stage import Updater
+
+_TAGS = [f"1.{minor}.0" for minor in range(10)]
+_DEFAULT_INTERVAL = 300
+_QUIET_SECONDS = 5
+
+
+async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str]:
+    taken: dict[str, list[float]] = defaultdict(list)
+    async with rigged() as rig:
+        releases = [(number, tag) for number in range(REPOSITORIES) for tag in _TAGS]
+        await for_each(releases, lambda release: rig.publish(*release), at_once=2)
+        await for_each(range(size), lambda number: rig.add_deployment(number, "0.9.0"))
+        for number in range(1, rounds + 1):
+            floor = await _floor(rig, size)
+            rig.front.seen.clear()
+            started, run = time.time(), rig.run()
+            last = await logged(run, "Updated", size)
+            seconds = datetime.fromisoformat(last["timestamp"]).timestamp() - started
+            taken["Floor, s"].append(floor)
+            taken["Until all are updated, s"].append(seconds)
+            taken["Over the floor"].append(seconds / floor)
+            taken["Registry requests for the update, per repository"].append(_most_requests(rig))
+            await _until_quiet(run)
+            resting = await _idle(rig, run) if idle and number == rounds else {}
+            taken["Peak resident memory, MiB"].append(memory(run))
+            run.kill()
+            rig.kubectl("delete", "--raw", f"/api/v1/namespaces/{rig.namespace}/configmaps")
+    return {
+        name: spread(values, 2 if name == "Over the floor" else 1) for name, values in taken.items()
+    } | resting
+
+
+async def _floor(rig: Rig, size: int) -> float:
+    """It also puts each workload back on the oldest tag."""
+    login = rig.api.login
+    headers = {"Authorization": await login.authorization(), "Content-Type": STRATEGIC}
+
+    async def patch(number: int) -> None:
+        pod = {"containers": [{"name": "app", "image": f"{rig.repository(number)}:{_TAGS[0]}"}]}
+        path = KINDS["Deployment"].resource.path(rig.namespace, f"web-{number}")
+        async with session.patch(path, json={"spec": {"template": {"spec": pod}}}, ssl=login.tls) as answer:
+            await answer.read()
+
+    async with aiohttp.ClientSession(login.server, headers=headers, raise_for_status=True) as session:
+        started = time.monotonic()
+        await for_each(range(size), patch)
+        return time.monotonic() - started
+
+
+def _most_requests(rig: Rig) -> int:
+    return max(Counter(each.path.split("/")[3] for each in rig.front.seen).values(), default=0)
+
+
+async def _until_quiet(run: Updater) -> None:
+    """Events and the last decisions follow the patches."""
+    while True:
+        before = cpu_seconds(run)
+        await asyncio.sleep(_QUIET_SECONDS)
+        if cpu_seconds(run) - before < _QUIET_SECONDS / 100:
+            return
+
+
+async def _idle(rig: Rig, run: Updater) -> dict[str, str]:
+    """One interval, which holds one poll."""
+    rig.front.seen.clear()
+    writes, used = rig.api_writes(), cpu_seconds(run)
+    await asyncio.sleep(_DEFAULT_INTERVAL)
+    return {
+        "Idle CPU, millicores": f"{(cpu_seconds(run) - used) / _DEFAULT_INTERVAL * 1000:.1f}",
+        "Registry requests per idle poll, per repository": str(_most_requests(rig)),
+        "Writes to the API server while idle": str(rig.api_writes() - writes),
+    }

@@ -1,0 +1,117 @@
+"""What the benchmarks share: a slow registry behind TLS, a fleet, and the meters on a process."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import statistics
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from tests.support.certificates import Authority
+from tests.support.proxy import Proxy, proxy
+from updater.model.image import ImageRef
+from updater.sandbox.sandbox import sandbox
+from updater.sandbox.stage import Stage, Updater
+
+T = TypeVar("T")
+
+REPOSITORIES = 50
+_ROUND_TRIP = 0.02
+_ENVIRONMENT = [
+    {"name": f"SETTING_{number}", "value": f"the value of setting {number}"} for number in range(20)
+]
+
+
+class Rig(Stage):
+    front: Proxy
+
+    def repository(self, number: int) -> str:
+        return f"{self.front.host}/{self.namespace}/app-{number % REPOSITORIES}"
+
+    async def publish(self, number: int, tag: str) -> ImageRef:
+        return await asyncio.to_thread(self.release, f"app-{number % REPOSITORIES}", tag)
+
+    async def add_deployment(self, number: int, tag: str) -> None:
+        container = {"name": "app", "image": f"{self.repository(number)}:{tag}", "env": _ENVIRONMENT}
+        await self.deploy("Deployment", f"web-{number}", "", pod={"containers": [container]}, replicas=0)
+
+    def run(self, *flags: str, **settings: str) -> Updater:
+        policy = {
+            "name": "fleet",
+            "select": {"namespaces": [self.namespace]},
+            "source": {"registry": {}},
+            "maintenance": {"triggers": [{"always": {}}]},
+            "verify": [{"cosign": {"keyFile": str(self.box.signer.public_key)}}],
+            "rollout": {"maxConcurrent": "unlimited"},
+        }
+        registries = [{"host": self.front.host, "caFile": "ca.pem"}]
+        self.config.write_text(
+            json.dumps({"version": 1, "registries": registries, "policies": [policy]} | settings)
+        )
+        return self.start("run", "--config", self.config, *flags)
+
+    def api_writes(self) -> int:
+        """By the API server's own count."""
+        lines = self.kubectl("get", "--raw", "/metrics").splitlines()
+        counted = (
+            r'apiserver_request_total\{.*resource="(configmaps|events|deployments|pods)".*verb="(P|DELETE)'
+        )
+        return sum(int(float(line.rpartition(" ")[2])) for line in lines if re.match(counted, line))
+
+
+@contextlib.asynccontextmanager
+async def rigged(*, controllers: bool = False) -> AsyncIterator[Rig]:
+    async def delay(_request: object) -> None:
+        await asyncio.sleep(_ROUND_TRIP)
+
+    with sandbox(controllers=controllers) as box:
+        async with Rig.open(box, "fleet") as rig:
+            authority = Authority()
+            (rig.directory / "ca.pem").write_text(authority.pem)
+            async with proxy(
+                f"http://{box.registry.host}", delay, tls=authority.server(rig.directory)
+            ) as rig.front:
+                yield rig
+
+
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], at_once: int = 16) -> None:
+    remaining = iter(items)
+
+    async def worker() -> None:
+        for item in remaining:
+            await work(item)
+
+    await asyncio.gather(*(worker() for _ in range(at_once)))
+
+
+def memory(run: Updater, measure: str = "VmHWM") -> float:
+    """MiB: the peak, or with `VmRSS` the present."""
+    lines = Path(f"/proc/{run.process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(measure))
+
+
+def cpu_seconds(run: Updater) -> float:
+    fields = Path(f"/proc/{run.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+async def logged(run: Updater, outcome: str, count: int) -> dict[str, str]:
+    """The record that completes the count. Only new bytes are read, so that waiting costs the run no CPU."""
+    mark = f'"outcome": "{outcome}"'
+    with run.log.open() as log:
+        unfinished = ""
+        while run.process.poll() is None:
+            *lines, unfinished = (unfinished + log.read()).split("\n")
+            found = [line for line in lines if mark in line]
+            if len(found) >= count:
+                return json.loads(found[count - 1])
+            count -= len(found)
+            await asyncio.sleep(0.25)
+    raise RuntimeError(run.errors.read_text())
+
+
+def spread(values: list[float], digits: int = 1) -> str:
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
