@@ -26,9 +26,6 @@ _ROOT = next(
 async def verification() -> dict[str, str]:
     """Warm means that the process runs already. Each try has a new client, which fetches everything again."""
     ours, theirs = [], []
-    root = next(
-        Path(str(resources.files("sigstore"))).glob("_store/*tuf-repo-cdn.sigstore.dev/trusted_root.json")
-    )
     with tempfile.TemporaryDirectory() as directory, LocalRegistry(Path(directory)) as local:
         signer = Signer(Path(directory))
         image, validator = (

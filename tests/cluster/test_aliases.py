@@ -1,3 +1,4 @@
+from tests.support.proxy import api_proxy, hang_up
 from tests.support.scene import tagged
 from updater.kube.resources import SERVICES
 from updater.sandbox.processes import until
@@ -86,3 +87,17 @@ async def test_a_service_that_we_did_not_make_is_left_alone(scene):
 
     assert "didn't make" in (await scene.once()).records("Skipped")[0]["reason"]
     assert await alias(scene) == before
+
+
+async def test_a_switch_whose_answer_is_lost_is_still_told(scene):
+    await both_ready(scene)
+
+    async def lose_the_answer(request):
+        if request.method != "POST" or not request.path.endswith("/services"):
+            return None
+        front.hook = None
+        await front.fetch(request)
+        return hang_up(request)
+
+    async with api_proxy(scene, lose_the_answer) as front:
+        assert await switches(scene.daemon(), 1) == "it follows Service alpha"

@@ -5,9 +5,12 @@ import yaml
 
 from deploy.render import CHART, render
 from tests.cluster.test_aliases import service
+from tests.support.scene import Scene
 from updater.model.errors import CheckError
 from updater.sandbox.processes import environment, run, until
 from updater.sandbox.programs import program
+
+POLICY = {"name": "p", "select": {"names": "*"}, "source": {"digest": {}}, "verify": [{"unsigned": {}}]}
 
 
 def helm(directory, *arguments, **values):
@@ -91,7 +94,9 @@ async def test_every_value_makes_objects_that_the_server_accepts(scene):
     [
         {"replica": 2},
         {"config": {"polices": []}},
-        {"config": {"policies": [{"source": {"static": {"version": 1.10}}}]}},
+        {"config": {"policies": [POLICY | {"source": {"static": {"version": 1.10}}}]}},
+        {"config": {"policies": [POLICY | {"verify": [{"cosign": {"annotations": {"v": 1.10}}}]}]}},
+        {"config": {"policies": [{"name": "p"}]}},
     ],
 )
 def test_a_slip_in_the_values_is_refused(tmp_path, values):
@@ -157,6 +162,8 @@ async def test_its_token_is_enough_to_switch_an_alias(scene):
     daemon = scene.daemon()
     await daemon.says("AliasSwitched")
 
+    assert ":workloads" not in scene.kubectl("get", "roles")
+
     await service(scene, "green")
 
     await daemon.says("AliasSwitched", reason="it follows Service green, in place of blue")
@@ -172,3 +179,18 @@ async def test_a_missing_permission_is_named(scene):
     [record] = (await scene.once(status=1)).records("CheckFailed")
 
     assert record["reason"].startswith(f"can't get secrets in namespace {scene.namespace}")
+
+
+async def test_a_namespace_that_leaves_the_config_with_our_rights_is_forgotten(scene):
+    async with Scene.open(scene.box) as other:
+        await other.running("Deployment", "web")
+        scene.configure(top={"namespaces": [scene.namespace, other.namespace]})
+        install(scene)
+        assert (await scene.once()).records(name="web")
+
+        scene.configure()
+        install(scene)
+        run = await scene.once()
+
+    assert {each["level"] for each in run.lines} == {"info"}
+    assert not list((await scene.ledger()).workloads)

@@ -3,7 +3,7 @@ import signal
 from aiohttp import web
 
 from tests.support.probes import metric, probe
-from tests.support.proxy import api_proxy, proxy
+from tests.support.proxy import api_proxy, never, proxy
 from tests.support.scene import closed
 from updater.kube.resources import EVENTS
 from updater.sandbox.processes import free_port, until
@@ -155,6 +155,46 @@ async def test_a_chat_server_that_fails_stops_no_update_and_is_reported(scene):
 
     assert run.records("Updated")
     assert messages(run, "notifications[0] can't be delivered")
+    assert "hook-secret" not in run.log.read_text()
+
+
+async def test_a_message_outlasts_an_outage_and_a_reload_that_changes_its_destination(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    received = []
+
+    async def refuse(request):
+        return web.Response(status=503)
+
+    async def receive(request):
+        received.append(await request.json())
+        return web.Response()
+
+    async with proxy("", refuse) as chat:
+        url = f"json://{chat.host}/hook"
+        scene.configure(top={"notifications": [{"url": url}]})
+        daemon = scene.daemon()
+        await until(lambda: len(chat.seen) >= 4)
+        chat.hook = receive
+        scene.configure(top={"notifications": [{"url": url, "outcomes": ["RolledBack"]}]})
+
+        assert "Updated 1.1.0" in (await until(lambda: received))[0]["message"]
+        await until(lambda: messages(daemon, "config reloaded"))
+
+
+async def test_a_librarys_warning_does_not_quote_a_webhooks_secret(scene):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+
+    async def answer_with_a_broken_header(request):
+        request.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nno colon here\r\n\r\n")
+        await never()
+
+    async with proxy("", answer_with_a_broken_header) as chat:
+        scene.configure(top={"notifications": [{"url": f"json://{chat.host}/hook-secret"}]})
+        run = await scene.once()
+
+    assert messages(run, "a library warned")
     assert "hook-secret" not in run.log.read_text()
 
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.probes import metric, probe
+from tests.support.probes import metric, probe, sample_names
 from tests.support.proxy import api_proxy, never
 from updater.sandbox.processes import free_port, until
 
@@ -26,6 +26,7 @@ async def test_a_standby_writes_nothing_and_then_finishes_the_leaders_rollout(sc
     await until(standby_is_ready)
     await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.phase == "canary")
     assert await metric(address, "updater_leader") == 0
+    assert "updater_outcomes_total" in await sample_names(address)
     assert not standby.records()
 
     leader.process.send_signal(how)

@@ -64,7 +64,7 @@ async def test_no_change_or_deletion_is_lost(scene, monkeypatch, fault):
 
 
 async def test_a_list_of_several_pages_is_whole(scene):
-    bodies = [{"metadata": {"name": f"c{number}"}} for number in range(260)]
+    bodies = [{"metadata": {"name": f"c{number}"}} for number in range(110)]
     await asyncio.gather(*(scene.api.create(CONFIG_MAPS, scene.namespace, body) for body in bodies))
 
-    assert len(await scene.api.items(CONFIG_MAPS, scene.namespace)) == 260
+    assert len(await scene.api.items(CONFIG_MAPS, scene.namespace)) == 110

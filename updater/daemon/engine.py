@@ -121,7 +121,8 @@ async def assemble(
         )
 
     fleet, pace, hands = Fleet(api, config.scopes, concerns_us), Pace(ledger), None
-    reporter.begin([each.name for each in config.policies])
+    aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
+    reporter.begin([each.key for each in aliases])
     async with Registry(
         config.hosts, answers, cluster.pull_secrets if api else None, reporter.metrics.count_request
     ) as registry:
@@ -138,6 +139,5 @@ async def assemble(
             reporter=reporter,
             clock=clock,
         )
-        aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
         keeper = AliasKeeper(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None
         yield Engine(config, policies, fleet, ledger, registry, pace, reporter, reconciler, keeper)

@@ -50,7 +50,7 @@ class Loop:
         engine.reporter.metrics.queue_depth.set_function(lambda: len(self.queue))
         for policy in engine.policies.in_order:
             gauge = engine.reporter.metrics.in_flight.labels(policy.name)
-            gauge.set_function(partial(self._in_flight, policy.name))
+            gauge.set_function(partial(engine.ledger.workloads.in_flight, policy.name))
         await engine.refresh_ledger()
         self._scheduler.add_job(
             self._call_poll, "interval", seconds=seconds * (1 - _JITTER), jitter=seconds * _JITTER
@@ -69,9 +69,6 @@ class Loop:
         finally:
             self._scheduler.shutdown(wait=False)
         raise AssertionError
-
-    def _in_flight(self, policy: str) -> int:
-        return len(self._engine.ledger.workloads.in_flight(policy))
 
     async def _visit_the_rest(self, mirrors: list[Mirror[Workload]]) -> None:
         """Those that the ledger knows and no list showed: deleted or deselected while we were away."""

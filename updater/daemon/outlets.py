@@ -1,6 +1,7 @@
-"""Events and notifications. They outlive a reload, so that what waits to be sent isn't lost."""
+"""Events and notifications. They outlive a reload and a lost Lease, so that what waits to be sent isn't lost."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 
 from updater.kube.api import Api
@@ -10,24 +11,37 @@ from updater.report.reporter import Reporter
 
 
 class Outlets:
-    def __init__(self, api: Api, instance: str, reporter: Reporter) -> None:
+    """`quiet` returns when no work is waiting that is more urgent than Events."""
+
+    def __init__(
+        self, api: Api, instance: str, reporter: Reporter, quiet: Callable[[], Awaitable[None]]
+    ) -> None:
         self._instance = instance
         self._reporter = reporter
         self._events = Events(api, reporter)
+        self._sending_events = asyncio.create_task(self._events.run(quiet))
         self._notifiers: list[Notifier] = []
+        self._notifying: set[asyncio.Task[None]] = set()
 
-    def open(self, destinations: Sequence[Destination]) -> None:
+    def direct(self, destinations: Sequence[Destination]) -> None:
+        """A destination that is gone or changed still gets what was gathered for it."""
         known = {each.destination: each for each in self._notifiers}
-        self._notifiers = [
-            known.get(each) or Notifier(each, self._instance, self._reporter) for each in destinations
-        ]
+        self._notifiers = [known.pop(each) if each in known else self._start(each) for each in destinations]
+        for retired in known.values():
+            retired.close()
         self._reporter.outlets = [self._events, *self._notifiers]
 
-    async def run(self, quiet: Callable[[], Awaitable[None]]) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._events.run(quiet))
-            for each in self._notifiers:
-                tasks.create_task(each.run())
+    async def close(self, seconds: float) -> None:
+        self.direct([])
+        self._sending_events.cancel()
+        await asyncio.wait([self._sending_events])
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(self._events.flush(), *self._notifying), seconds)
+        self._events.give_up()
 
-    async def flush(self) -> None:
-        await asyncio.gather(self._events.flush(), *(each.flush() for each in self._notifiers))
+    def _start(self, destination: Destination) -> Notifier:
+        notifier = Notifier(destination, self._instance, self._reporter)
+        task = asyncio.create_task(notifier.run())
+        self._notifying.add(task)
+        task.add_done_callback(self._notifying.discard)
+        return notifier

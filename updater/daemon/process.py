@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+import gc
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,9 +17,12 @@ from updater.daemon.server import serving
 from updater.kube.api import Api
 from updater.kube.lease import Lease
 from updater.kube.login import Login, Target
+from updater.net.tls import shrink_buffers
 from updater.report.reporter import Reporter
 
 _SECONDS_TO_FINISH = 2
+# At the default of 700, each page of JSON sets off several collections.
+_OBJECTS_PER_COLLECTION = 10_000
 _SECONDS_FOR_REPORTS = 60
 
 
@@ -33,7 +38,11 @@ class Process:
 
     async def run(self, target: Target, listen: str | None, *, leader_elect: bool) -> bool:
         """Runs until it is cancelled, or for one pass. False if that pass found a fault."""
+        shrink_buffers()
         login = await Login.find(target)
+        # What the imports made lives for ever, and the collector needn't walk it again.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         async with contextlib.AsyncExitStack() as stack:
             if listen:
                 probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
@@ -48,8 +57,21 @@ class Process:
             self._reporter.log.message(
                 "info", "started", instance=self._live.config.instance, own_namespace=login.own_namespace
             )
-            await self._lead(api, self._lease) if self._lease else await self._work(api)
+            outlets = Outlets(api, self._live.config.instance, self._reporter, self._quiet)
+            seconds = _SECONDS_TO_FINISH
+            try:
+                work = partial(self._work, api, outlets)
+                await (self._lead(self._lease, work) if self._lease else work())
+                seconds = _SECONDS_FOR_REPORTS
+            finally:
+                await outlets.close(seconds)
         return self._went_well
+
+    async def _quiet(self) -> None:
+        if self._once:
+            await asyncio.Future()
+        if self._loop:
+            await self._loop.queue.idle()
 
     def _may_write(self) -> bool:
         return not self._dry_run and (self._lease is None or self._lease.held())
@@ -62,11 +84,11 @@ class Process:
             return "" if self._lease.looked else "the Lease has not been read yet"
         return "" if self._loop and self._loop.is_ready else "the workloads have not been listed yet"
 
-    async def _lead(self, api: Api, lease: Lease) -> None:
+    async def _lead(self, lease: Lease, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         while True:
             await _first_of(lease.acquire(), self._keep_reloading())
             self._reporter.log.message("info", "leading", identity=lease.identity)
-            await _first_of(self._work(api), lease.keep())
+            await _first_of(work(), lease.keep())
             if lease.held():
                 return
             self._reporter.log.message(
@@ -78,25 +100,20 @@ class Process:
         while True:
             await self._live.changed()
 
-    async def _work(self, api: Api) -> None:
-        outlets = Outlets(api, self._live.config.instance, self._reporter)
+    async def _work(self, api: Api, outlets: Outlets) -> None:
         self._reporter.metrics.leader.set(1)
         try:
             while True:
                 if not self._dry_run:
-                    outlets.open(self._live.destinations)
+                    outlets.direct(self._live.destinations)
                 async with self._engine(api) as engine:
                     if self._once:
                         self._went_well = await run_once(engine) and not self._reporter.has_faults
-                        await _within(_SECONDS_FOR_REPORTS, outlets.flush())
                         return
                     self._loop = Loop(engine)
-                    await _first_of(
-                        self._loop.run(), outlets.run(self._loop.queue.idle), self._live.changed()
-                    )
+                    await _first_of(self._loop.run(), self._live.changed())
         finally:
             self._reporter.metrics.leader.set(0)
-            await _within(_SECONDS_TO_FINISH, outlets.flush())
 
     @contextlib.asynccontextmanager
     async def _engine(self, api: Api) -> AsyncIterator[Engine]:
@@ -106,7 +123,8 @@ class Process:
             finally:
                 self._loop = None
                 if self._may_write():
-                    await _within(_SECONDS_TO_FINISH, save_ledger(engine))
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(save_ledger(engine), _SECONDS_TO_FINISH)
 
 
 async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:
@@ -116,8 +134,3 @@ async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
             task.cancel()
-
-
-async def _within(seconds: float, job: Coroutine[Any, Any, object]) -> None:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(job, seconds)

@@ -30,7 +30,9 @@ class LiveConfig:
 
     def _load(self) -> tuple[Config, list[Destination]]:
         config = load_config(self._path, self._files)
-        return config, [each.build(index) for index, each in enumerate(config.notifications)]
+        destinations = [each.build(index) for index, each in enumerate(config.notifications)]
+        self._reporter.metrics.expect(each.name for each in config.policies)
+        return config, destinations
 
     def _reload(self) -> bool:
         self._files, fault = Files(self._files.directory), ""

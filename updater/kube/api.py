@@ -10,13 +10,14 @@ from time import monotonic
 from typing import Any, Self
 
 import aiohttp
+from pydantic_core import from_json
 
 from updater.kube.login import Login
 from updater.kube.resources import Object, Resource
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.net.backoff import backoff, retry_after
-from updater.net.http import TRANSPORT_ERRORS, USER_AGENT, cause, json_object
+from updater.net.http import TRANSPORT_ERRORS, USER_AGENT, cause
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
@@ -29,7 +30,7 @@ _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _PARALLEL_REQUESTS = 16
-_PAGE = 250
+_PAGE = 100
 _ATTEMPTS = 5
 _LONGEST_PAUSE = 30
 
@@ -61,6 +62,14 @@ class _Call:
     content_type: str = _JSON
     accept: str = _JSON
     guard: Guard | None = None
+
+
+def _parse(body: bytes) -> Object:
+    """With pydantic's parser, which takes half the time of the standard one."""
+    document = from_json(body, cache_strings="keys")
+    if not isinstance(document, dict):
+        raise ValueError("not an object")  # noqa: TRY004 - the data is wrong, not the caller
+    return document
 
 
 def _purpose(verb: str, resource: Resource, namespace: str | None) -> str:
@@ -164,7 +173,7 @@ class Api:
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    event = json_object(line)
+                    event = _parse(line)
                     if event["type"] == "ERROR":
                         raise _failure(purpose, event["object"].get("code", 0), event["object"])
                     yield event
@@ -182,7 +191,7 @@ class Api:
             self._reads if call.method == "GET" else self._writes,
             self._open(call, _TIMEOUT) as answer,
         ):
-            return json_object(await answer.read())
+            return _parse(await answer.read())
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -213,7 +222,7 @@ class Api:
             raise ApiError(f"can't {call.purpose}: the answer is not Kubernetes' JSON") from None
         status: Object = {}
         with contextlib.suppress(ValueError):
-            status = json_object(body)
+            status = _parse(body)
         raise _failure(call.purpose, response.status, status)
 
     async def _send(

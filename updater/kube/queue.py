@@ -73,6 +73,7 @@ class WorkQueue(Generic[K]):
         finally:
             for timer in self._timers.values():
                 timer.cancel()
+            self._idle.set()
         raise AssertionError
 
     def _due(self, key: K) -> None:

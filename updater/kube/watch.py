@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from time import monotonic
@@ -23,7 +24,7 @@ _LONGEST_BACKOFF = 15
 
 
 def name_of(item: Object) -> Name:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+    return sys.intern(item["metadata"].get("namespace", "")), item["metadata"]["name"]
 
 
 class Mirror(Generic[T]):
@@ -116,7 +117,7 @@ class Mirror(Generic[T]):
                 self.items.pop(name, None)
             else:
                 self.items[name] = new
-            if old != new:
+            if old is not new and old != new:
                 on_change(old, new)
         on_health(None)
 

@@ -14,6 +14,11 @@ from updater.model.workload import Key
 from updater.net.backoff import backoff
 
 _SAVE_EVERY = 1
+_AT_ONCE = 4
+
+
+class OverwrittenError(ConflictError):
+    """Another writer changed the same entry. Theirs stands."""
 
 
 class Ledger:
@@ -53,15 +58,18 @@ class Ledger:
             self.problem = self.problem and str(error)
 
     async def commit(self, key: Key) -> None:
-        """Returns once the workload's entry is stored. Raises ConflictError if another writer changed it."""
+        """Returns once the workload's entry is stored. Raises LedgerError or OverwrittenError."""
         shard, name = self.workloads.shard_of(key), entry_name(key)
         intended = shard.values.get(name)
         await self._save([shard], name)
         if shard.values.get(name) != intended:
-            raise ConflictError(f"another writer changed the ledger's entry for {key}")
+            raise OverwrittenError(f"another writer changed the ledger's entry for {key}")
 
     async def flush(self) -> None:
-        await self._save(self.workloads.shards)
+        shards = self.workloads.shards
+        # A few at a time, since each write holds its text in memory three times over.
+        for first in range(0, len(shards), _AT_ONCE):
+            await self._save(shards[first : first + _AT_ONCE])
 
     async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
         failures = 0
@@ -89,7 +97,7 @@ class Ledger:
         if self._api is None or self._read_only:
             return
         saves = [shard.save(self._api, self._namespace, name) for shard in shards if shard.dirty]
-        for error in filter(None, await asyncio.gather(*saves, return_exceptions=True)):
+        for error in filter(None, await asyncio.gather(*saves, return_exceptions=True) if saves else ()):
             if isinstance(error, UnreadableError):
                 self.problem = str(error)
                 raise LedgerError(f"the ledger can't be read: {error}")

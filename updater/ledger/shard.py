@@ -7,6 +7,7 @@ from http import HTTPStatus
 from updater.kube.api import Api, ApiError, ConflictError
 from updater.kube.resources import CONFIG_MAPS, Object
 from updater.ledger.entries import FORMAT
+from updater.ledger.packed import PackedTexts
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.workload import PREFIX
@@ -43,24 +44,24 @@ class Shard:
     def __init__(self, name: str, instance: str, index: Callable[[str, str | None], None]) -> None:
         self.name = name
         self.version = ""
-        self.values: dict[str, str] = {}
+        self.values = PackedTexts()
         self.size = 0
         self._instance = instance
         self._index = index
-        self._saved: dict[str, str | None] = {}
-        """What the cluster holds for each key that has changed since."""
+        self._saved: dict[str, int] = {}
+        """The hash of what the cluster holds for each key that has changed since."""
         self._busy = asyncio.Lock()
 
     @property
     def dirty(self) -> bool:
         return bool(self._saved)
 
-    def put(self, key: str, text: str | None) -> None:
-        before = self.values.get(key)
-        if text == before:
-            return
-        self._saved.setdefault(key, before)
-        self._set(key, text)
+    def put(self, key: str, text: str | None) -> bool:
+        """True if that is a change."""
+        before = self._set(key, text)
+        if text != before:
+            self._saved.setdefault(key, hash(before))
+        return text != before
 
     async def reload(self, api: Api, namespace: str) -> None:
         async with self._busy:
@@ -69,7 +70,7 @@ class Shard:
     def adopt(self, item: Object | None) -> None:
         """Takes the cluster's values. A change of ours survives only where nobody else has written."""
         theirs = values_in(item) if item else {}
-        ours = {key for key, saved in self._saved.items() if theirs.get(key) == saved}
+        ours = {key for key, saved in self._saved.items() if hash(theirs.get(key)) == saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
             try:
                 self._index(key, theirs.get(key))
@@ -102,10 +103,12 @@ class Shard:
         sent = {key: self.values.get(key) for key in self._saved}
         labels = {LEDGER_LABEL: self._instance}
         if self.version:
-            body = {"metadata": {"resourceVersion": self.version, "labels": labels}, "data": sent}
+            # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
+            metadata = {"resourceVersion": self.version, "labels": labels, "managedFields": [{}]}
+            body = {"metadata": metadata, "data": sent}
             item = await api.patch(CONFIG_MAPS, namespace, self.name, body, metadata=True)
         else:
-            data = self.values | {_FORMAT_KEY: str(FORMAT)}
+            data = dict(self.values) | {_FORMAT_KEY: str(FORMAT)}
             body = {"metadata": {"name": self.name, "labels": labels}, "data": data}
             item = await api.create(CONFIG_MAPS, namespace, body)
         self.version = item["metadata"]["resourceVersion"]
@@ -113,11 +116,18 @@ class Shard:
             if self.values.get(key) == text:
                 del self._saved[key]
             else:
-                self._saved[key] = text
+                self._saved[key] = hash(text)
 
-    def _set(self, key: str, text: str | None) -> None:
-        if (before := self.values.pop(key, None)) is not None:
-            self.size -= len(key) + len(before)
-        if text is not None:
-            self.values[key] = text
-            self.size += len(key) + len(text)
+    def _set(self, key: str, text: str | None) -> str | None:
+        before = self.values.get(key)
+        if text != before:
+            self.size += _size(key, text) - _size(key, before)
+            if text is None:
+                del self.values[key]
+            else:
+                self.values[key] = text
+        return before
+
+
+def _size(key: str, text: str | None) -> int:
+    return 0 if text is None else len(key) + len(text.encode())

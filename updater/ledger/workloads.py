@@ -1,57 +1,77 @@
 """The workloads' entries. They are kept as text, which takes a tenth of the memory of their objects."""
 
 import hashlib
+import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from updater.ledger.entries import Entry
 from updater.ledger.shard import LARGEST_SHARD, Shard
 from updater.model.image import digest_of
+from updater.model.sharing import shared
 from updater.model.workload import Key
 
 _SHARDS = 64
 _LONGEST_NAME = 200
 
 
+class _Marks(NamedTuple):
+    """What other workloads' passes need to know of an entry, without reading it."""
+
+    followed: bool = False
+    places: tuple[str, ...] = ()
+    spreading: frozenset[tuple[str, str]] = frozenset()
+
+
+_NO_MARKS = _Marks()
+
+
 def entry_name(key: Key) -> str:
-    name = "_".join(key)
+    name = sys.intern("_".join(key))
     if len(name) <= _LONGEST_NAME:
         return name
     return f"{name[:_LONGEST_NAME]}_{hashlib.sha256(name.encode()).hexdigest()[:24]}"
 
 
 def shard_number(key: Key) -> int:
-    return zlib.crc32(entry_name(key).encode()) % _SHARDS
+    return _number(entry_name(key))
+
+
+def _number(name: str) -> int:
+    return zlib.crc32(name.encode()) % _SHARDS
 
 
 class Workloads:
     def __init__(self, instance: str) -> None:
         self.shards = [Shard(f"{instance}-workloads-{n}", instance, self._read) for n in range(_SHARDS)]
-        self._queued: dict[str, list[tuple[str, str]]] = {}
-        self._followed: dict[str, str] = {}
-        self._in_flight: dict[str, dict[str, tuple[str, ...]]] = {}
+        self._marks: dict[str, _Marks] = {}
+        self._places: Counter[str] = Counter()
+        self._spreading: Counter[tuple[str, str]] = Counter()
 
     def __contains__(self, key: Key) -> bool:
         return entry_name(key) in self.shard_of(key).values
 
     def __iter__(self) -> Iterator[Entry]:
         for shard in self.shards:
-            yield from map(Entry.model_validate_json, list(shard.values.values()))
+            yield from map(Entry.model_validate_json, shard.values.values())
 
     def shard_of(self, key: Key) -> Shard:
         return self.shards[shard_number(key)]
 
     def get(self, key: Key, uid: str) -> Entry:
         """A copy. A workload that was made anew under the same name starts clean."""
-        text = self.shard_of(key).values.get(entry_name(key))
+        name = entry_name(key)
+        text = self.shards[_number(name)].values.get(name)
         entry = Entry.model_validate_json(text) if text else None
         return entry if entry and entry.uid == uid else Entry(key=key, uid=uid)
 
     def put(self, entry: Entry) -> None:
-        name, shard, text = entry_name(entry.key), self.shard_of(entry.key), entry.encode()
-        if shard.values.get(name) == text:
+        name = entry_name(entry.key)
+        shard = self.shards[_number(name)]
+        if not shard.put(name, entry.encode()):
             return
-        shard.put(name, text)
         self._index(name, entry)
         if shard.size > LARGEST_SHARD:
             _drop_histories(shard)
@@ -61,38 +81,45 @@ class Workloads:
         self._index(entry_name(key), None)
 
     def is_followed(self, key: Key) -> bool:
-        return entry_name(key) in self._followed
+        return self._marks.get(entry_name(key), _NO_MARKS).followed
 
-    def in_flight(self, policy: str) -> Mapping[str, tuple[str, ...]]:
-        """The digests of each rollout that takes one of the policy's places."""
-        return self._in_flight.get(policy, {})
+    def in_flight(self, policy: str) -> int:
+        """How many of the policy's places are taken."""
+        return self._places[policy]
 
     def is_under_way(self, policy: str, digest: str) -> bool:
         """Whether one of the policy's workloads is rolling it out, or waits for a place to."""
-        in_flight = any(digest in digests for digests in self.in_flight(policy).values())
-        return in_flight or any((policy, digest) in waits for waits in self._queued.values())
+        return self._spreading[policy, digest] > 0
 
     def others(self, known: set[str]) -> list[Key]:
         """The keys of the entries whose `entry_name` is not `known`."""
-        texts = (text for shard in self.shards for name, text in shard.values.items() if name not in known)
+        texts = (shard.values[name] for shard in self.shards for name in shard.values if name not in known)
         return [Entry.model_validate_json(text).key for text in texts]
 
     def _read(self, name: str, text: str | None) -> None:
         self._index(name, None if text is None else Entry.model_validate_json(text))
 
     def _index(self, name: str, entry: Entry | None) -> None:
-        self._queued.pop(name, None)
-        decisions = entry.decisions.values() if entry else ()
-        if waits := [
-            (each.policy, digest_of(each.image or "")) for each in decisions if each.hold == "concurrency"
-        ]:
-            self._queued[name] = waits
-        if (policy := self._followed.pop(name, None)) is not None:
-            self._in_flight.get(policy, {}).pop(name, None)
-        if entry and (rollout := entry.rollout):
-            self._followed[name] = rollout.policy
-            if not rollout.on_delete:
-                self._in_flight.setdefault(rollout.policy, {})[name] = tuple(rollout.digests)
+        old, new = self._marks.pop(name, _NO_MARKS), _marks_of(entry) if entry else _NO_MARKS
+        if new != _NO_MARKS:
+            self._marks[name] = new
+        if new != old:
+            self._places += Counter(new.places)
+            self._places -= Counter(old.places)
+            self._spreading.update(new.spreading)
+            for release in old.spreading:
+                self._spreading[release] -= 1
+                if not self._spreading[release]:
+                    del self._spreading[release]
+
+
+def _marks_of(entry: Entry) -> _Marks:
+    rollout, queued = entry.rollout, (each for each in entry.decisions.values() if each.hold == "concurrency")
+    spreading = {(each.policy, digest_of(each.image or "")) for each in queued}
+    if rollout is None or rollout.on_delete:
+        return shared(_Marks(rollout is not None, (), frozenset(spreading)))
+    spreading |= {(rollout.policy, digest) for digest in rollout.digests}
+    return shared(_Marks(followed=True, places=(rollout.policy,), spreading=frozenset(spreading)))
 
 
 def _drop_histories(shard: Shard) -> None:

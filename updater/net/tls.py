@@ -1,7 +1,13 @@
 """TLS contexts that accept what Go's clients accept."""
 
+import asyncio.sslproto
 import ssl
 from functools import lru_cache
+
+
+def shrink_buffers() -> None:
+    """Asyncio gives each TLS connection 256 KiB to read into, and a TLS record is at most 16."""
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
 
 
 def lenient(context: ssl.SSLContext) -> ssl.SSLContext:

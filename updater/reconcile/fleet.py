@@ -71,8 +71,12 @@ class Fleet:
         return workload
 
     def _keep(self, kind: Kind, item: Object) -> Workload | None:
+        metadata = item["metadata"]
+        known = self.cached(Key(kind.name, metadata["namespace"], metadata["name"]))
+        # The watch's echo of our own write.
+        if known and known.resource_version == metadata["resourceVersion"]:
+            return known
         workload = kind.read(item)
-        known = self.cached(workload.key)
         if known and known.uid == workload.uid and known.generation > workload.generation:
             return known
         return workload if self._concerns_us(workload) else None

@@ -19,7 +19,7 @@ class Pace:
         most, imagined = policy.rollout.max_concurrent, self._imagined.get(policy.name, ())
         if most is None or key in imagined:
             return True
-        return len(self._ledger.workloads.in_flight(policy.name)) + len(imagined) < most
+        return self._ledger.workloads.in_flight(policy.name) + len(imagined) < most
 
     def imagine(self, policy: Policy, key: Key) -> None:
         """Takes a place in a dry run, which starts no rollout."""

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from http import HTTPStatus
 
-from updater.kube.api import ConflictError
-from updater.ledger.ledger import Ledger
+from updater.kube.api import ApiError, ConflictError
+from updater.ledger.ledger import Ledger, OverwrittenError
 from updater.ledger.shard import LedgerError
 from updater.maintenance.unhealthy import UnhealthyTrigger
 from updater.model.errors import CheckError
@@ -71,7 +72,9 @@ class Reconciler:
                 try:
                     await self._settle(visit)
                     rulings = None if settle_only else await self._decide_and_act(visit)
-                except (ConflictError, ClosedError):
+                except (ConflictError, ClosedError) as error:
+                    if self.hands and not isinstance(error, OverwrittenError):
+                        visit.save()
                     continue
                 return self._conclude(visit, rulings)
             raise CheckError("it kept changing while we tried to write to it")  # noqa: TRY301
@@ -82,9 +85,9 @@ class Reconciler:
         if visit is None and (workload := self.fleet.cached(key)):
             visit = self._visit_of(workload)
         owners = self.policies.owners(visit.workload) if visit else {}
-        if visit and owners:
+        if visit:
             self._conclude(visit, [failed(policy, owned, reason) for policy, owned in owners.items()])
-        else:
+        if not owners:
             self._mention(key, reason)
         return Result(failed=True)
 
@@ -97,7 +100,15 @@ class Reconciler:
         elif not fresh and key not in self.ledger.workloads:
             return None
         # Only the server can say that a workload is gone, or whether a write with no answer has landed.
-        workload = await self.fleet.fresh(key)
+        try:
+            workload = await self.fleet.fresh(key)
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN or self.fleet.mirror_of(key):
+                raise
+            # Its namespace has left the config, and our rights there went with it.
+            if self.ledger.workloads.is_followed(key):
+                self.reporter.log.message("error", f"abandoned its rollout: {error}", **key._asdict())
+            return None
         return self._visit_of(workload) if workload else None
 
     def _visit_of(self, workload: Workload) -> Visit:

@@ -23,7 +23,8 @@ def report(visit: Visit, rulings: Sequence[Ruling], *, dry_run: bool) -> None:
     for record in news:
         if record.outcome in _WORTH_REMEMBERING and record.hold not in _PASSING_HOLDS:
             visit.remember(record)
-    visit.entry.decisions = decisions
+    if news or len(before) != len(decisions):
+        visit.entry.decisions = decisions
     visit.reporter.stands(visit.workload.key, visit.workload.uid, told, [each.container for each in news])
 
 

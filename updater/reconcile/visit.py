@@ -29,11 +29,23 @@ class Visit:
     taught: set[str] = field(default_factory=set)
     """The policies that have learnt something which another policy may wait for."""
 
+    _saved: dict[str, object] = field(init=False)
+
+    def __post_init__(self) -> None:
+        # An entry without decisions may be new, and stand in for that of an earlier workload of this name.
+        self._saved = self._snapshot() if self.entry.decisions else {}
+
     def look_again(self, at: datetime | None) -> None:
         self.wake = min(filter(None, [self.wake, at]), default=None)
 
     def save(self) -> None:
-        self.ledger.workloads.put(self.entry)
+        if vars(self.entry) != self._saved:
+            self.ledger.workloads.put(self.entry)
+            self._saved = self._snapshot()
+
+    def _snapshot(self) -> dict[str, object]:
+        """Comparing with this is far cheaper than encoding the entry, and most passes change nothing."""
+        return {name: each.copy() if type(each) is dict else each for name, each in vars(self.entry).items()}
 
     async def commit(self) -> None:
         """Comes before each write to the cluster, so that a crash never leaves a change that we don't know of."""

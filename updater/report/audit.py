@@ -52,6 +52,10 @@ class AuditLog:
 
         class Forward(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
-                log.message("warning", record.getMessage(), logger=record.name)
+                # An HTTP library's words can quote a URL that holds a token.
+                is_safe = record.name.partition(".")[0] in {"updater", "asyncio", "apscheduler"}
+                log.message(
+                    "warning", record.getMessage() if is_safe else "a library warned", logger=record.name
+                )
 
         logging.basicConfig(level=logging.WARNING, handlers=[Forward()], force=True)

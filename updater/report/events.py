@@ -14,6 +14,7 @@ from updater.kube.kinds import KINDS
 from updater.kube.resources import EVENTS, SERVICES
 from updater.model.errors import CheckError
 from updater.model.record import FAULTS, Record
+from updater.model.sharing import shared
 from updater.model.text import excerpt
 from updater.model.time import format_instant
 from updater.model.workload import Key
@@ -24,6 +25,7 @@ from updater.report.reporter import Reporter
 _MOST_WAITING = 30_000
 _AT_ONCE = 4
 _LONGEST_DELAY = 120
+_FOR_NOW = {HTTPStatus.UNAUTHORIZED, HTTPStatus.LOCKED, HTTPStatus.TOO_MANY_REQUESTS}
 _QUIET = {"Skipped", "NoNewVersion"}
 
 
@@ -54,7 +56,7 @@ class Events:
             message = f"{record.next_version}: {message}"
         warning = record.level != "info" or record.pending in FAULTS
         text = excerpt(f"{record.container}: {message}" if record.container else message, 1000)
-        self._waiting.append(_Event(record.key, uid, record.outcome, warning, text, time.time_ns()))
+        self._waiting.append(_Event(record.key, uid, record.outcome, warning, shared(text), time.time_ns()))
         self._arrived.set()
 
     async def run(self, quiet: Callable[[], Awaitable[None]]) -> NoReturn:
@@ -74,6 +76,10 @@ class Events:
     async def flush(self) -> None:
         while self._waiting and await self._send_some():
             pass
+
+    def give_up(self) -> None:
+        if self._waiting:
+            self._reporter.log.message("warning", f"{len(self._waiting)} Events were not sent")
 
     async def _send_some(self) -> bool:
         """An Event leaves the line only once it is settled, so that a cancelled send loses none."""
@@ -110,7 +116,7 @@ class Events:
             status = error.status if isinstance(error, ApiError) else 0
             if status == HTTPStatus.CONFLICT:
                 return True
-            if not isinstance(error, ApiError) or not error.refused:
+            if not isinstance(error, ApiError) or not error.refused or status in _FOR_NOW:
                 return False
             self._reporter.metrics.dropped.labels("event").inc()
             if status != HTTPStatus.NOT_FOUND and "being terminated" not in str(error):

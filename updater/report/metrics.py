@@ -1,12 +1,12 @@
 """Prometheus metrics. No label holds a workload's name or a tag, so their number stays small."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
 from updater.model.record import OUTCOME_NAMES, Record
+from updater.model.sharing import shared
 
 _MOST_REGISTRIES = 50
 _SOURCE_NOT_HEARD = {"CheckFailed", "Skipped"}
@@ -19,14 +19,9 @@ class Standing(NamedTuple):
     waits_for: str
 
 
-@lru_cache(maxsize=1024)
-def _standing(*labels: str) -> Standing:
-    return Standing(*labels)
-
-
 def standing_of(record: Record) -> Standing:
     waits_for = record.hold or ("maintenance" if record.pending == "Updated" else "")
-    return _standing(record.policy, record.outcome, record.pending or "", waits_for)
+    return shared(Standing(record.policy, record.outcome, record.pending or "", waits_for))
 
 
 class Metrics:
@@ -51,10 +46,12 @@ class Metrics:
         self.problems = self._gauge("problems", "Standing faults that belong to no one workload.")
         self.config_ok = self._gauge("config_valid", "0 while the config on disk is broken.")
 
-    def expect(self, policies: Iterable[str]) -> None:
-        """Starts afresh. Counters begin at zero, or `increase` would miss their first step."""
+    def reset(self) -> None:
         for gauge in (self._containers, self._waiting, self._source, self.in_flight):
             gauge.clear()
+
+    def expect(self, policies: Iterable[str]) -> None:
+        """Counters begin at zero, on a standby too, or `increase` would miss their first step."""
         for policy in policies:
             for outcome in OUTCOME_NAMES:
                 self._outcomes.labels(policy, outcome)

@@ -1,13 +1,14 @@
 """Sends summaries through Apprise, in the background, so that no update waits for a chat server."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any
 
 from updater.model.record import FAULTS, Record
 from updater.net.backoff import backoff
@@ -17,7 +18,8 @@ from updater.report.summary import Summary
 _QUIET_SECONDS = 3
 _LONGEST_WAIT = 60
 _LONGEST_WAIT_WHILE_SPREADING = 900
-_ATTEMPTS = 3
+_RETRY_SECONDS = 3600
+_LAST_ATTEMPTS = 3
 
 
 def apprise_for(url: str) -> Any:
@@ -57,6 +59,7 @@ class Notifier:
         self._sender = apprise_for(destination.url)
         self._summary = Summary()
         self._arrived = asyncio.Event()
+        self._closed = asyncio.Event()
         self._first = self._last = 0.0
 
     def send(self, record: Record, uid: str) -> None:  # noqa: ARG002 - the protocol's
@@ -66,27 +69,55 @@ class Notifier:
             self._summary.add(record)
             self._arrived.set()
 
-    async def run(self) -> NoReturn:
-        while True:
-            await self._arrived.wait()
-            while not self._is_due():  # noqa: ASYNC110 - it depends on the time
-                await asyncio.sleep(1)
-            await self.flush()
+    def close(self) -> None:
+        """`run` sends what is left, and returns."""
+        self._closed.set()
+        self._arrived.set()
 
-    async def flush(self) -> None:
-        summary, self._summary = self._summary, Summary()
-        self._arrived.clear()
-        if not summary:
-            return
-        for attempt in range(1, _ATTEMPTS + 1):
-            if await self._deliver(summary):
-                self._reporter.problem(self.destination.name, "")
-                return
-            await asyncio.sleep(backoff(attempt) if attempt < _ATTEMPTS else 0)
-        self._reporter.metrics.dropped.labels("notification").inc()
-        self._reporter.problem(
-            self.destination.name, f"{self.destination.name} can't be delivered", "warning"
-        )
+    async def run(self) -> None:
+        try:
+            while self._summary or not self._closed.is_set():
+                await self._arrived.wait()
+                while not self._closed.is_set() and not self._is_due():
+                    await self._pause(1)
+                await self._send_all()
+        finally:
+            self._drop()
+
+    async def _send_all(self) -> None:
+        """What arrives between two attempts joins the message."""
+        began, failures, name = monotonic(), 0, self.destination.name
+        while self._summary:
+            sending, self._summary, sent = self._summary, Summary(), False
+            try:
+                sent = await self._deliver(sending)
+            finally:
+                self._summary = self._summary if sent else sending.joined_by(self._summary)
+            if sent:
+                self._reporter.problem(name, "")
+                break
+            failures += 1
+            self._reporter.problem(name, f"{name} can't be delivered, and will be tried again", "warning")
+            if monotonic() - began > _RETRY_SECONDS or (self._closed.is_set() and failures >= _LAST_ATTEMPTS):
+                self._drop()
+            else:
+                await self._pause(backoff(failures, most=60))
+        if not self._summary:
+            self._arrived.clear()
+
+    async def _pause(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._closed.wait(), seconds)
+
+    def _drop(self) -> None:
+        if self._summary:
+            self._reporter.metrics.dropped.labels("notification").inc()
+            lost = self._summary.title(self._instance)
+            self._reporter.log.message(
+                "error", f"gave up on a message for {self.destination.name}", title=lost
+            )
+            self._reporter.forget_problem(self.destination.name)
+            self._summary = Summary()
 
     def _is_due(self) -> bool:
         """Good news waits while its release is still spreading, so that its waves make one message."""

@@ -40,9 +40,11 @@ class Reporter:
         """Whether some of its workloads still wait for a place."""
         return any(each.policy == policy and each.waits_for == "concurrency" for each in +self._tally)
 
-    def begin(self, policies: Collection[str]) -> None:
+    def begin(self, aliases: Collection[Key] = ()) -> None:
         """After a new config: what still stands is not said again."""
-        self.metrics.expect(policies)
+        for key in [each for each in self._standing if each.kind == "Service" and each not in aliases]:
+            self.stands(key, "", [])
+        self.metrics.reset()
         self._problems = {
             topic: text for topic, text in self._problems.items() if topic in {"config", "lease"}
         }
@@ -51,7 +53,7 @@ class Reporter:
 
     def stand_down(self) -> None:
         self._standing, self._tally = {}, Counter()
-        self.begin(())
+        self.begin()
 
     def happened(self, record: Record, uid: str) -> None:
         self._say(record, uid, is_news=True)
@@ -83,6 +85,9 @@ class Reporter:
             self.log.message(level, text, **details)
         elif before and not text:
             self.log.message("info", "recovered", problem=before, **details)
+
+    def forget_problem(self, topic: object) -> None:
+        self._problems.pop(topic, None)
 
     def health_of(self, topic: object) -> Callable[[UpdaterError | None], None]:
         return lambda error: self.problem(topic, str(error or ""))

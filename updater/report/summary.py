@@ -1,6 +1,7 @@
 """Boils many records down to one short message."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 from updater.model.record import Record
 from updater.model.text import excerpt
@@ -36,6 +37,11 @@ class Summary:
         topic = (record.outcome, record.pending, record.hold, record.policy, record.next_version)
         self._groups.setdefault(topic, _Group(record)).names[str(record.key)] = None
 
+    def joined_by(self, later: "Summary") -> Self:
+        for topic, group in later._groups.items():  # noqa: SLF001 - the same class
+            self._groups.setdefault(topic, group).names.update(group.names)
+        return self
+
     def title(self, instance: str) -> str:
         outcomes = dict.fromkeys(each.example.outcome for each in self._in_order())
         return f"{instance}: {', '.join(outcomes)}"
@@ -45,8 +51,8 @@ class Summary:
         paragraphs = [_paragraph(each) for each in groups[:_MOST_GROUPS]]
         if rest := groups[_MOST_GROUPS:]:
             paragraphs.append(f"And {sum(len(each.names) for each in rest)} more; see the audit log.")
-        # Apprise escapes markup for each service, but not a mention.
-        return "\n\n".join(paragraphs).replace("@", " at ")
+        # Apprise escapes markup for most services, but for none a mention, and not for all a link.
+        return "\n\n".join(paragraphs).replace("@", " at ").replace("](", "] (")
 
     def _in_order(self) -> list[_Group]:
         return sorted(self._groups.values(), key=lambda each: each.example.level == "info")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from updater.sources.getter import Offer
@@ -34,6 +35,7 @@ class TagRules:
     def orders_by_groups(self) -> bool:
         return bool(self.pattern and self.pattern.groups)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 - rules are small values
     def can_order(self, running: str) -> bool:
         return self._rank(running, parse_version(running), parse_version(running)) is not None
 

@@ -8,7 +8,12 @@ groups:
         annotations:
           summary: No updater is working, so no update or rollback happens.
       - alert: UpdaterRolloutFailed
-        expr: sum by (job, policy) (increase(updater_outcomes_total{outcome="RolloutFailed"}[1h])) > 0
+        # The second half catches a failure that a new pod counted before its first scrape.
+        expr: |
+          sum by (job, policy) (
+            increase(updater_outcomes_total{outcome="RolloutFailed"}[1h]) > 0
+            or (updater_outcomes_total{outcome="RolloutFailed"} > 0 unless updater_outcomes_total offset 1h)
+          )
         labels: {severity: critical}
         annotations:
           summary: A rollout of policy {{ $labels.policy }} failed. `updater status` shows where.

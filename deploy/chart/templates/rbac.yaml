@@ -7,8 +7,10 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- include "updater.grant" (dict "root" . "purpose" "state" "namespace" .Release.Namespace) }}
+{{- if or .Values.config.policies (not .Values.config.aliases) }}
 {{- range include "updater.list" (.Values.config.namespaces | default list) | fromJsonArray | uniq | default (list "") }}
 {{- include "updater.grant" (dict "root" $ "purpose" "workloads" "namespace" .) }}
+{{- end }}
 {{- end }}
 {{- $withAliases := list }}
 {{- range include "updater.list" (.Values.config.aliases | default list) | fromJsonArray }}

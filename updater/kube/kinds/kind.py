@@ -4,16 +4,14 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
-from typing import Literal, TypeVar
+from typing import Literal
 
 from updater.kube.pods import controller_of, instant
 from updater.kube.resources import Object, Resource
 from updater.model.labels import selector_text
 from updater.model.platform import Placement
+from updater.model.sharing import shared
 from updater.model.workload import PREFIX, Container, PodTraits, Status, Strategy, Workload
-
-T = TypeVar("T")
 
 _GITOPS_MARKS = {
     "argocd.argoproj.io/tracking-id": "Argo CD",
@@ -54,7 +52,7 @@ class Kind:
             name=metadata["name"],
             uid=metadata.get("uid", ""),
             labels={sys.intern(key): value for key, value in (metadata.get("labels") or {}).items()},
-            containers=_shared(
+            containers=shared(
                 tuple(
                     Container(each["name"], each.get("image", ""), init=group == "initContainers")
                     for group in ("initContainers", "containers")
@@ -68,9 +66,9 @@ class Kind:
             manager=_manager(item),
             paused=bool(spec.get("paused") or spec.get("suspend")),
             deleting="deletionTimestamp" in metadata,
-            pod=_shared(_traits(spec, pod)),
-            strategy=_shared(self.strategy(spec)),
-            status=_shared(self.status(item)),
+            pod=shared(_traits(spec, pod)),
+            strategy=shared(self.strategy(spec)),
+            status=shared(self.status(item)),
         )
 
     def image_patch(self, workload: Workload, images: Mapping[str, str]) -> Object:
@@ -98,12 +96,6 @@ def podless_since(item: Object, wanted: int, existing: int) -> datetime | None:
     metadata = item["metadata"]
     writes = [each.get("time") for each in metadata.get("managedFields") or ()]
     return max(filter(None, map(instant, writes)), default=None)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _shared(value: T) -> T:
-    """One copy of a value that thousands of workloads have in common."""
-    return value
 
 
 def _manager(item: Object) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from updater.kube.api import Api, ConflictError
+from updater.kube.api import Api, ApiError, ConflictError
 from updater.kube.resources import SERVICES, Object, Resource
 from updater.kube.watch import Mirror
 from updater.model.errors import CheckError
@@ -33,6 +33,7 @@ class AliasKeeper:
         self._instance = instance
         self._reporter = reporter
         self._dry_run = dry_run
+        self._unconfirmed: dict[Alias, str] = {}
         namespaces = dict.fromkeys(each.namespace for each in aliases)
         self._services = {each: Mirror(api, SERVICES, each, Service.read) for each in namespaces}
         self._ready = {each: Mirror(api, _ENDPOINT_SLICES, each, served_by) for each in namespaces}
@@ -63,15 +64,23 @@ class AliasKeeper:
         if change and self._dry_run:
             self._stands(alias, ours, "WouldUpdate", change)
             return True
+        # A write whose answer was lost shows here as nothing left to change.
+        if (unconfirmed := self._unconfirmed.pop(alias, "")) and ours and not change:
+            self._reporter.happened(_record(alias, "AliasSwitched", unconfirmed), ours.uid)
         try:
             if change or (ours and ours.tie_order != tie_order(matching) and not self._dry_run):
                 uid = await self._write(alias, ours, target, tie_order(matching))
                 if change:
                     self._reporter.happened(_record(alias, "AliasSwitched", change), uid)
         except ConflictError:
+            self._unconfirmed[alias] = unconfirmed
             return False
         except CheckError as error:
-            self._stands(alias, ours, "CheckFailed", str(error))
+            is_sure = isinstance(error, ApiError) and error.refused
+            self._unconfirmed[alias] = unconfirmed if is_sure else change
+            self._stands(
+                alias, ours, "CheckFailed", str(error) if is_sure else f"{error}; it may be that {change}"
+            )
             return False
         self._reporter.stands(alias.key, "", [])
         return True

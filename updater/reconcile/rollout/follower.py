@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from updater.kube.api import ApiError, Guard
 from updater.kube.kinds.stateful_set import partition_patch
@@ -40,7 +40,7 @@ class Follower:
         """Steps on until the rollout ends or has to wait. `findings` are given right after its first write."""
         resumed = findings is None
         while rollout := visit.entry.rollout:
-            sight = replace(await self.lookout.look(visit, rollout), resumed=resumed)
+            sight = await self.lookout.look(visit, rollout, resumed=resumed)
             step = next_step(rollout, sight)
             if step.write:
                 async with _unless_refused(
@@ -54,15 +54,15 @@ class Follower:
             visit.entry.rollout, findings, resumed = step.then, None, False
             if step.then is None:
                 visit.taught.add(rollout.policy)
+                visit.save()
             elif step.then.phase == rollout.phase and not step.write:
                 visit.look_again(step.look_again)
                 break
-        visit.save()
 
     async def remove_stray_twin(self, visit: Visit) -> None:
         """One is left only if the ledger was lost."""
-        twin = self.fleet.cached(twin_key(visit.workload))
-        if twin is None or visit.entry.rollout or not is_twin_of(twin, visit.workload, visit.ledger.instance):
+        twin = None if visit.entry.rollout else self.fleet.cached(twin_key(visit.workload))
+        if twin is None or not is_twin_of(twin, visit.workload, visit.ledger.instance):
             return
         if await self.fleet.fresh(twin.key):
             await self.writer.delete_twin(twin)

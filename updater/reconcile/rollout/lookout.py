@@ -30,7 +30,7 @@ class Lookout:
     registry: Registry
     fleet: Fleet
 
-    async def look(self, visit: Visit, rollout: Rollout) -> Sight:
+    async def look(self, visit: Visit, rollout: Rollout, *, resumed: bool) -> Sight:
         workload, twin = visit.workload, None
         if has_twin(rollout):
             twin = await self.fleet.fresh(twin_key(workload))
@@ -38,7 +38,7 @@ class Lookout:
         judged = twin if rollout.phase == "canary" and twin else workload
         has_pods = rollout.phase in {"canary", "rolling", "recovering"} and judged.status.wanted
         pods = await self.cluster.pods(judged) if has_pods and judged.status.observed else []
-        sight = Sight(workload=workload, now=visit.clock(), twin=twin, pods=pods)
+        sight = Sight(workload=workload, now=visit.clock(), twin=twin, pods=pods, resumed=resumed)
         return await self._with_permission(visit, rollout, sight) if rollout.phase == "canary" else sight
 
     def guard(self, visit: Visit, rollout: Rollout) -> Guard | None:
