@@ -13,7 +13,7 @@ from updater.kube.kinds import KINDS
 from updater.sandbox.stage import Updater
 
 _TAGS = [f"1.{minor}.0" for minor in range(10)]
-_DEFAULT_INTERVAL = 300
+_MEAN_INTERVAL = 285
 _QUIET_SECONDS = 5
 
 
@@ -32,11 +32,12 @@ async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str
             taken["Floor, s"].append(floor)
             taken["Until all are updated, s"].append(seconds)
             taken["Over the floor"].append(seconds / floor)
-            taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             await _until_quiet(run)
+            taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             resting = await _idle(rig, run) if idle and number == rounds else {}
             taken["Peak resident memory, MiB"].append(memory(run))
-            run.kill()
+            run.process.terminate()
+            await run.exit_status()
             rig.kubectl("delete", "--raw", f"/api/v1/namespaces/{rig.namespace}/configmaps")
     return {
         name: spread(values, 2 if name == "Over the floor" else 1) for name, values in taken.items()
@@ -74,12 +75,12 @@ async def _until_quiet(run: Updater) -> None:
 
 
 async def _idle(rig: Rig, run: Updater) -> dict[str, str]:
-    """One interval, which holds one poll."""
+    """Polls come every 270 to 300 seconds. This starts 15 to 250 seconds into the run, and so holds exactly one."""
     rig.front.seen.clear()
     writes, used = rig.api_writes(), cpu_seconds(run)
-    await asyncio.sleep(_DEFAULT_INTERVAL)
+    await asyncio.sleep(_MEAN_INTERVAL)
     return {
-        "Idle CPU, millicores": f"{(cpu_seconds(run) - used) / _DEFAULT_INTERVAL * 1000:.1f}",
+        "Idle CPU, millicores": f"{(cpu_seconds(run) - used) / _MEAN_INTERVAL * 1000:.1f}",
         "Registry requests per idle poll, per repository": str(_most_requests(rig)),
         "Writes to the API server while idle": str(rig.api_writes() - writes),
     }

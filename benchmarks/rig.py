@@ -13,6 +13,7 @@ from typing import TypeVar
 from tests.support.certificates import Authority
 from tests.support.proxy import Proxy, proxy
 from updater.model.image import ImageRef
+from updater.sandbox.processes import free_port
 from updater.sandbox.sandbox import sandbox
 from updater.sandbox.stage import Stage, Updater
 
@@ -38,7 +39,7 @@ class Rig(Stage):
         container = {"name": "app", "image": f"{self.repository(number)}:{tag}", "env": _ENVIRONMENT}
         await self.deploy("Deployment", f"web-{number}", "", pod={"containers": [container]}, replicas=0)
 
-    def run(self, *flags: str, **settings: str) -> Updater:
+    def run(self, **settings: str) -> Updater:
         policy = {
             "name": "fleet",
             "select": {"namespaces": [self.namespace]},
@@ -51,7 +52,8 @@ class Rig(Stage):
         self.config.write_text(
             json.dumps({"version": 1, "registries": registries, "policies": [policy]} | settings)
         )
-        return self.start("run", "--config", self.config, *flags)
+        as_the_chart_does = ["--leader-elect", f"--listen=127.0.0.1:{free_port()}"]
+        return self.start("run", "--config", self.config, *as_the_chart_does)
 
     def api_writes(self) -> int:
         """By the API server's own count."""

@@ -169,3 +169,17 @@ async def test_a_second_pod_that_could_do_harm_is_not_started(scene):
 
     assert len((await scene.once()).records("Skipped")) == 3
     assert await scene.names("Deployment") == ["port", "recreate", "volume"]
+
+
+async def test_a_canary_is_withdrawn_when_the_policy_ahead_takes_its_release_back(scene):
+    for name in ("staging", "web"):
+        await scene.running("Deployment", name, repository="web")
+    scene.release("web", "1.1.0")
+    prod = scene.policy(name="prod", select={"names": ["web"]}, rollout=MANUAL | {"after": "staging"})
+    scene.configure(scene.policy(name="staging", select={"names": ["staging"]}), prod)
+    daemon = scene.daemon()
+    await daemon.says("CanaryStarted")
+
+    scene.kubectl("rollout", "undo", "deploy/staging")
+
+    assert "policy staging" in (await daemon.says("RolledBack", name="web"))["reason"]

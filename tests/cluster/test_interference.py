@@ -10,7 +10,7 @@ from tests.cluster.test_canary import MANUAL, canary_is_healthy, is_clean, pods_
 from tests.support.proxy import api_proxy
 from tests.support.scene import VOLUME, closed, tagged
 from updater.sandbox.processes import until
-from updater.sandbox.registry import Signer
+from updater.sandbox.registry import MANIFEST_TYPE, Signer
 
 
 async def waiting_canary(scene, kind, **spec):
@@ -83,12 +83,14 @@ async def test_an_old_pods_trouble_is_not_laid_on_the_canary(scene):
     assert (await pods_by_image(scene)).keys() == {str(new)}
 
 
-@pytest.mark.parametrize("withdrawal", ["source", "tag", "key"])
+@pytest.mark.parametrize("withdrawal", ["source", "tag", "push", "key"])
 async def test_a_release_that_is_withdrawn_under_its_canary_is_not_promoted(scene, withdrawal):
     old, new, daemon = await waiting_canary(scene, "Deployment")
 
     if withdrawal == "tag":
         scene.box.registry.request("DELETE", f"{new.path}/manifests/{new.tag}")
+    elif withdrawal == "push":
+        scene.release("web", "1.1.0", signed=False)
     elif withdrawal == "source":
         scene.configure(rollout=MANUAL, source={"static": {"version": "1.0.0"}})
     else:
@@ -236,3 +238,18 @@ async def test_a_cron_jobs_first_failed_job_is_reported(scene):
 
     assert (await scene.once()).records("RolloutFailed", image=str(new))
     assert not (await scene.once()).records("RolloutFailed")
+
+
+async def test_a_new_tag_on_the_running_digest_is_promoted_and_its_undo_is_not_fought(scene):
+    old = scene.release("web", "1.0.0")
+    await scene.deploy("Deployment", "web", old)
+    manifest = scene.box.registry.request("GET", f"{old.path}/manifests/1.0.0")
+    scene.box.registry.request("PUT", f"{old.path}/manifests/1.0.1", manifest, MANIFEST_TYPE)
+    scene.configure(rollout={"canary": {}})
+    daemon = scene.daemon()
+    await daemon.says("RolledOut")
+    assert await scene.image("Deployment", "web") == f"{old.repository}:1.0.1@{old.digest}"
+
+    scene.kubectl("rollout", "undo", "deploy/web")
+
+    await daemon.says("Held", hold="reverted")

@@ -106,3 +106,27 @@ async def test_a_full_shard_says_so_instead_of_forgetting(scene):
 
     with pytest.raises(LedgerError, match="is full"):
         await ledger.flush()
+
+
+async def test_a_full_shard_keeps_no_other_from_being_saved(scene):
+    ledger, _ = await two_writers(scene)
+    ledger.workloads.put(Entry(key=neighbours(1)[0], uid="u", reverted=("x" * 1_000_000,)))
+    others = [key for number in range(20) if shard_number(key := Key("CronJob", "shop", f"job-{number}"))]
+    for key in others:
+        ledger.workloads.put(Entry(key=key, uid="u"))
+
+    with pytest.raises(LedgerError):
+        await ledger.flush()
+
+    assert {each.key for each in (await scene.ledger()).workloads} == set(others)
+
+
+async def test_a_remembered_workload_outside_the_configs_namespaces_is_not_updated(scene):
+    old = await scene.running("Deployment", "web")
+    scene.configure()
+    await scene.once()
+    scene.release("web", "1.1.0")
+    scene.configure(top={"namespaces": ["elsewhere"]})
+
+    assert not (await scene.once()).records()
+    assert await scene.image("Deployment", "web") == old

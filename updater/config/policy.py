@@ -101,7 +101,7 @@ class Select(Block):
             images=Globs(self.images),
             tags=Globs(self.tags),
             managed=self.managed,
-            system_is_watched="kube-system" in watched,
+            watched=frozenset(watched),
         )
 
 

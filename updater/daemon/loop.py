@@ -68,6 +68,7 @@ class Loop:
                 await self._visit_the_rest(list(engine.fleet.mirrors.values()))
         finally:
             self._scheduler.shutdown(wait=False)
+            engine.reporter.metrics.queue_depth.set_function(lambda: 0)
         raise AssertionError
 
     async def _visit_the_rest(self, mirrors: list[Mirror[Workload]]) -> None:

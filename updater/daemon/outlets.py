@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any
 
 from updater.kube.api import Api
 from updater.report.events import Events
@@ -19,7 +20,7 @@ class Outlets:
         self._instance = instance
         self._reporter = reporter
         self._events = Events(api, reporter)
-        self._sending_events = asyncio.create_task(self._events.run(quiet))
+        self._sending_events = self._spawn(self._events.run(quiet))
         self._notifiers: list[Notifier] = []
         self._notifying: set[asyncio.Task[None]] = set()
 
@@ -39,9 +40,20 @@ class Outlets:
             await asyncio.wait_for(asyncio.gather(self._events.flush(), *self._notifying), seconds)
         self._events.give_up()
 
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """A bug in a report must neither stop updates nor pass in silence."""
+
+        def ended(task: "asyncio.Task[None]") -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._reporter.problem(task, f"a bug stopped Events or notifications: {type(error).__name__}")
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(ended)
+        return task
+
     def _start(self, destination: Destination) -> Notifier:
         notifier = Notifier(destination, self._instance, self._reporter)
-        task = asyncio.create_task(notifier.run())
+        task = self._spawn(notifier.run())
         self._notifying.add(task)
         task.add_done_callback(self._notifying.discard)
         return notifier

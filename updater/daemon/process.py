@@ -57,7 +57,9 @@ class Process:
             self._reporter.log.message(
                 "info", "started", instance=self._live.config.instance, own_namespace=login.own_namespace
             )
-            outlets = Outlets(api, self._live.config.instance, self._reporter, self._quiet)
+            # Unguarded: a leader that has lost its Lease still tells what it did.
+            events_api = await stack.enter_async_context(Api(login))
+            outlets = Outlets(events_api, self._live.config.instance, self._reporter, self._quiet)
             seconds = _SECONDS_TO_FINISH
             try:
                 work = partial(self._work, api, outlets)

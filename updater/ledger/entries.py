@@ -32,6 +32,10 @@ class Change(Stored):
     def digest(self) -> str:
         return digest_of(self.image)
 
+    def is_in_place(self, image: str) -> bool:
+        """By digest, since an admission webhook may rewrite the rest. A new tag may name the previous digest."""
+        return image != self.previous and digest_of(image) == self.digest
+
 
 class Canary(Stored):
     replicas: int

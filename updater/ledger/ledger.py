@@ -66,10 +66,16 @@ class Ledger:
             raise OverwrittenError(f"another writer changed the ledger's entry for {key}")
 
     async def flush(self) -> None:
-        shards = self.workloads.shards
+        """One ConfigMap that can't be written stops no other."""
+        shards, failure = self.workloads.shards, None
         # A few at a time, since each write holds its text in memory three times over.
         for first in range(0, len(shards), _AT_ONCE):
-            await self._save(shards[first : first + _AT_ONCE])
+            try:
+                await self._save(shards[first : first + _AT_ONCE])
+            except LedgerError as error:
+                failure = failure or error
+        if failure:
+            raise failure
 
     async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
         failures = 0

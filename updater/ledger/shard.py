@@ -48,19 +48,19 @@ class Shard:
         self.size = 0
         self._instance = instance
         self._index = index
-        self._saved: dict[str, int] = {}
+        self._unsaved: dict[str, int] = {}
         """The hash of what the cluster holds for each key that has changed since."""
         self._busy = asyncio.Lock()
 
     @property
     def dirty(self) -> bool:
-        return bool(self._saved)
+        return bool(self._unsaved)
 
     def put(self, key: str, text: str | None) -> bool:
         """True if that is a change."""
         before = self._set(key, text)
         if text != before:
-            self._saved.setdefault(key, hash(before))
+            self._unsaved.setdefault(key, hash(before))
         return text != before
 
     async def reload(self, api: Api, namespace: str) -> None:
@@ -70,20 +70,20 @@ class Shard:
     def adopt(self, item: Object | None) -> None:
         """Takes the cluster's values. A change of ours survives only where nobody else has written."""
         theirs = values_in(item) if item else {}
-        ours = {key for key, saved in self._saved.items() if hash(theirs.get(key)) == saved}
+        ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) == saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
             try:
                 self._index(key, theirs.get(key))
             except ValueError:
                 raise UnreadableError(f"ConfigMap {self.name} has a damaged entry, {excerpt(key)}") from None
             self._set(key, theirs.get(key))
-        self._saved = {key: self._saved[key] for key in ours}
+        self._unsaved = {key: self._unsaved[key] for key in ours}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
     async def save(self, api: Api, namespace: str, key: str | None = None) -> None:
         """Returns once `key`, or every key, is stored. Whoever gets the lock writes for all who wait."""
         async with self._busy:
-            if key not in self._saved if key else not self._saved:
+            if key not in self._unsaved if key else not self._unsaved:
                 return
             # Lets the passes that are ready to run add their changes first.
             await asyncio.sleep(0)
@@ -96,11 +96,11 @@ class Shard:
                 if not isinstance(error, ConflictError) and not was_deleted:
                     raise
                 self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
-                if self._saved:
+                if self._unsaved:
                     await self._write(api, namespace)
 
     async def _write(self, api: Api, namespace: str) -> None:
-        sent = {key: self.values.get(key) for key in self._saved}
+        sent = {key: self.values.get(key) for key in self._unsaved}
         labels = {LEDGER_LABEL: self._instance}
         if self.version:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
@@ -114,9 +114,9 @@ class Shard:
         self.version = item["metadata"]["resourceVersion"]
         for key, text in sent.items():
             if self.values.get(key) == text:
-                del self._saved[key]
+                del self._unsaved[key]
             else:
-                self._saved[key] = hash(text)
+                self._unsaved[key] = hash(text)
 
     def _set(self, key: str, text: str | None) -> str | None:
         before = self.values.get(key)

@@ -1,4 +1,4 @@
-"""The workloads' entries. They are kept as text, which takes a tenth of the memory of their objects."""
+"""The workloads' entries. Each is kept packed, and becomes an object only for the length of a pass."""
 
 import hashlib
 import sys

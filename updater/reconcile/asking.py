@@ -5,7 +5,7 @@ from updater.kube.kinds import KINDS
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.model.errors import UpdaterError
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, digest_of
 from updater.model.request import Request, Verb
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Workload
@@ -16,7 +16,7 @@ async def ask(api: Api, ledger: Ledger, verb: Verb, workload: Workload, *, force
     entry = ledger.workloads.get(workload.key, workload.uid)
     find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_take_back}.get(verb)
     images = list(dict.fromkeys(find(ledger, workload, entry))) if find else []
-    digests = tuple(dict.fromkeys(each.rpartition("@")[2] for each in images))
+    digests = tuple(dict.fromkeys(map(digest_of, images)))
     request = Request.new(verb, workload.uid, system_clock(), digests, force=force)
     body = {"metadata": {"annotations": {PREFIX + verb: request.model_dump_json(exclude_defaults=True)}}}
     await api.patch(KINDS[workload.kind].resource, workload.namespace, workload.name, body)
@@ -63,7 +63,9 @@ def _to_take_back(_ledger: Ledger, workload: Workload, entry: Entry) -> list[str
     if entry.rollout:
         return [each.image for each in entry.rollout.changes.values()]
     last = entry.last_applied().items()
-    if images := [each.change.image for name, each in last if each.change.digest in workload.image_of(name)]:
+    if images := [
+        each.change.image for name, each in last if each.change.is_in_place(workload.image_of(name))
+    ]:
         return images
     raise UpdaterError(f"{workload.key} runs no update of ours that could be taken back")
 

@@ -126,6 +126,10 @@ class Decider:
         return None
 
 
+def is_a_failure(outcome: Outcome) -> bool:
+    return isinstance(outcome, CheckFailed) or (isinstance(outcome, Held) and outcome.hold == "state")
+
+
 def held(ruling: Ruling, stop: Stop) -> Ruling:
     """Holds all of the policy's updates, since they would have been one patch."""
     holds = {

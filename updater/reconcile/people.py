@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from updater.ledger.entries import Change, Rollout
-from updater.model.image import ImageRef, digest_of
+from updater.model.image import ImageRef
 from updater.model.request import Request, Verb
 from updater.reconcile.visit import Visit
 
@@ -57,7 +57,7 @@ def notice_reverts(visit: Visit) -> None:
     entry = visit.entry
     for name, applied in list(entry.applied.items()):
         in_flight = entry.rollout is not None and name in entry.rollout.changes
-        if not in_flight and digest_of(visit.workload.image_of(name)) != applied.change.digest:
+        if not in_flight and not applied.change.is_in_place(visit.workload.image_of(name)):
             hold_as_reverted(visit, applied.policy, name, applied.change)
             del entry.applied[name]
 
@@ -66,7 +66,7 @@ def hold_as_reverted(visit: Visit, policy: str, container: str, change: Change) 
     """Going back speaks against the release, also for a policy that comes after. Going elsewhere doesn't."""
     visit.entry.reverted = _adding(visit.entry.reverted, [change.digest])
     image = visit.workload.image_of(container)
-    if image == change.previous or digest_of(image) == change.digest:
+    if image == change.previous or change.is_in_place(image):
         visit.ledger.releases.note(policy, ImageRef.parse(change.image), visit.clock(), taken_back=True)
 
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from http import HTTPStatus
 
 from updater.kube.api import ApiError, ConflictError
 from updater.ledger.ledger import Ledger, OverwrittenError
 from updater.ledger.shard import LedgerError
-from updater.maintenance.unhealthy import UnhealthyTrigger
 from updater.model.errors import CheckError
-from updater.model.outcomes import CheckFailed, Held, Skipped
+from updater.model.outcomes import Held
 from updater.model.time import Clock
 from updater.model.workload import Key, Workload
 from updater.reconcile import people, standing
-from updater.reconcile.decider import Decider, Ruling, failed, held
+from updater.reconcile.decider import Decider, Ruling, failed, held, is_a_failure
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.guard import ClosedError, still_open
 from updater.reconcile.pace import Pace
@@ -23,13 +22,13 @@ from updater.reconcile.release import Stop
 from updater.reconcile.rollout.follower import Follower
 from updater.reconcile.rollout.intent import intend
 from updater.reconcile.rollout.lessons import learn_from_runs
-from updater.reconcile.unstick import Unsticker, Warrant
+from updater.reconcile.unstick import Unsticker
 from updater.reconcile.visit import Visit
+from updater.reconcile.warrant import for_rollback, warrant_from
 from updater.registry.host import Patience, patience
 from updater.report.reporter import Reporter
 
 _ATTEMPTS = 5
-_TIME_TO_START = timedelta(minutes=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +74,7 @@ class Reconciler:
                 except (ConflictError, ClosedError) as error:
                     if self.hands and not isinstance(error, OverwrittenError):
                         visit.save()
+                    visit = None
                     continue
                 return self._conclude(visit, rulings)
             raise CheckError("it kept changing while we tried to write to it")  # noqa: TRY301
@@ -138,7 +138,7 @@ class Reconciler:
             people.notice_reverts(visit)
         await self.hands.follower.remove_stray_twin(visit)
         if (rollout := visit.entry.rollout) and rollout.phase == "recovering":
-            warrant = Warrant(policy=rollout.policy, trigger="rollback", grace=timedelta())
+            warrant = for_rollback(rollout)
             await self.hands.unsticker.unstick(visit, warrant)
         learn_from_runs(visit)
 
@@ -149,7 +149,7 @@ class Reconciler:
             if ruling.updates and not policy.notify_only:
                 ruling = await self._update(visit, ruling)
             rulings.append(ruling)
-        if self.hands and visit.workload.status.short_of_pods and (warrant := self._warrant(visit, rulings)):
+        if self.hands and visit.workload.status.short_of_pods and (warrant := warrant_from(visit, rulings)):
             await self.hands.unsticker.unstick(visit, warrant)
         return rulings
 
@@ -169,26 +169,6 @@ class Reconciler:
             return held(ruling, Stop("state", f"waits because {error}"))
         return ruling
 
-    def _warrant(self, visit: Visit, rulings: Sequence[Ruling]) -> Warrant | None:
-        outcomes = [each for ruling in rulings for each in ruling.outcomes.values()]
-        recovering = visit.entry.rollout and visit.entry.rollout.phase == "recovering"
-        if self.ledger.problem or recovering or any(map(_is_a_failure, outcomes)):
-            return None
-        for ruling in rulings:
-            policy, opening = ruling.policy, ruling.opening
-            if policy.notify_only or not opening or not opening.trigger or opening.assumed:
-                continue
-            if not all(isinstance(each, Skipped) for each in ruling.outcomes.values()):
-                waits = [
-                    each.duration
-                    for each in policy.maintenance.triggers
-                    if isinstance(each, UnhealthyTrigger)
-                ]
-                guard = still_open(visit, policy, ruling.request, surely=True)
-                grace = min(waits, default=_TIME_TO_START)
-                return Warrant(policy=policy.name, trigger=opening.trigger, grace=grace, guard=guard)
-        return None
-
     def _conclude(self, visit: Visit, rulings: Sequence[Ruling] | None) -> Result:
         key, went_wrong = visit.workload.key, False
         for ruling in rulings or ():
@@ -196,7 +176,7 @@ class Reconciler:
                 visit.troubles += opening.faults
                 visit.window = min(filter(None, [visit.window, opening.look_again]), default=None)
             for found in map(standing.found_in, ruling.outcomes.values()):
-                went_wrong = went_wrong or _is_a_failure(found)
+                went_wrong = went_wrong or is_a_failure(found)
                 if isinstance(found, Held):
                     self._wait(visit, ruling, found)
         if rulings is not None:
@@ -219,7 +199,3 @@ class Reconciler:
 
     def _mention(self, key: Key, trouble: str) -> None:
         self.reporter.problem(key, trouble, "warning", kind=key.kind, namespace=key.namespace, name=key.name)
-
-
-def _is_a_failure(outcome: object) -> bool:
-    return isinstance(outcome, CheckFailed) or (isinstance(outcome, Held) and outcome.hold == "state")

@@ -52,15 +52,20 @@ class ReleaseFinder:
         except CheckError as error:
             return CheckFailed(str(error), current.effective_tag)
 
-    async def objection_to(self, image: ImageRef, previous: ImageRef, repositories: Repositories) -> str:
+    async def objection_to(
+        self, image: ImageRef, previous: ImageRef, repositories: Repositories, *, vouched_for: bool
+    ) -> str:
         """Why a release that was found earlier would not be found now, if it wouldn't."""
         looked_for = self.in_base(previous)
         offer = await self.getter.offer(looked_for, repositories)
         is_offered = (
             isinstance(offer, Offer) and image.tag in offer.tags and image.repository == looked_for.repository
         )
-        if not is_offered or not await (await repositories(image.repository)).resolve(image.tag or ""):
-            return f"its source no longer offers {image.tag}"
+        digest = is_offered and await (await repositories(image.repository)).resolve(image.tag or "")
+        # A followed tag moves all the time. A version that was pushed again was withdrawn.
+        may_move = vouched_for or image.tag == previous.effective_tag
+        if not digest or (digest != image.digest and not may_move):
+            return f"its source no longer offers this {image.tag}"
         verdict = await verify_with_any(self.validators, image, repositories)
         return "" if verdict.trusted else f"{image.tag} is no longer trusted: {verdict.detail}"
 

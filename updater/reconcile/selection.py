@@ -44,17 +44,14 @@ class Selection:
     images: Globs
     tags: Globs
     managed: bool
-    system_is_watched: bool = False
-    """The config's own `namespaces` name kube-system."""
+    watched: frozenset[str]
+    """The config's own `namespaces`; empty for the whole cluster."""
 
     def covers_namespace(self, namespace: str) -> bool:
-        if (
-            namespace == _SYSTEM_NAMESPACE
-            and namespace not in self.namespaces.globs
-            and not self.system_is_watched
-        ):
+        if self.watched and namespace not in self.watched:
             return False
-        return self.namespaces.match(namespace)
+        is_named = namespace in self.watched or namespace in self.namespaces.globs
+        return (is_named or namespace != _SYSTEM_NAMESPACE) and self.namespaces.match(namespace)
 
     def covers(self, workload: Workload) -> bool:
         return (

@@ -8,7 +8,7 @@ from updater.model.record import OutcomeName, Record
 from updater.model.text import excerpt
 from updater.model.time import format_instant
 from updater.reconcile.decider import Ruling
-from updater.reconcile.rollout.lessons import ON_DELETE_NOTE
+from updater.reconcile.rollout.records import ON_DELETE_NOTE
 from updater.reconcile.visit import Visit
 
 _WORTH_REMEMBERING = {"ImageNotTrusted", "Held"}

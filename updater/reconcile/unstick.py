@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 
-from updater.kube.api import ConflictError, Guard
+from updater.kube.api import ConflictError
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
 from updater.ledger.entries import Deletion
 from updater.model.workload import Pod, Workload
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.visit import Visit
+from updater.reconcile.warrant import Warrant
 from updater.reconcile.writer import Writer
 
 _MOST_FREED = 200
@@ -46,17 +46,6 @@ def next_to_free(workload: Workload, pods: Sequence[Pod], freed: Mapping[str, st
         if strategy.ordered:
             return None
     return None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Warrant:
-    """On whose authority a pod is deleted."""
-
-    policy: str
-    trigger: str | None
-    grace: timedelta
-    """How long a pod that shows no fault may take to become ready."""
-    guard: Guard | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,7 +25,8 @@ from updater.report.reporter import Reporter
 _MOST_WAITING = 30_000
 _AT_ONCE = 4
 _LONGEST_DELAY = 120
-_FOR_NOW = {HTTPStatus.UNAUTHORIZED, HTTPStatus.LOCKED, HTTPStatus.TOO_MANY_REQUESTS}
+_LIFE_OF_AN_EVENT = 3600
+_FOR_NOW = {HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS}
 _QUIET = {"Skipped", "NoNewVersion"}
 
 
@@ -87,10 +88,14 @@ class Events:
         settled = await asyncio.gather(*map(self._create, batch))
         for _ in batch:
             self._waiting.popleft()
-        self._waiting.extendleft(event for event, done in zip(batch, settled, strict=True) if not done)
+        for event, done in zip(batch, settled, strict=True):
+            if not done and time.time() - event.nanoseconds / 1e9 < _LIFE_OF_AN_EVENT:
+                self._waiting.append(event)
+            elif not done:
+                self._reporter.metrics.dropped.labels("event").inc()
         if not self._waiting:
             self._arrived.clear()
-        return all(settled)
+        return any(settled) or not batch
 
     async def _create(self, event: _Event) -> bool:
         kind, namespace, name = event.key

@@ -10,7 +10,7 @@ from updater.registry.repository import Repositories
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """Tags to move to, the best first. None means that the container is current."""
+    """Tags to move to, the best first. With no tag, the container is current."""
 
     tags: tuple[str, ...] = ()
     note: str = ""

@@ -67,6 +67,7 @@ class AliasKeeper:
         # A write whose answer was lost shows here as nothing left to change.
         if (unconfirmed := self._unconfirmed.pop(alias, "")) and ours and not change:
             self._reporter.happened(_record(alias, "AliasSwitched", unconfirmed), ours.uid)
+            unconfirmed = ""
         try:
             if change or (ours and ours.tie_order != tie_order(matching) and not self._dry_run):
                 uid = await self._write(alias, ours, target, tie_order(matching))

@@ -10,13 +10,13 @@ from updater.reconcile.rollout.step import (
     THEIRS,
     Sight,
     Step,
+    give_way,
     has_twin,
     holds_our_partition,
     is_as_before,
     is_updated,
     on_our_image,
     other_images,
-    taken_back,
     to,
     was_changed_twice,
 )
@@ -55,7 +55,7 @@ def promoting(rollout: Rollout, sight: Sight) -> Step:
     if is_updated(rollout, workload) and not holds_our_partition(rollout, workload):
         return done
     if has_twin(rollout) and was_changed_twice(rollout, workload):
-        return taken_back(rollout)
+        return give_way(rollout)
     # What was healthy and allowed in an earlier pass has to be so again.
     return Step(to(rollout, "canary")) if sight.resumed else replace(done, write="promote")
 
@@ -63,7 +63,7 @@ def promoting(rollout: Rollout, sight: Sight) -> Step:
 def stopped(rollout: Rollout, sight: Sight, reason: str = THEIRS) -> Step:
     """What is left of ours goes too, or lifting the partition would send it to every pod."""
     if has_twin(rollout) or not on_our_image(rollout, sight.workload):
-        return taken_back(rollout, reason)
+        return give_way(rollout, reason)
     return Step(to(rollout, "reverting", why="someone stopped its canary"), lessons=("stopped",))
 
 
@@ -78,9 +78,9 @@ def _interference(rollout: Rollout, sight: Sight) -> Step | None:
     if is_updated(rollout, workload):
         return by_hand
     if not is_as_before(rollout, workload):
-        return taken_back(rollout)
+        return give_way(rollout)
     if twin is None or not twin.status.wanted or not is_updated(rollout, twin):
-        return taken_back(rollout, "someone removed or changed the canary, so we stopped this update")
+        return give_way(rollout, "someone removed or changed the canary, so we stopped this update")
     return None
 
 

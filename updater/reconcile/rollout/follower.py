@@ -12,9 +12,10 @@ from updater.model.image import ImageRef
 from updater.model.workload import Workload
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.guard import ClosedError
-from updater.reconcile.rollout.lessons import learn, tell
+from updater.reconcile.rollout.lessons import learn
 from updater.reconcile.rollout.lookout import Lookout
 from updater.reconcile.rollout.machine import next_step
+from updater.reconcile.rollout.records import tell
 from updater.reconcile.rollout.step import Write, has_twin, holds_our_partition, on_our_image, to
 from updater.reconcile.rollout.twin import is_twin_of, twin_key
 from updater.reconcile.visit import Visit

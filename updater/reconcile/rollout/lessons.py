@@ -1,16 +1,13 @@
-"""What a step of a rollout leaves in the ledger and in the audit log."""
+"""What a step of a rollout leaves in the ledger."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 from updater.ledger.entries import Applied, Change, Rollout
 from updater.model.image import ImageRef
-from updater.model.record import OutcomeName, Record
 from updater.reconcile.people import accept, hold_as_reverted, without
+from updater.reconcile.rollout.records import record_of
 from updater.reconcile.rollout.step import Lesson, on_our_image
 from updater.reconcile.visit import Visit
-
-ON_DELETE_NOTE = "its update strategy is OnDelete, so its pods wait to be deleted"
 
 
 def learn(visit: Visit, rollout: Rollout, lesson: Lesson) -> None:
@@ -46,7 +43,7 @@ def learn_from_runs(visit: Visit) -> None:
             _verdict(visit, applied.policy, name, applied.change, "passed" if run.succeeded else "failed")
             if not run.succeeded:
                 reason = "its first Job on this image didn't succeed; a CronJob is not rolled back"
-                visit.tell(_record(visit, "RolloutFailed", applied.policy, reason, name, applied.change))
+                visit.tell(record_of(visit, "RolloutFailed", applied.policy, reason, name, applied.change))
 
 
 def _verdict(
@@ -62,43 +59,3 @@ def _verdict(
         learnt["taken_back"] = False
     visit.ledger.releases.note(policy, ImageRef.parse(change.image), now, **learnt)
     visit.taught.add(policy)
-
-
-def tell(
-    visit: Visit, rollout: Rollout, outcome: OutcomeName, reason: str, findings: Mapping[str, str]
-) -> None:
-    """A record for each container. `findings` holds the decision's own words, while they are at hand."""
-    for name, change in rollout.changes.items():
-        parts = [reason, findings.get(name)]
-        if outcome in {"Updated", "CanaryStarted"} and name not in findings:
-            old, new = (ImageRef.parse(each).effective_tag for each in (change.previous, change.image))
-            parts.append(f"{new} follows {old or 'the pinned digest'}")
-        if outcome in {"Updated", "RolledBack"} and visit.workload.strategy.on_delete:
-            parts.append(ON_DELETE_NOTE)
-        words = "; ".join(filter(None, parts))
-        visit.tell(_record(visit, outcome, rollout.policy, words, name, change, rollout.trigger))
-
-
-def _record(
-    visit: Visit,
-    outcome: OutcomeName,
-    policy: str,
-    reason: str,
-    container: str,
-    change: Change,
-    trigger: str | None = None,
-) -> Record:
-    backwards = outcome == "RolledBack"
-    before, after = (change.image, change.previous) if backwards else (change.previous, change.image)
-    return visit.record(
-        outcome,
-        policy,
-        reason,
-        container=container,
-        current_version=ImageRef.parse(before).effective_tag,
-        next_version=ImageRef.parse(after).effective_tag,
-        previous_image=before,
-        image=after,
-        trigger=trigger,
-        verified_by=None if backwards else change.verified_by,
-    )

@@ -69,12 +69,21 @@ class Lookout:
         )
 
     async def _objection(self, visit: Visit, rollout: Rollout, policy: Policy) -> str:
-        repositories = self.registry.for_workload(visit.workload)
+        repositories, after = self.registry.for_workload(visit.workload), policy.rollout.after
         for change in rollout.changes.values():
             if failure := failure_of(visit.ledger, visit.entry, policy.name, change.digest):
                 return f"the same release {failure}"
+            ahead = visit.ledger.releases.get(after, change.digest) if after else None
+            if (
+                ahead
+                and (ahead.failed or ahead.taken_back)
+                and not (rollout.request and rollout.request.force)
+            ):
+                return f"the same release is no longer good under policy {after}"
             previous, image = ImageRef.parse(change.previous), ImageRef.parse(change.image)
-            if objection := await policy.finder.objection_to(image, previous, repositories):
+            if objection := await policy.finder.objection_to(
+                image, previous, repositories, vouched_for=bool(ahead)
+            ):
                 return objection
         return ""
 

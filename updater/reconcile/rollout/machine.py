@@ -18,12 +18,12 @@ from updater.reconcile.rollout.health import judge, timed, why_stuck
 from updater.reconcile.rollout.step import (
     Sight,
     Step,
+    give_way,
     has_twin,
     is_as_before,
     is_updated,
     on_our_image,
     other_images,
-    taken_back,
     to,
     was_changed_twice,
 )
@@ -46,7 +46,7 @@ def _starting(rollout: Rollout, sight: Sight) -> Step:
             return Step(to(rollout, "canary"), tell=("CanaryStarted", started), lessons=("begun",))
         return Step(to(rollout, "rolling"), tell=("Updated", ""), lessons=("begun",))
     if not sight.resumed or (not has_twin(rollout) and was_changed_twice(rollout, workload)):
-        return canary.stopped(rollout, sight) if rollout.canary else taken_back(rollout)
+        return canary.stopped(rollout, sight) if rollout.canary else give_way(rollout)
     return Step(to(rollout, "leaving"))
 
 
@@ -54,9 +54,9 @@ def _rolling(rollout: Rollout, sight: Sight) -> Step:
     workload = sight.workload
     # A failure could now be the other image's fault.
     if not is_updated(rollout, workload) or other_images(workload, rollout.changes) != rollout.other_images:
-        return taken_back(rollout)
+        return give_way(rollout)
     if rollout.canary:
-        return Step(rollout.model_copy(update={"canary": None}), "release")
+        return Step(rollout.model_copy(update={"canary": None}), "end canary")
     health = judge(rollout, workload, sight.pods, sight.now)
     if health.failure and rollout.no_rollback:
         reason = f"{health.failure}; it is not rolled back, because {rollout.no_rollback}"
@@ -76,7 +76,7 @@ def _rolling(rollout: Rollout, sight: Sight) -> Step:
 def _reverting(rollout: Rollout, sight: Sight) -> Step:
     workload = sight.workload
     if not on_our_image(rollout, workload) and not is_as_before(rollout, workload):
-        return taken_back(rollout)
+        return give_way(rollout)
     jams = KINDS[workload.kind].jams and not workload.strategy.on_delete
     then = to(rollout, "recovering", canary=None, clocks=Clocks()) if jams else None
     done = "the canary is removed" if has_twin(rollout) else "the previous image is back"
@@ -106,7 +106,7 @@ def _recovering(rollout: Rollout, sight: Sight) -> Step:
 
 
 def _leaving(rollout: Rollout, _sight: Sight) -> Step:
-    return Step(None, "release" if rollout.canary else None)
+    return Step(None, "end canary" if rollout.canary else None)
 
 
 _PHASES: dict[Phase, Callable[[Rollout, Sight], Step]] = {

@@ -7,12 +7,11 @@ from datetime import datetime
 from typing import Literal
 
 from updater.ledger.entries import Phase, Rollout
-from updater.model.image import digest_of
 from updater.model.record import OutcomeName
 from updater.model.request import Request
 from updater.model.workload import Pod, Workload
 
-Write = Literal["promote", "revert", "release"]
+Write = Literal["promote", "revert", "end canary"]
 Lesson = Literal["begun", "passed", "failed", "applied", "reverted", "stopped"]
 
 THEIRS = "someone else changed an image, so we stopped following this update"
@@ -48,7 +47,7 @@ def to(rollout: Rollout, phase: Phase, **update: object) -> Rollout:
     return rollout.model_copy(update={"phase": phase, **update})
 
 
-def taken_back(rollout: Rollout, reason: str = THEIRS) -> Step:
+def give_way(rollout: Rollout, reason: str = THEIRS) -> Step:
     return Step(to(rollout, "leaving"), tell=("Skipped", reason), lessons=("reverted", "applied"))
 
 
@@ -62,10 +61,7 @@ def holds_our_partition(rollout: Rollout, workload: Workload) -> bool:
 
 
 def on_our_image(rollout: Rollout, workload: Workload) -> list[str]:
-    """By digest, since an admission webhook may rewrite the repository."""
-    return [
-        name for name, each in rollout.changes.items() if digest_of(workload.image_of(name)) == each.digest
-    ]
+    return [name for name, each in rollout.changes.items() if each.is_in_place(workload.image_of(name))]
 
 
 def is_updated(rollout: Rollout, workload: Workload) -> bool:
