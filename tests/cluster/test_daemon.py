@@ -54,6 +54,20 @@ async def test_it_is_healthy_but_not_ready_until_it_can_list(scene):
         await until(is_ready)
 
 
+async def test_a_later_release_reaches_each_of_several_alike_workloads(scene):
+    for number in range(4):
+        await scene.running("Deployment", f"web-{number}", repository="web", replicas=0)
+    scene.kubectl("annotate", "deploy/web-0", "image-updater/skip=true")
+    scene.configure()
+    daemon = scene.daemon()
+    await until(lambda: len(daemon.records()) == 4)
+
+    scene.release("web", "1.1.0")
+
+    for number in (1, 2, 3):
+        await daemon.says("Updated", name=f"web-{number}")
+
+
 async def test_metrics_count_outcomes_and_waiting_updates(scene):
     await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")

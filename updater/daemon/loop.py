@@ -12,6 +12,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from updater.daemon.aliases import keep_aliases
 from updater.daemon.engine import Engine
+from updater.daemon.scouts import Scouts
 from updater.kube.watch import Mirror
 from updater.ledger.workloads import shard_number
 from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, Key, Workload
@@ -28,6 +29,7 @@ class Loop:
     def __init__(self, engine: Engine) -> None:
         self.queue = engine.queue(self._pass)
         self._engine = engine
+        self._scouts = Scouts()
         self._failures: dict[Key, int] = {}
         self._changed: list[Key] = []
         self._sleepers: dict[tuple[float, bool], set[Key]] = defaultdict(set)
@@ -86,10 +88,11 @@ class Loop:
         while True:
             await self._poll_is_due.wait()
             self._poll_is_due.clear()
-            await self._engine.refresh_ledger()
+            if await self._engine.refresh_ledger():
+                self._scouts.forget()
             self._look_afresh()
             self._engine.prune_releases()
-            for key in self._engine.every_key():
+            for key in self._scouts.choose(self._engine.every_key()):
                 self.queue.add(key)
 
     def _look_afresh(self) -> None:
@@ -130,7 +133,7 @@ class Loop:
             self.queue.add_after(key, _UNWATCHED_SECONDS)
         self._wake_at(result.wake, key, afresh=False)
         self._wake_at(result.window, key, afresh=True)
-        for waiter in engine.pace.due():
+        for waiter in (*engine.pace.due(), *self._scouts.returned(key, result.likeness)):
             self.queue.add(waiter)
 
     def _wake_at(self, moment: datetime | None, key: Key, *, afresh: bool) -> None:

@@ -30,6 +30,7 @@ class Lease:
         self._renewed = -math.inf
         self._seen: Object | None = None
         self._seen_at = 0.0
+        self._written: Object | None = None
 
     def held(self) -> bool:
         """Turns false five seconds before anyone else may take over."""
@@ -72,7 +73,8 @@ class Lease:
         return won
 
     async def _claim(self) -> bool:
-        item = await self._api.get(*self._place)
+        # A renewal needs no look first, since its precondition fails if anyone else has written.
+        item, self._written = self._written or await self._api.get(*self._place), None
         spec = (item or {}).get("spec") or {}
         if item is not None and spec != self._seen:
             self._seen, self._seen_at = spec, monotonic()
@@ -90,9 +92,9 @@ class Lease:
             resource, namespace, name = self._place
             await self._api.create(resource, namespace, {"metadata": {"name": name}, "spec": ours})
         else:
-            await self._update(item, ours)
+            self._written = await self._update(item, ours)
         return True
 
-    async def _update(self, item: Object, spec: Object) -> None:
+    async def _update(self, item: Object, spec: Object) -> Object:
         precondition = {"resourceVersion": item["metadata"]["resourceVersion"]}
-        await self._api.patch(*self._place, {"metadata": precondition, "spec": spec})
+        return await self._api.patch(*self._place, {"metadata": precondition, "spec": spec})

@@ -1,7 +1,8 @@
-"""Loads and saves the ledger. Changes are saved within a second; `commit` waits for one."""
+"""Loads and saves the ledger. Changes are saved within seconds; `commit` waits for one."""
 
 import asyncio
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import NoReturn
 
 from updater.kube.api import Api, ConflictError
@@ -13,7 +14,7 @@ from updater.model.errors import CheckError
 from updater.model.workload import Key
 from updater.net.backoff import backoff
 
-_SAVE_EVERY = 1
+_SAVE_EVERY = (1.0, 5.0)
 _AT_ONCE = 4
 
 
@@ -35,10 +36,11 @@ class Ledger:
         self._read_only = read_only
         self._shards = {shard.name: shard for shard in self.releases.shards + self.workloads.shards}
 
-    async def refresh(self) -> None:
-        """Reads the ConfigMaps that someone else has changed, which at the start is all of them."""
+    async def refresh(self) -> bool:
+        """Reads the ConfigMaps that someone else has changed, which at the start is all. True if there were any."""
         if self._api is None:
-            return
+            return False
+        changed = False
         try:
             listed = await self._api.items(
                 CONFIG_MAPS, self._namespace, f"{LEDGER_LABEL}={self.instance}", metadata=True
@@ -46,9 +48,10 @@ class Ledger:
             versions = {each["metadata"]["name"]: each["metadata"]["resourceVersion"] for each in listed}
             if strangers := versions.keys() - self._shards.keys():
                 self.problem = f"ConfigMap {min(strangers)} is not part of a format that this release reads"
-                return
+                return False
             for name, shard in self._shards.items():
                 if versions.get(name, "") != shard.version:
+                    changed = True
                     await shard.reload(self._api, self._namespace)
             self.problem = ""
         except UnreadableError as error:
@@ -56,6 +59,7 @@ class Ledger:
         except CheckError as error:
             # What was read before still holds, since every write has a precondition.
             self.problem = self.problem and str(error)
+        return changed
 
     async def commit(self, key: Key) -> None:
         """Returns once the workload's entry is stored. Raises LedgerError or OverwrittenError."""
@@ -78,9 +82,13 @@ class Ledger:
             raise failure
 
     async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
-        failures = 0
+        failures, pause = 0, _SAVE_EVERY[0]
         while True:
-            await asyncio.sleep(backoff(failures) if failures else _SAVE_EVERY)
+            await asyncio.sleep(backoff(failures) if failures else pause)
+            if not failures and not self.problem and not any(each.dirty for each in self._shards.values()):
+                pause = _SAVE_EVERY[0]
+                continue
+            began = monotonic()
             try:
                 if self.problem:
                     await self.refresh()
@@ -89,7 +97,8 @@ class Ledger:
                 failures += 1
                 on_health(error)
             else:
-                failures = 0
+                # A slow save means a busy server, and the later the next one, the more it carries.
+                failures, pause = 0, min(_SAVE_EVERY[0] + 10 * (monotonic() - began), _SAVE_EVERY[1])
                 on_health(None)
 
     async def _save(self, shards: Iterable[Shard], name: str | None = None) -> None:

@@ -1,6 +1,6 @@
 """One pass over one workload. It looks at what is, so a restart or a repeated pass changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
@@ -16,6 +16,7 @@ from updater.reconcile import people, standing
 from updater.reconcile.decider import Decider, Ruling, failed, held, is_a_failure
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.guard import ClosedError, still_open
+from updater.reconcile.likeness import likeness_of
 from updater.reconcile.pace import Pace
 from updater.reconcile.policy import Policies
 from updater.reconcile.release import Stop
@@ -37,6 +38,7 @@ class Result:
     again: bool = False
     wake: datetime | None = None
     window: datetime | None = None
+    likeness: Hashable = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,7 +190,7 @@ class Reconciler:
         acted = self.hands is not None and any(
             each.updates and not each.policy.notify_only for each in rulings or ()
         )
-        return Result(went_wrong, again=acted, wake=visit.wake, window=visit.window)
+        return Result(went_wrong, acted, visit.wake, visit.window, likeness_of(visit, rulings or ()))
 
     def _wait(self, visit: Visit, ruling: Ruling, hold: Held) -> None:
         visit.look_again(hold.until)
