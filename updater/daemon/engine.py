@@ -24,7 +24,7 @@ from updater.reconcile.decider import Decider
 from updater.reconcile.fleet import Fleet
 from updater.reconcile.pace import Pace
 from updater.reconcile.policy import Policies
-from updater.reconcile.reconciler import Hands, Reconciler, Result
+from updater.reconcile.reconciler import Hands, Mode, Reconciler, Result
 from updater.reconcile.rollout.follower import Follower
 from updater.reconcile.rollout.lookout import Lookout
 from updater.reconcile.unstick import Unsticker
@@ -52,9 +52,9 @@ class Engine:
     def mirrors(self) -> list[Mirror[Any]]:
         return [*self.fleet.mirrors.values(), *(self.aliases.mirrors if self.aliases else ())]
 
-    async def reconcile(self, key: Key, *, settle_only: bool = False) -> Result:
+    async def reconcile(self, key: Key, mode: Mode) -> Result:
         try:
-            return await self.reconciler.reconcile(key, settle_only=settle_only)
+            return await self.reconciler.reconcile(key, mode)
         except Exception as error:  # noqa: BLE001 - one workload must not stop the others
             where = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{where.filename.rpartition('/')[2]}:{where.lineno}"

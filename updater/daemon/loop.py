@@ -122,7 +122,7 @@ class Loop:
 
     async def _pass(self, key: Key) -> None:
         engine = self._engine
-        result = await engine.reconcile(key)
+        result = await engine.reconcile(key, "daemon")
         failures = self._failures.pop(key, 0) + 1
         if result.failed:
             self._failures[key] = failures

@@ -20,11 +20,11 @@ async def run_once(engine: Engine, progress: Progress = lambda _done, _total: No
     keys, done = engine.every_key(), 0
 
     async def settle(key: Key) -> None:
-        await engine.reconcile(key, settle_only=True)
+        await engine.reconcile(key, "settle")
 
     async def decide(key: Key) -> None:
         nonlocal done
-        await engine.reconcile(key)
+        await engine.reconcile(key, "once")
         done += 1
         progress(done, len(keys))
 

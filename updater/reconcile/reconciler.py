@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
+from typing import Literal
 
 from updater.kube.api import ApiError, ConflictError
 from updater.ledger.ledger import Ledger, OverwrittenError
@@ -28,6 +29,9 @@ from updater.reconcile.visit import Visit
 from updater.reconcile.warrant import for_rollback, warrant_from
 from updater.registry.host import Patience, patience
 from updater.report.reporter import Reporter
+
+Mode = Literal["daemon", "once", "settle"]
+"""A daemon repeats a pass whose result says `again`. `settle` follows a rollout, and decides nothing new."""
 
 _ATTEMPTS = 5
 
@@ -60,8 +64,7 @@ class Reconciler:
     reporter: Reporter
     clock: Clock
 
-    async def reconcile(self, key: Key, *, settle_only: bool = False) -> Result:
-        """With `settle_only`, it follows the rollout in flight and decides nothing new."""
+    async def reconcile(self, key: Key, mode: Mode) -> Result:
         patience.set(Patience())
         self.pace.leave(key)
         visit = None
@@ -72,13 +75,13 @@ class Reconciler:
                     return Result()
                 try:
                     await self._settle(visit)
-                    rulings = None if settle_only else await self._decide_and_act(visit)
+                    rulings = None if mode == "settle" else await self._decide_and_act(visit)
                 except (ConflictError, ClosedError) as error:
                     if self.hands and not isinstance(error, OverwrittenError):
                         visit.save()
                     visit = None
                     continue
-                return self._conclude(visit, rulings)
+                return self._conclude(visit, rulings, will_repeat=mode == "daemon")
             raise CheckError("it kept changing while we tried to write to it")  # noqa: TRY301
         except CheckError as error:
             return self.fail(key, str(error), visit)
@@ -171,7 +174,9 @@ class Reconciler:
             return held(ruling, Stop("state", f"waits because {error}"))
         return ruling
 
-    def _conclude(self, visit: Visit, rulings: Sequence[Ruling] | None) -> Result:
+    def _conclude(
+        self, visit: Visit, rulings: Sequence[Ruling] | None, *, will_repeat: bool = False
+    ) -> Result:
         key, went_wrong = visit.workload.key, False
         for ruling in rulings or ():
             if opening := ruling.opening:
@@ -181,15 +186,17 @@ class Reconciler:
                 went_wrong = went_wrong or is_a_failure(found)
                 if isinstance(found, Held):
                     self._wait(visit, ruling, found)
-        if rulings is not None:
+        acted = self.hands is not None and any(
+            each.updates and not each.policy.notify_only for each in rulings or ()
+        )
+        only_updates = acted and all(len(each.updates) == len(each.outcomes) for each in rulings or ())
+        # An update has been told already, and the pass that follows it finds the outcome that stands.
+        if rulings is not None and not (only_updates and will_repeat):
             standing.report(visit, rulings, dry_run=self.hands is None)
         self._mention(key, "; ".join(dict.fromkeys(visit.troubles)))
         if self.hands and not self.ledger.problem:
             visit.save()
         self.pace.learnt(visit.taught)
-        acted = self.hands is not None and any(
-            each.updates and not each.policy.notify_only for each in rulings or ()
-        )
         return Result(went_wrong, acted, visit.wake, visit.window, likeness_of(visit, rulings or ()))
 
     def _wait(self, visit: Visit, ruling: Ruling, hold: Held) -> None:
