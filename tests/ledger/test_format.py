@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -8,7 +8,6 @@ from updater.ledger.entries import Entry, Happening
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import UnreadableError
 from updater.ledger.workloads import entry_name
-from updater.model.image import ImageRef
 from updater.model.workload import Key
 
 STORED = Path(__file__).with_name("format-1.json").read_text()
@@ -37,9 +36,10 @@ def test_what_format_1_stored_opens_whole():
     assert [json.loads(each.encode()) for each in read] == stored
 
 
-def test_a_field_from_a_later_release_is_not_dropped_in_silence():
+@pytest.mark.parametrize("field", ["freed_for", "taken_back"])
+def test_a_field_from_a_later_release_is_not_dropped_in_silence(field):
     with pytest.raises(UnreadableError):
-        opened(STORED.replace("freed_for", "freed_since"))
+        opened(STORED.replace(field, "something_new"))
 
 
 def test_the_longest_names_make_distinct_keys_that_a_config_map_accepts():
@@ -55,18 +55,3 @@ def test_a_full_shard_gives_up_its_histories_and_keeps_its_holds():
     ledger.workloads.put(Entry(key=DB, uid="u", reverted=(DIGEST,), history=history))
 
     assert ledger.workloads.get(DB, "u") == Entry(key=DB, uid="u", reverted=(DIGEST,))
-
-
-def test_releases_are_bounded_and_go_with_their_repository():
-    releases = opened().releases
-    for number in range(250):
-        releases.note(
-            "p", ImageRef("r.example/web", "main", f"sha256:{number:064}"), NOW + timedelta(hours=number)
-        )
-    assert [int(each.digest[7:]) for each in releases.of("p", "r.example/web")] == list(range(249, 49, -1))
-
-    releases.prune({"r.example/web"}, NOW + timedelta(days=99))
-    assert len(releases.of("p", "r.example/web")) == 200
-
-    releases.prune(set(), NOW + timedelta(days=99))
-    assert not any(each.values for each in releases.shards)

@@ -1,8 +1,10 @@
 """The ledger's format. What a release has stored must open in every later one: add, but never rename."""
 
-from typing import Literal
+import sys
+from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic.dataclasses import dataclass
 
 from updater.model.image import digest_of
 from updater.model.request import Request
@@ -156,11 +158,12 @@ class Entry(Stored):
         return {name: each for name, each in self.applied.items() if each.at == latest}
 
 
-class Release(Stored):
-    """What one policy has learnt of one digest."""
+@dataclass(frozen=True, slots=True, kw_only=True, config=ConfigDict(extra="forbid"))
+class Release:
+    """What one policy has learnt of one digest. It has slots, since thousands stay in memory."""
 
-    policy: str
-    repository: str
+    policy: Annotated[str, AfterValidator(sys.intern)]
+    repository: Annotated[str, AfterValidator(sys.intern)]
     tag: str
     digest: str
     seen: AwareDatetime
@@ -168,3 +171,17 @@ class Release(Stored):
     failed: str = ""
     """The workload on which it failed."""
     taken_back: bool = False
+
+    @property
+    def went_wrong(self) -> bool:
+        return bool(self.failed) or self.taken_back
+
+    def encode(self) -> str:
+        return _RELEASE.dump_json(self, exclude_defaults=True).decode()
+
+    @staticmethod
+    def decode(text: str) -> "Release":
+        return _RELEASE.validate_json(text)
+
+
+_RELEASE = TypeAdapter(Release)

@@ -3,15 +3,20 @@
 import hashlib
 import zlib
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import Any
 
 from updater.ledger.entries import Release
-from updater.ledger.shard import Shard
+from updater.ledger.shard import LARGEST_SHARD, Shard
 from updater.model.image import ImageRef
 
 _SHARDS = 8
 _MOST_PER_REPOSITORY = 200
 _KEPT_WHEN_UNUSED = timedelta(days=30)
+# A full ConfigMap stops every write, so room is made well before one can fill.
+_CROWDED = _SHARDS * LARGEST_SHARD * 0.75
+_ROOMY = _CROWDED * 0.95
 
 
 def _name(policy: str, digest: str) -> str:
@@ -19,20 +24,22 @@ def _name(policy: str, digest: str) -> str:
 
 
 class Releases:
+    """Forgetting a good release can only delay an update. Forgetting one that went wrong would repeat it."""
+
     def __init__(self, instance: str) -> None:
         self.shards = [Shard(f"{instance}-releases-{n}", instance, self._index) for n in range(_SHARDS)]
         self._by_name: dict[str, Release] = {}
-        self._by_policy: dict[str, dict[str, Release]] = {}
+        self._by_repository: dict[tuple[str, str], dict[str, Release]] = {}
 
     def get(self, policy: str, digest: str | None) -> Release | None:
-        return self._by_policy.get(policy, {}).get(digest or "")
+        return self._by_name.get(_name(policy, digest or ""))
 
     def of(self, policy: str, repository: str) -> list[Release]:
         """The latest first."""
-        found = [each for each in self._by_policy.get(policy, {}).values() if each.repository == repository]
+        found = self._by_repository.get((policy, repository), {}).values()
         return sorted(found, key=lambda each: each.seen, reverse=True)
 
-    def note(self, policy: str, image: ImageRef, now: datetime, **learnt: object) -> Release:
+    def note(self, policy: str, image: ImageRef, now: datetime, **learnt: Any) -> Release:
         """Starts the digest's record if there is none, and adds what was `learnt`."""
         known = self.get(policy, image.digest)
         if known and not learnt:
@@ -44,14 +51,35 @@ class Releases:
             digest=image.digest or "",
             seen=now,
         )
-        release = release.model_copy(update=learnt)
+        release = replace(release, **learnt)
         self._put(_name(policy, release.digest), release.encode())
-        self._forget(self.of(policy, release.repository)[_MOST_PER_REPOSITORY:])
+        alike = [
+            each for each in self.of(policy, release.repository) if each.went_wrong == release.went_wrong
+        ]
+        self._forget(alike[_MOST_PER_REPOSITORY:])
+        if self._size > _CROWDED:
+            self._make_room()
         return release
 
     def prune(self, repositories_in_use: Collection[str], now: datetime) -> None:
         unused = [each for each in self._by_name.values() if each.repository not in repositories_in_use]
         self._forget(each for each in unused if now - each.seen > _KEPT_WHEN_UNUSED)
+
+    @property
+    def _size(self) -> int:
+        return sum(each.size for each in self.shards)
+
+    def _make_room(self) -> None:
+        """Those go first that have the most successors in their repository."""
+        spare = [
+            (successors, release)
+            for policy, repository in self._by_repository
+            for successors, release in enumerate(self.of(policy, repository))
+            if successors and not release.went_wrong
+        ]
+        spare.sort(key=lambda each: each[0])
+        while spare and self._size > _ROOMY:
+            self._forget([spare.pop()[1]])
 
     def _forget(self, releases: Iterable[Release]) -> None:
         for each in releases:
@@ -62,8 +90,12 @@ class Releases:
         self._index(name, text)
 
     def _index(self, name: str, text: str | None) -> None:
-        release = None if text is None else Release.model_validate_json(text)
+        release = None if text is None else Release.decode(text)
         if old := self._by_name.pop(name, None):
-            self._by_policy[old.policy].pop(old.digest, None)
+            group = self._by_repository[old.policy, old.repository]
+            del group[name]
+            if not group:
+                del self._by_repository[old.policy, old.repository]
         if release:
-            self._by_name[name] = self._by_policy.setdefault(release.policy, {})[release.digest] = release
+            self._by_name[name] = release
+            self._by_repository.setdefault((release.policy, release.repository), {})[name] = release

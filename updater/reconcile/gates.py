@@ -84,6 +84,6 @@ class LedgerGates(Gates):
         if after is None or self.waive_wave:
             return True
         release = self.ledger.releases.get(after, digest)
-        if release is None or release.failed or release.taken_back or not release.passed:
+        if release is None or release.went_wrong or not release.passed:
             return False
         return not self.ledger.workloads.is_under_way(after, digest)

@@ -74,11 +74,7 @@ class Lookout:
             if failure := failure_of(visit.ledger, visit.entry, policy.name, change.digest):
                 return f"the same release {failure}"
             ahead = visit.ledger.releases.get(after, change.digest) if after else None
-            if (
-                ahead
-                and (ahead.failed or ahead.taken_back)
-                and not (rollout.request and rollout.request.force)
-            ):
+            if ahead and ahead.went_wrong and not (rollout.request and rollout.request.force):
                 return f"the same release is no longer good under policy {after}"
             previous, image = ImageRef.parse(change.previous), ImageRef.parse(change.image)
             if objection := await policy.finder.objection_to(
