@@ -6,12 +6,9 @@ from typing import Annotated
 import typer
 
 from updater.model.errors import ConfigError
-from updater.model.time import parse_instant, system_clock
+from updater.model.time import YEARS, parse_instant, system_clock
 
 At = Annotated[str | None, typer.Option("--at", metavar="RFC3339", help="As if it were this time.")]
-
-# Far enough from the calendar's ends that no window or minAge can overflow it.
-_YEARS = range(1970, 9000)
 
 
 def read_at(text: str | None) -> datetime:
@@ -19,6 +16,6 @@ def read_at(text: str | None) -> datetime:
         now = system_clock() if text is None else parse_instant(text)
     except ValueError as error:
         raise ConfigError(f"--at: {error}") from None
-    if now.year not in _YEARS:
-        raise ConfigError(f"--at: the year must be from {_YEARS[0]} to {_YEARS[-1]}")
+    if now.year not in YEARS:
+        raise ConfigError(f"--at: the year must be from {YEARS[0]} to {YEARS[-1]}")
     return now

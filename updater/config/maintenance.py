@@ -29,8 +29,7 @@ from updater.maintenance.schedule import ScheduleTrigger
 from updater.maintenance.trigger import AlwaysTrigger, Trigger
 from updater.maintenance.unhealthy import UnhealthyTrigger
 from updater.maintenance.window import CronTrigger, Recurring, WindowTrigger, read_cron, read_days, read_time
-
-_YEARS = range(1970, 9000)
+from updater.model.time import YEARS
 
 
 def _date_or_time(text: str) -> date:
@@ -39,7 +38,7 @@ def _date_or_time(text: str) -> date:
             moment = kind.fromisoformat(text.upper())
         except ValueError:
             continue
-        if moment.year in _YEARS:
+        if moment.year in YEARS:
             return moment
     raise ValueError(f"{text!r} is not a date or a time, such as 2026-12-20 or 2026-12-20T18:00")
 

@@ -3,10 +3,11 @@
 import asyncio
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
@@ -23,6 +24,12 @@ _LONGEST_BACKOFF = 120
 _WAKES_PER_SECOND = 4
 _UNWATCHED_SECONDS = 5
 _LONGEST_PASS = 900
+_JUST_NOW_SECONDS = 1
+
+
+class _Slot(NamedTuple):
+    timestamp: float
+    afresh: bool
 
 
 class Loop:
@@ -32,7 +39,7 @@ class Loop:
         self._scouts = Scouts()
         self._failures: dict[Key, int] = {}
         self._changed: list[Key] = []
-        self._sleepers: dict[tuple[float, bool], set[Key]] = defaultdict(set)
+        self._sleepers: dict[_Slot, set[Key]] = defaultdict(set)
         self._looked_afresh = -math.inf
         # By default a job that is a second late is dropped.
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
@@ -99,6 +106,10 @@ class Loop:
         self._engine.registry.forget()
         self._looked_afresh = monotonic()
 
+    def _look_afresh_unless_just_did(self) -> None:
+        if monotonic() > self._looked_afresh + _JUST_NOW_SECONDS:
+            self._look_afresh()
+
     def _on_change(self, old: Workload | None, new: Workload | None) -> None:
         workload = new or old
         if workload is None:
@@ -108,16 +119,19 @@ class Loop:
             key = key._replace(name=workload.annotations.get(CANARY_OF, key.name))
         # Someone who asks for an update now has probably just pushed it.
         asked = old and new and old.annotations.get(f"{PREFIX}now") != new.annotations.get(f"{PREFIX}now")
-        if asked and monotonic() > self._looked_afresh + 1:
-            self._look_afresh()
+        if asked:
+            self._look_afresh_unless_just_did()
         if not self._changed:
             asyncio.get_running_loop().call_soon(self._add_changed)
         self._changed.append(key)
 
     def _add_changed(self) -> None:
-        """A whole list arrives at once, and in this order its passes share their writes of the ledger."""
         changed, self._changed = self._changed, []
-        for key in sorted(changed, key=shard_number):
+        self._add_all(changed)
+
+    def _add_all(self, keys: Iterable[Key]) -> None:
+        """In this order their passes share their writes of the ledger."""
+        for key in sorted(keys, key=shard_number):
             self.queue.add(key)
 
     async def _pass(self, key: Key) -> None:
@@ -140,13 +154,14 @@ class Loop:
         """One job serves all the workloads that wait for the same moment."""
         if moment is None:
             return
-        slot = (math.ceil(moment.timestamp() * _WAKES_PER_SECOND) / _WAKES_PER_SECOND, afresh)
+        slot = _Slot(math.ceil(moment.timestamp() * _WAKES_PER_SECOND) / _WAKES_PER_SECOND, afresh)
         if slot not in self._sleepers:
-            self._scheduler.add_job(self._wake, "date", [slot], run_date=datetime.fromtimestamp(slot[0], UTC))
+            self._scheduler.add_job(
+                self._wake, "date", [slot], run_date=datetime.fromtimestamp(slot.timestamp, UTC)
+            )
         self._sleepers[slot].add(key)
 
-    async def _wake(self, slot: tuple[float, bool]) -> None:
-        if slot[1] and monotonic() > self._looked_afresh + 1:
-            self._look_afresh()
-        for key in sorted(self._sleepers.pop(slot), key=shard_number):
-            self.queue.add(key)
+    async def _wake(self, slot: _Slot) -> None:
+        if slot.afresh:
+            self._look_afresh_unless_just_did()
+        self._add_all(self._sleepers.pop(slot))

@@ -65,7 +65,7 @@ class _Call:
 
 
 def _parse(body: bytes) -> Object:
-    """With pydantic's parser, which takes half the time of the standard one."""
+    """Takes half the time of `json_object`, and is too strict for JSON that Go didn't write."""
     document = from_json(body, cache_strings="keys")
     if not isinstance(document, dict):
         raise ValueError("not an object")  # noqa: TRY004 - the data is wrong, not the caller

@@ -14,7 +14,8 @@ from updater.model.errors import CheckError
 from updater.model.workload import Key
 from updater.net.backoff import backoff
 
-_SAVE_EVERY = (1.0, 5.0)
+_SHORTEST_PAUSE = 1.0
+_LONGEST_PAUSE = 5.0
 _AT_ONCE = 4
 
 
@@ -51,8 +52,7 @@ class Ledger:
                 return False
             for name, shard in self._shards.items():
                 if versions.get(name, "") != shard.version:
-                    changed = True
-                    await shard.reload(self._api, self._namespace)
+                    changed |= await shard.reload(self._api, self._namespace)
             self.problem = ""
         except UnreadableError as error:
             self.problem = str(error)
@@ -82,11 +82,11 @@ class Ledger:
             raise failure
 
     async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
-        failures, pause = 0, _SAVE_EVERY[0]
+        failures, pause = 0, _SHORTEST_PAUSE
         while True:
             await asyncio.sleep(backoff(failures) if failures else pause)
             if not failures and not self.problem and not any(each.dirty for each in self._shards.values()):
-                pause = _SAVE_EVERY[0]
+                pause = _SHORTEST_PAUSE
                 continue
             began = monotonic()
             try:
@@ -98,7 +98,7 @@ class Ledger:
                 on_health(error)
             else:
                 # A slow save means a busy server, and the later the next one, the more it carries.
-                failures, pause = 0, min(_SAVE_EVERY[0] + 10 * (monotonic() - began), _SAVE_EVERY[1])
+                failures, pause = 0, min(_SHORTEST_PAUSE + 10 * (monotonic() - began), _LONGEST_PAUSE)
                 on_health(None)
 
     async def _save(self, shards: Iterable[Shard], name: str | None = None) -> None:

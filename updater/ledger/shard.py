@@ -63,9 +63,12 @@ class Shard:
             self._unsaved.setdefault(key, hash(before))
         return text != before
 
-    async def reload(self, api: Api, namespace: str) -> None:
+    async def reload(self, api: Api, namespace: str) -> bool:
+        """True if it had changed by another's write, and not by one of ours that was under way."""
         async with self._busy:
+            before = self.version
             self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
+            return self.version != before
 
     def adopt(self, item: Object | None) -> None:
         """Takes the cluster's values. A change of ours survives only where nobody else has written."""

@@ -4,14 +4,16 @@ import hashlib
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 from updater.ledger.entries import Entry
 from updater.ledger.shard import LARGEST_SHARD, Shard
 from updater.model.image import digest_of
 from updater.model.sharing import shared
 from updater.model.workload import Key
+
+T = TypeVar("T")
 
 _SHARDS = 64
 _LONGEST_NAME = 200
@@ -104,13 +106,17 @@ class Workloads:
         if new != _NO_MARKS:
             self._marks[name] = new
         if new != old:
-            self._places += Counter(new.places)
-            self._places -= Counter(old.places)
-            self._spreading.update(new.spreading)
-            for release in old.spreading:
-                self._spreading[release] -= 1
-                if not self._spreading[release]:
-                    del self._spreading[release]
+            _recount(self._places, old.places, new.places)
+            _recount(self._spreading, old.spreading, new.spreading)
+
+
+def _recount(counts: Counter[T], gone: Iterable[T], come: Iterable[T]) -> None:
+    for each in come:
+        counts[each] += 1
+    for each in gone:
+        counts[each] -= 1
+        if not counts[each]:
+            del counts[each]
 
 
 def _marks_of(entry: Entry) -> _Marks:

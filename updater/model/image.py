@@ -17,7 +17,7 @@ def canonical_host(host: str) -> str:
     return DOCKER_HUB if host.lower() in _DOCKER_HUB_NAMES else host.lower()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _locate(repository: str) -> tuple[str, str]:
     first, slash, rest = repository.partition("/")
     names_a_host = slash and ("." in first or ":" in first or first == "localhost" or first != first.lower())
@@ -43,7 +43,7 @@ class ImageRef:
             raise ValueError(f"{self.digest!r} is not an image digest")
 
     @staticmethod
-    @lru_cache(maxsize=4096)
+    @lru_cache(maxsize=1024)
     def parse(text: str) -> "ImageRef":
         name, at, digest = text.partition("@")
         repository, colon, tag = name.rpartition(":")

@@ -6,6 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 Clock = Callable[[], datetime]
 
+YEARS = range(1970, 9000)
+"""Far enough from the calendar's ends that no window or minAge can overflow it."""
+
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ms|us|µs|ns|d|h|m|s)"
 _LONGEST = timedelta(days=3650)
