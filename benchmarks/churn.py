@@ -2,59 +2,62 @@
 
 import asyncio
 import time
+from collections import Counter
 from pathlib import Path
 
-from benchmarks.rig import REPOSITORIES, for_each, memory, rigged
+from benchmarks.plot import memory_plot
+from benchmarks.rig import REPOSITORIES, Rig, for_each, memory, rigged
 from updater.kube.kinds import KINDS
 
-_WORKLOADS = 500
-_SECONDS = 360
-_REPLACED_EACH_SECOND = 3
-_POLL_SECONDS = 5
+_QUIET_WORKLOADS = 500
+# Few, so that each passes the number of digests that the ledger keeps of it.
+_BUSY_REPOSITORIES = 5
+_STEPS = 2400
+_SECONDS_A_STEP = 0.4
+_CRASHES_EVERY = 23
+_UNSIGNED_EVERY = 29
+_COUNTED = ("Updated", "RolledOut", "RolledBack", "ImageNotTrusted", "CheckFailed")
 
 
 async def measure(plot: Path) -> dict[str, str]:
     """With the real controllers, so that each rollout ends."""
     samples = []
     async with rigged(controllers=True) as rig:
-        await for_each(range(REPOSITORIES), lambda number: rig.publish(number, "1.0.0"), at_once=2)
-        await for_each(range(_WORKLOADS), lambda number: rig.add_deployment(number, "1.0.0"))
-        started, run = time.monotonic(), rig.run(interval=f"{_POLL_SECONDS}s")
-        for second in range(1, _SECONDS + 1):
-            await rig.publish(second, f"1.{second}.0")
-            for oldest in range((second - 1) * _REPLACED_EACH_SECOND, second * _REPLACED_EACH_SECOND):
-                await rig.api.delete(KINDS["Deployment"].resource, rig.namespace, f"web-{oldest}", {})
-                await rig.add_deployment(oldest + _WORKLOADS, "1.0.0")
-            await asyncio.sleep(started + second - time.monotonic())
+        await _set_up(rig)
+        run = rig.run(interval="1s", rollout={"soak": "0s", "timeout": "2s"})
+        started = time.monotonic()
+        for step in range(_STEPS):
+            await asyncio.gather(asyncio.to_thread(_release, rig, step), _replace(rig, step))
+            await asyncio.sleep(started + (step + 1) * _SECONDS_A_STEP - time.monotonic())
             samples.append((time.monotonic() - started, memory(run, "VmRSS")))
-        figures = {
-            "Seconds": f"{samples[-1][0]:.0f}",
-            "Rollouts finished": str(len(run.records("RolledOut"))),
-        }
-    _draw(samples, plot)
-    sixths = [samples[len(samples) * sixth // 6 - 1][1] for sixth in range(1, 7)]
-    return figures | {"Resident memory after each sixth, MiB": ", ".join(f"{each:.1f}" for each in sixths)}
+        outcomes = Counter(each["outcome"] for each in run.records())
+    await asyncio.to_thread(plot.write_text, memory_plot("Resident memory under churn", samples))
+    eighths = [samples[_STEPS * eighth // 8 - 1][1] for eighth in range(1, 9)]
+    return {
+        "Seconds": f"{samples[-1][0]:.0f}",
+        "Records": ", ".join(f"{outcomes[name]} {name}" for name in _COUNTED),
+        "Resident memory after each eighth, MiB": ", ".join(f"{each:.1f}" for each in eighths),
+    }
 
 
-def _draw(samples: list[tuple[float, float]], path: Path) -> None:
-    def place(seconds: float, mib: float) -> tuple[int, int]:
-        return round(60 + seconds / samples[-1][0] * 560), round(240 - mib * 1.6)
+async def _set_up(rig: Rig) -> None:
+    await for_each(range(REPOSITORIES), lambda number: rig.publish(number, "1.0.0"), at_once=2)
+    await for_each(range(_QUIET_WORKLOADS), lambda number: rig.add_deployment(number, "1.0.0"))
+    for number in range(_BUSY_REPOSITORIES):
+        image = f"{rig.front.host}/{rig.release(f'busy-{number}', '1.0.0').path}:1.0.0"
+        for kind in ("Deployment", "StatefulSet"):
+            await rig.deploy(kind, f"busy-{number}-{kind.lower()}", image, replicas=1)
 
-    parts = [
-        '<rect width="640" height="270" fill="white"/>',
-        '<text x="60" y="20">Resident memory under churn</text>',
-    ]
-    for mib in range(0, 129, 32):
-        y = place(0, mib)[1]
-        parts += [
-            f'<path d="M60 {y}H620" stroke="#ddd"/>',
-            f'<text x="54" y="{y + 4}" text-anchor="end">{mib} MiB</text>',
-        ]
-    for seconds in range(0, int(samples[-1][0]) + 1, 60):
-        parts.append(
-            f'<text x="{place(seconds, 0)[0]}" y="258" text-anchor="middle">{seconds // 60} min</text>'
-        )
-    points = " ".join("{},{}".format(*place(*each)) for each in samples[::3])
-    parts.append(f'<polyline points="{points}" fill="none" stroke="#1f6feb" stroke-width="2"/>')
-    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 640 270" font-family="sans-serif" font-size="12">'
-    path.write_text("\n".join([head, *parts, "</svg>\n"]))
+
+def _release(rig: Rig, step: int) -> None:
+    rig.release(
+        f"busy-{step % _BUSY_REPOSITORIES}",
+        f"1.0.{step // _BUSY_REPOSITORIES + 1}",
+        signed=step % _UNSIGNED_EVERY != 0,
+        fault=None if step % _CRASHES_EVERY else "CrashLoopBackOff",
+    )
+
+
+async def _replace(rig: Rig, oldest: int) -> None:
+    await rig.api.delete(KINDS["Deployment"].resource, rig.namespace, f"web-{oldest}", {})
+    await rig.add_deployment(oldest + _QUIET_WORKLOADS, "1.0.0")

@@ -39,18 +39,18 @@ class Rig(Stage):
         container = {"name": "app", "image": f"{self.repository(number)}:{tag}", "env": _ENVIRONMENT}
         await self.deploy("Deployment", f"web-{number}", "", pod={"containers": [container]}, replicas=0)
 
-    def run(self, **settings: str) -> Updater:
+    def run(self, interval: str = "5m", rollout: dict[str, str] | None = None) -> Updater:
         policy = {
             "name": "fleet",
             "select": {"namespaces": [self.namespace]},
             "source": {"registry": {}},
             "maintenance": {"triggers": [{"always": {}}]},
             "verify": [{"cosign": {"keyFile": str(self.box.signer.public_key)}}],
-            "rollout": {"maxConcurrent": "unlimited"},
+            "rollout": {"maxConcurrent": "unlimited"} | (rollout or {}),
         }
         registries = [{"host": self.front.host, "caFile": "ca.pem"}]
         self.config.write_text(
-            json.dumps({"version": 1, "registries": registries, "policies": [policy]} | settings)
+            json.dumps({"version": 1, "registries": registries, "interval": interval, "policies": [policy]})
         )
         as_the_chart_does = ["--leader-elect", f"--listen=127.0.0.1:{free_port()}"]
         return self.start("run", "--config", self.config, *as_the_chart_does)
