@@ -8,7 +8,7 @@ from updater.kube.resources import CONFIG_MAPS
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LEDGER_LABEL, LedgerError
-from updater.ledger.workloads import shard_number
+from updater.ledger.workloads import entry_name, shard_number
 from updater.model.workload import Key
 from updater.sandbox.processes import until
 
@@ -130,3 +130,37 @@ async def test_a_remembered_workload_outside_the_configs_namespaces_is_not_updat
 
     assert not (await scene.once()).records()
     assert await scene.image("Deployment", "web") == old
+
+
+async def test_a_save_changes_only_its_own_keys_and_leaves_no_record_of_owners(scene):
+    ledger = Ledger(scene.api, scene.namespace, "updater")
+    await ledger.refresh()
+    names = (Key("Deployment", "shop", f"web-{number}") for number in range(1000))
+    kept, gone, new, *_ = (key for key in names if shard_number(key) == 0)
+    for key in (kept, gone):
+        ledger.workloads.put(Entry(key=key, uid="u"))
+    await ledger.flush()
+
+    ledger.workloads.forget(gone)
+    ledger.workloads.put(Entry(key=new, uid="u"))
+    await ledger.flush()
+
+    [shard] = await shards(scene)
+    assert shard["data"].keys() == {"format", entry_name(kept), entry_name(new)}
+    assert "managedFields" not in shard["metadata"]
+
+
+async def test_a_refresh_tells_another_writers_change_from_our_own(scene):
+    ours, theirs = (Ledger(scene.api, scene.namespace, "updater") for _ in range(2))
+    key = Key("Deployment", "shop", "web")
+    await ours.refresh()
+    ours.workloads.put(Entry(key=key, uid="u"))
+    await ours.flush()
+    assert not await ours.workloads.shard_of(key).reload(scene.api, scene.namespace)
+
+    await theirs.refresh()
+    theirs.workloads.forget(key)
+    await theirs.flush()
+
+    assert await ours.refresh()
+    assert key not in ours.workloads

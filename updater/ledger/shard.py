@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 
-from updater.kube.api import Api, ApiError, ConflictError
+from updater.kube.api import STRATEGIC, Api, ApiError, ConflictError
 from updater.kube.resources import CONFIG_MAPS, Object
 from updater.ledger.entries import FORMAT
 from updater.ledger.packed import PackedTexts
@@ -109,7 +109,8 @@ class Shard:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
             metadata = {"resourceVersion": self.version, "labels": labels, "managedFields": [{}]}
             body = {"metadata": metadata, "data": sent}
-            item = await api.patch(CONFIG_MAPS, namespace, self.name, body, metadata=True)
+            # A plain merge patch means the same here, and costs the server three times as much.
+            item = await api.patch(CONFIG_MAPS, namespace, self.name, body, strategy=STRATEGIC, metadata=True)
         else:
             data = dict(self.values) | {_FORMAT_KEY: str(FORMAT)}
             body = {"metadata": {"name": self.name, "labels": labels}, "data": data}
