@@ -24,7 +24,10 @@ async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str
         await for_each(releases, lambda release: rig.publish(*release), at_once=2)
         await for_each(range(size), lambda number: rig.add_deployment(number, "0.9.0"))
         for number in range(1, rounds + 1):
+            server = rig.box.cluster.api_server
+            before_floor = cpu_seconds(server)
             floor = await _floor(rig, size)
+            before_run = cpu_seconds(server)
             rig.front.seen.clear()
             started, run = time.time(), rig.run()
             last = await logged(run, "Updated", size)
@@ -32,6 +35,9 @@ async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str
             taken["Floor, s"].append(floor)
             taken["Until all are updated, s"].append(seconds)
             taken["Over the floor"].append(seconds / floor)
+            taken["The API server's CPU for the floor, s"].append(before_run - before_floor)
+            taken["The API server's CPU for the update, s"].append(cpu_seconds(server) - before_run)
+            taken["The updater's CPU for the update, s"].append(cpu_seconds(run))
             await _until_quiet(run)
             taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             resting = await _idle(rig, run) if idle and number == rounds else {}

@@ -13,7 +13,7 @@ from typing import TypeVar
 from tests.support.certificates import Authority
 from tests.support.proxy import Proxy, proxy
 from updater.model.image import ImageRef
-from updater.sandbox.processes import free_port
+from updater.sandbox.processes import Child, free_port
 from updater.sandbox.sandbox import sandbox
 from updater.sandbox.stage import Stage, Updater
 
@@ -95,7 +95,7 @@ def memory(run: Updater, measure: str = "VmHWM") -> float:
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(measure))
 
 
-def cpu_seconds(run: Updater) -> float:
+def cpu_seconds(run: Child) -> float:
     fields = Path(f"/proc/{run.process.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 

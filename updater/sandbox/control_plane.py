@@ -71,8 +71,12 @@ class ControlPlane:
         command: list[str | Path] = [program("kubectl"), f"--kubeconfig={self.kubeconfig}", *arguments]
         return run(command, environment(self.directory), stdin)
 
+    @property
+    def api_server(self) -> Child:
+        return self._children["kube-apiserver"]
+
     def stop_api_server(self) -> None:
-        self._children["kube-apiserver"].kill()
+        self.api_server.kill()
 
     def start_api_server(self) -> None:
         key = self.directory / "service-account.key"
