@@ -8,7 +8,7 @@ def demo() -> None:
     from rich.padding import Padding
     from rich.text import Text
 
-    from updater.cli.signals import run_until_stopped
+    from updater.cli.signals import StoppedError, run_until_stopped
     from updater.cli.terminal import colour_of, console
     from updater.model.text import printable
     from updater.sandbox.story import Narrator, tell
@@ -41,5 +41,7 @@ def demo() -> None:
             if details := " ".join(f"{name}={record[name]}" for name in shown if name in record):
                 out.print(f"  |     {printable(details)}", style="dim", soft_wrap=True)
 
-    if not run_until_stopped(tell(Terminal())):
-        raise typer.Exit(130)
+    try:
+        run_until_stopped(tell(Terminal()))
+    except StoppedError:
+        raise typer.Exit(130) from None

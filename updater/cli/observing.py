@@ -1,13 +1,12 @@
 """`updater observe`: checks its flags against each other, and wires it to the cluster, the probes and signals."""
 
-import asyncio
 import contextlib
 import signal
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from updater.cli.signals import StoppedError, run_until_stopped
 from updater.kube.api import Api
 from updater.kube.discovery import resource_called
 from updater.kube.login import Login, Target
@@ -62,8 +61,11 @@ def check(settings: Settings) -> None:
 
 def run_observer(settings: Settings, place: Place, listen: str, *, quiet: bool, print_metrics: bool) -> None:
     observer = Observer(settings, sys.stdout.buffer, sys.stderr.buffer, quiet=quiet)
+    number = None
     try:
-        number = asyncio.run(_until_a_signal(_observe(observer, place, listen)))
+        run_until_stopped(_observe(observer, place, listen))
+    except StoppedError as stopped:
+        number = stopped.signal
     finally:
         if print_metrics:
             from prometheus_client import generate_latest
@@ -94,20 +96,3 @@ async def _observe(observer: Observer, place: Place, listen: str) -> None:
         await observer.run(
             api, resource, None if place.everywhere else place.namespace or api.login.namespace
         )
-
-
-async def _until_a_signal(work: Coroutine[Any, Any, None]) -> int | None:
-    """The signal's number, if one came. The work is cancelled once, so that its clean-up can finish."""
-    task = asyncio.ensure_future(work)
-    received: list[int] = []
-
-    def stop(number: int) -> None:
-        if not received:
-            received.append(number)
-            task.cancel()
-
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, stop, number)
-    await asyncio.wait([task])
-    return received[0] if task.cancelled() else task.result()

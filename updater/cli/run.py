@@ -35,7 +35,7 @@ def run(
     """Keep the selected workloads current, and log each decision."""
     # Loading takes a second, and a stop in that time is a clean one too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from updater.cli.signals import run_until_stopped
+    from updater.cli.signals import StoppedError, run_until_stopped
     from updater.daemon.process import Process
     from updater.kube.login import Target
     from updater.report.audit import AuditLog
@@ -45,7 +45,8 @@ def run(
     log = AuditLog(sys.stdout, as_json=as_json)
     log.capture_library_warnings()
     process = Process(config, Reporter(log), dry_run=dry_run, once=once)
-    went_well = run_until_stopped(process.run(Target(kubeconfig, context), listen, leader_elect=leader_elect))
-    if went_well is None:
+    try:
+        if not run_until_stopped(process.run(Target(kubeconfig, context), listen, leader_elect=leader_elect)):
+            raise typer.Exit(1)
+    except StoppedError:
         log.message("info", "stopped")
-    raise typer.Exit(1 if went_well is False else 0)

@@ -8,17 +8,30 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def run_until_stopped(work: Coroutine[Any, Any, T]) -> T | None:
-    """None after a signal. The work is cancelled once, so that its clean-up can finish."""
+class StoppedError(Exception):
+    def __init__(self, number: int) -> None:
+        self.signal = number
 
-    async def supervise() -> T | None:
+
+def run_until_stopped(work: Coroutine[Any, Any, T]) -> T:
+    """Raises StoppedError after a signal. The work is cancelled once, so that its clean-up can finish."""
+    received: list[int] = []
+
+    async def supervise() -> T:
         task = asyncio.ensure_future(work)
+
+        def stop(number: int) -> None:
+            if not received:
+                received.append(number)
+                task.cancel()
+
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
-                asyncio.get_running_loop().add_signal_handler(
-                    number, lambda: task.cancelling() or task.cancel()
-                )
+            # Under nohup, a hang-up stays ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
         await asyncio.wait([task])
-        return None if task.cancelled() else task.result()
+        if received and task.cancelled():
+            raise StoppedError(received[0])
+        return task.result()
 
     return asyncio.run(supervise())

@@ -42,7 +42,7 @@ class Narrator(Protocol):
     def show(self, record: dict[str, str]) -> None: ...
 
 
-async def tell(narrator: Narrator) -> bool:
+async def tell(narrator: Narrator) -> None:
     require_extra("demo", "rattler", "updater demo")
     narrator.chapter("Starting a throwaway cluster")
     narrator.say(
@@ -58,7 +58,6 @@ async def tell(narrator: Narrator) -> bool:
             await story.quiet()
             await story.canary()
     narrator.chapter("Done. The cluster is gone.")
-    return True
 
 
 async def _set_the_stage(stage: Stage, narrator: Narrator) -> Updater:
