@@ -13,6 +13,7 @@ from updater.model.image import ImageRef
 
 _SHARDS = 8
 _MOST_PER_REPOSITORY = 200
+_FEWEST_PER_REPOSITORY = 5
 _KEPT_WHEN_UNUSED = timedelta(days=30)
 # A full ConfigMap stops every write, so room is made well before one can fill.
 _CROWDED = _SHARDS * LARGEST_SHARD * 0.75
@@ -21,6 +22,17 @@ _ROOMY = _CROWDED * 0.95
 
 def _name(policy: str, digest: str) -> str:
     return hashlib.sha256(f"{policy} {digest}".encode()).hexdigest()[:24]
+
+
+def _least_missed(releases: list[Release]) -> int:
+    """The place of the one in the older half whose neighbours are most alike in age. The latest comes first.
+
+    What stays is sparser the older it is, so some ripen whatever the minAge. If the oldest went, none might.
+    """
+    ages = [releases[0].seen - each.seen + timedelta(seconds=1) for each in releases]
+    awaited_by_a_wave = next((place for place, each in enumerate(releases) if each.passed and each.tag), None)
+    places = [place for place in range(len(releases) // 2, len(releases) - 1) if place != awaited_by_a_wave]
+    return min(places, key=lambda place: ages[place + 1] / ages[place - 1])
 
 
 class Releases:
@@ -47,16 +59,16 @@ class Releases:
         release = known or Release(
             policy=policy,
             repository=image.full_repository,
-            tag=image.tag or "",
+            # A lesson may come long after its digest was forgotten. Without a tag it can't pass for the tag's latest.
+            tag="" if learnt else image.tag or "",
             digest=image.digest or "",
             seen=now,
         )
         release = replace(release, **learnt)
         self._put(_name(policy, release.digest), release.encode())
-        alike = [
-            each for each in self.of(policy, release.repository) if each.went_wrong == release.went_wrong
-        ]
-        self._forget(alike[_MOST_PER_REPOSITORY:])
+        bad = [each for each in self.of(policy, release.repository) if each.went_wrong]
+        self._forget(bad[_MOST_PER_REPOSITORY:])
+        self._thin(self._good(policy, release.repository), _MOST_PER_REPOSITORY)
         if self._size > _CROWDED:
             self._make_room()
         return release
@@ -70,16 +82,21 @@ class Releases:
         return sum(each.size for each in self.shards)
 
     def _make_room(self) -> None:
-        """Those go first that have the most successors in their repository."""
-        spare = [
-            (successors, release)
-            for policy, repository in self._by_repository
-            for successors, release in enumerate(self.of(policy, repository))
-            if successors and not release.went_wrong
-        ]
-        spare.sort(key=lambda each: each[0])
-        while spare and self._size > _ROOMY:
-            self._forget([spare.pop()[1]])
+        """The busiest repositories give way first."""
+        groups = self._by_repository.items()
+        busy = [self._good(*key) for key, group in groups if len(group) > _FEWEST_PER_REPOSITORY]
+        for most in reversed(range(_FEWEST_PER_REPOSITORY, max(map(len, busy), default=0))):
+            if self._size <= _ROOMY:
+                return
+            for good in busy:
+                self._thin(good, most)
+
+    def _good(self, policy: str, repository: str) -> list[Release]:
+        return [each for each in self.of(policy, repository) if not each.went_wrong]
+
+    def _thin(self, good: list[Release], most: int) -> None:
+        while len(good) > most:
+            self._forget([good.pop(_least_missed(good))])
 
     def _forget(self, releases: Iterable[Release]) -> None:
         for each in releases:

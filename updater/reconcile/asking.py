@@ -51,7 +51,7 @@ def _to_retry(ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
             else []
         )
         held = [each for each in releases if each.failed or each.digest in entry.reverted]
-        images += [f"{each.repository}:{each.tag}@{each.digest}" for each in held[:1]]
+        images += [str(ImageRef(each.repository, each.tag or None, each.digest)) for each in held[:1]]
     if images:
         return images
     raise UpdaterError(f"nothing on {workload.key} is held as failed or reverted ({_standing(entry)})")
