@@ -1,16 +1,25 @@
+import asyncio
+import contextlib
 import json
 
 import pytest
+from aiohttp import web
 
+from tests.support.proxy import api_proxy, never
 from tests.support.scene import closed
-from updater.kube.api import ConflictError
+from updater.kube.api import Api, ConflictError
+from updater.kube.login import Login, Target
 from updater.kube.resources import CONFIG_MAPS
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LEDGER_LABEL, LedgerError
 from updater.ledger.workloads import entry_name, shard_number
+from updater.model.image import ImageRef
+from updater.model.time import system_clock
 from updater.model.workload import Key
 from updater.sandbox.processes import until
+
+WEB = ImageRef("r.example/web", "1.0.0", "sha256:" + "1" * 64)
 
 
 async def shards(scene):
@@ -150,17 +159,99 @@ async def test_a_save_changes_only_its_own_keys_and_leaves_no_record_of_owners(s
     assert "managedFields" not in shard["metadata"]
 
 
-async def test_a_refresh_tells_another_writers_change_from_our_own(scene):
+@pytest.mark.parametrize("met_by", ["refresh", "save"])
+async def test_another_writers_change_is_news_and_our_own_is_not(scene, met_by):
     ours, theirs = (Ledger(scene.api, scene.namespace, "updater") for _ in range(2))
-    key = Key("Deployment", "shop", "web")
+    key, neighbour = neighbours(2)
     await ours.refresh()
     ours.workloads.put(Entry(key=key, uid="u"))
     await ours.flush()
-    assert not await ours.workloads.shard_of(key).reload(scene.api, scene.namespace)
+    await ours.workloads.shard_of(key).reload(scene.api, scene.namespace)
+    assert not ours.take_news()
 
     await theirs.refresh()
     theirs.workloads.forget(key)
     await theirs.flush()
 
-    assert await ours.refresh()
+    ours.workloads.put(Entry(key=neighbour, uid="u"))
+    await (ours.refresh() if met_by == "refresh" else ours.flush())
+
     assert key not in ours.workloads
+    assert [ours.take_news(), ours.take_news()] == [True, False]
+
+
+@contextlib.asynccontextmanager
+async def behind_a_proxy(scene):
+    async with api_proxy(scene) as front, Api(await Login.find(Target(scene.kubeconfig))) as api:
+        ledger = Ledger(api, scene.namespace, "updater")
+        await ledger.refresh()
+        yield ledger, front
+
+
+@pytest.mark.parametrize("exists", [True, False])
+async def test_a_write_whose_answer_was_lost_does_not_undo_a_later_change(scene, exists):
+    async def lose_the_answer(request):
+        front.hook = None
+        await front.fetch(request)
+        return web.Response(status=504)
+
+    async with behind_a_proxy(scene) as (ledger, front):
+        ledger.releases.note("p", WEB, system_clock())
+        if exists:
+            await ledger.flush()
+        front.hook = lose_the_answer
+        ledger.releases.note("p", WEB, system_clock(), passed=system_clock())
+        with pytest.raises(LedgerError):
+            await ledger.flush(hurry=True)
+
+        ledger.releases.note("p", WEB, system_clock(), failed="Deployment shop/web")
+        await ledger.flush()
+
+    assert (await scene.ledger()).releases.get("p", WEB.digest).failed
+
+
+async def test_a_flush_does_not_keep_trying_a_server_that_refuses(scene):
+    async def refuse(_request):
+        return web.Response(status=403)
+
+    async with behind_a_proxy(scene) as (ledger, front):
+        ledger.releases.note("p", WEB, system_clock())
+        front.hook, front.seen = refuse, []
+
+        with pytest.raises(LedgerError):
+            await ledger.flush()
+
+    assert len(front.seen) <= 2
+
+
+async def test_a_hurried_flush_sends_every_write_before_any_is_answered(scene):
+    keys = [Key("Deployment", "shop", f"web-{number}") for number in range(20)]
+    all_are_sent = asyncio.Barrier(len(set(map(shard_number, keys))))
+
+    async def hold(_request):
+        await all_are_sent.wait()
+
+    async with behind_a_proxy(scene) as (ledger, front):
+        front.hook = hold
+        for key in keys:
+            ledger.workloads.put(Entry(key=key, uid="u"))
+        await ledger.flush(hurry=True)
+
+    assert {each.key for each in (await scene.ledger()).workloads} == set(keys)
+
+
+async def test_a_stop_says_so_when_the_last_save_runs_out_of_time(scene):
+    async def hang_on_saves(request):
+        if request.method != "GET" and "configmaps" in request.path:
+            await never()
+
+    await scene.running("Deployment", "web")
+    scene.configure()
+    async with api_proxy(scene, hang_on_saves):
+        daemon = scene.daemon()
+        await daemon.says("NoNewVersion")
+        daemon.process.terminate()
+
+        assert await daemon.exit_status() == 0
+
+    assert "last save ran out of time" in daemon.log.read_text()

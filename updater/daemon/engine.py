@@ -78,12 +78,10 @@ class Engine:
         images |= {each.finder.base_image or "" for each in self.policies.in_order}
         self.ledger.releases.prune({each.full_repository for each in _parsed(images)}, system_clock())
 
-    async def refresh_ledger(self) -> bool:
-        """True if someone else has changed it."""
-        changed = await self.ledger.refresh()
+    async def refresh_ledger(self) -> None:
+        await self.ledger.refresh()
         if self.ledger.problem:
             self.reporter.problem("ledger", f"the ledger can't be read: {self.ledger.problem}")
-        return changed
 
     def _lane(self, key: Key) -> Hashable:
         """Workloads that depend on the same source and registries wait together, and hold up no others."""

@@ -95,7 +95,8 @@ class Loop:
         while True:
             await self._poll_is_due.wait()
             self._poll_is_due.clear()
-            if await self._engine.refresh_ledger():
+            await self._engine.refresh_ledger()
+            if self._engine.ledger.take_news():
                 self._scouts.forget()
             self._look_afresh()
             self._engine.prune_releases()

@@ -40,12 +40,12 @@ async def run_once(engine: Engine, progress: Progress = lambda _done, _total: No
     return all(listed) and saved
 
 
-async def save_ledger(engine: Engine) -> bool:
+async def save_ledger(engine: Engine, *, hurry: bool = False) -> bool:
     """What can't be saved in time is found again by the next run."""
     if engine.ledger.problem:
         return True
     try:
-        await engine.ledger.flush()
+        await engine.ledger.flush(hurry=hurry)
     except CheckError as error:
         engine.reporter.problem("ledger", str(error))
         return False

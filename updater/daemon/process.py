@@ -125,8 +125,15 @@ class Process:
             finally:
                 self._loop = None
                 if self._may_write():
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(save_ledger(engine), _SECONDS_TO_FINISH)
+                    await self._save_in_time(engine)
+
+    async def _save_in_time(self, engine: Engine) -> None:
+        try:
+            await asyncio.wait_for(save_ledger(engine, hurry=True), _SECONDS_TO_FINISH)
+        except TimeoutError:
+            self._reporter.log.message(
+                "warning", "the ledger's last save ran out of time; records may repeat"
+            )
 
 
 async def _first_of(*jobs: Coroutine[Any, Any, object]) -> None:

@@ -1,6 +1,7 @@
 """Loads and saves the ledger. Changes are saved within seconds; `commit` waits for one."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import NoReturn
@@ -37,11 +38,10 @@ class Ledger:
         self._read_only = read_only
         self._shards = {shard.name: shard for shard in self.releases.shards + self.workloads.shards}
 
-    async def refresh(self) -> bool:
-        """Reads the ConfigMaps that someone else has changed, which at the start is all. True if there were any."""
+    async def refresh(self) -> None:
+        """Reads the ConfigMaps that someone else has changed, which at the start is all."""
         if self._api is None:
-            return False
-        changed = False
+            return
         try:
             listed = await self._api.items(
                 CONFIG_MAPS, self._namespace, f"{LEDGER_LABEL}={self.instance}", metadata=True
@@ -49,17 +49,23 @@ class Ledger:
             versions = {each["metadata"]["name"]: each["metadata"]["resourceVersion"] for each in listed}
             if strangers := versions.keys() - self._shards.keys():
                 self.problem = f"ConfigMap {min(strangers)} is not part of a format that this release reads"
-                return False
+                return
             for name, shard in self._shards.items():
                 if versions.get(name, "") != shard.version:
-                    changed |= await shard.reload(self._api, self._namespace)
+                    await shard.reload(self._api, self._namespace)
             self.problem = ""
         except UnreadableError as error:
             self.problem = str(error)
         except CheckError as error:
             # What was read before still holds, since every write has a precondition.
             self.problem = self.problem and str(error)
-        return changed
+
+    def take_news(self) -> bool:
+        """True if a refresh or a save has met another writer's change since the last call."""
+        changed = [shard for shard in self._shards.values() if shard.has_news]
+        for shard in changed:
+            shard.has_news = False
+        return bool(changed)
 
     async def commit(self, key: Key) -> None:
         """Returns once the workload's entry is stored. Raises LedgerError or OverwrittenError."""
@@ -69,17 +75,19 @@ class Ledger:
         if shard.values.get(name) != intended:
             raise OverwrittenError(f"another writer changed the ledger's entry for {key}")
 
-    async def flush(self) -> None:
-        """One ConfigMap that can't be written stops no other."""
-        shards, failure = self.workloads.shards, None
+    async def flush(self, *, hurry: bool = False) -> None:
+        """One workloads' ConfigMap that can't be written stops no other."""
+        shards = self.workloads.shards
         # A few at a time, since each write holds its text in memory three times over.
-        for first in range(0, len(shards), _AT_ONCE):
+        at_once = len(shards) if hurry else _AT_ONCE
+        for first in range(0, len(shards), at_once):
             try:
-                await self._save(shards[first : first + _AT_ONCE])
-            except LedgerError as error:
-                failure = failure or error
-        if failure:
-            raise failure
+                await self._save(shards[first : first + at_once])
+            except LedgerError:
+                # The rest go together, so that a server that hangs isn't waited for again and again.
+                with contextlib.suppress(LedgerError):
+                    await self._save(shards[first + at_once :])
+                raise
 
     async def keep_saving(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
         failures, pause = 0, _SHORTEST_PAUSE

@@ -46,10 +46,12 @@ class Shard:
         self.version = ""
         self.values = PackedTexts()
         self.size = 0
+        self.has_news = False
+        """Another writer's change was adopted. Whoever acts on that clears it."""
         self._instance = instance
         self._index = index
-        self._unsaved: dict[str, int] = {}
-        """The hash of what the cluster holds for each key that has changed since."""
+        self._unsaved: dict[str, tuple[int, ...]] = {}
+        """For each key that has changed, the hashes of what the cluster may hold from us."""
         self._busy = asyncio.Lock()
 
     @property
@@ -60,26 +62,23 @@ class Shard:
         """True if that is a change."""
         before = self._set(key, text)
         if text != before:
-            self._unsaved.setdefault(key, hash(before))
+            self._unsaved.setdefault(key, (hash(before),))
         return text != before
 
-    async def reload(self, api: Api, namespace: str) -> bool:
-        """True if it had changed by another's write, and not by one of ours that was under way."""
+    async def reload(self, api: Api, namespace: str) -> None:
         async with self._busy:
-            before = self.version
             self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
-            return self.version != before
 
     def adopt(self, item: Object | None) -> None:
         """Takes the cluster's values. A change of ours survives only where nobody else has written."""
         theirs = values_in(item) if item else {}
-        ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) == saved}
+        ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) in saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
             try:
                 self._index(key, theirs.get(key))
             except ValueError:
                 raise UnreadableError(f"ConfigMap {self.name} has a damaged entry, {excerpt(key)}") from None
-            self._set(key, theirs.get(key))
+            self.has_news |= self._set(key, theirs.get(key)) != theirs.get(key)
         self._unsaved = {key: self._unsaved[key] for key in ours}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
@@ -104,6 +103,9 @@ class Shard:
 
     async def _write(self, api: Api, namespace: str) -> None:
         sent = {key: self.values.get(key) for key in self._unsaved}
+        for key, text in sent.items():
+            # The write may land though its answer never comes.
+            self._unsaved[key] = tuple({*self._unsaved[key], hash(text)})
         labels = {LEDGER_LABEL: self._instance}
         if self.version:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
@@ -120,7 +122,7 @@ class Shard:
             if self.values.get(key) == text:
                 del self._unsaved[key]
             else:
-                self._unsaved[key] = hash(text)
+                self._unsaved[key] = (hash(text),)
 
     def _set(self, key: str, text: str | None) -> str | None:
         before = self.values.get(key)
