@@ -17,16 +17,18 @@ _MEAN_INTERVAL = 285
 _QUIET_SECONDS = 5
 
 
-async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str]:
+async def measure(size: int, rounds: int, *, idle: bool = True, alike: bool = True) -> dict[str, str]:
+    """Unless they are `alike`, each workload's container has a name of its own, and no poll can stand for another."""
+    names = ["app" if alike else f"app-{number}" for number in range(size)]
     taken: dict[str, list[float]] = defaultdict(list)
     async with rigged() as rig:
         releases = [(number, tag) for number in range(REPOSITORIES) for tag in _TAGS]
         await for_each(releases, lambda release: rig.publish(*release), at_once=2)
-        await for_each(range(size), lambda number: rig.add_deployment(number, "0.9.0"))
+        await for_each(range(size), lambda number: rig.add_deployment(number, "0.9.0", names[number]))
         for number in range(1, rounds + 1):
             server = rig.box.cluster.api_server
             before_floor = cpu_seconds(server)
-            floor = await _floor(rig, size)
+            floor = await _floor(rig, names)
             before_run = cpu_seconds(server)
             rig.front.seen.clear()
             started, run = time.time(), rig.run()
@@ -36,9 +38,10 @@ async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str
             taken["Until all are updated, s"].append(seconds)
             taken["Over the floor"].append(seconds / floor)
             taken["The API server's CPU for the floor, s"].append(before_run - before_floor)
-            taken["The API server's CPU for the update, s"].append(cpu_seconds(server) - before_run)
-            taken["The updater's CPU for the update, s"].append(cpu_seconds(run))
+            taken["The API server's CPU until the last patch, s"].append(cpu_seconds(server) - before_run)
+            taken["The updater's CPU until the last patch, s"].append(cpu_seconds(run))
             await _until_quiet(run)
+            taken["The updater's CPU until it is quiet, s"].append(cpu_seconds(run))
             taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             resting = await _idle(rig, run) if idle and number == rounds else {}
             taken["Peak resident memory, MiB"].append(memory(run))
@@ -50,20 +53,20 @@ async def measure(size: int, rounds: int, *, idle: bool = True) -> dict[str, str
     } | resting
 
 
-async def _floor(rig: Rig, size: int) -> float:
+async def _floor(rig: Rig, containers: list[str]) -> float:
     """It also puts each workload back on the oldest tag."""
     login = rig.api.login
     headers = {"Authorization": await login.authorization(), "Content-Type": STRATEGIC}
 
     async def patch(number: int) -> None:
-        pod = {"containers": [{"name": "app", "image": f"{rig.repository(number)}:{_TAGS[0]}"}]}
+        pod = {"containers": [{"name": containers[number], "image": f"{rig.repository(number)}:{_TAGS[0]}"}]}
         path = KINDS["Deployment"].resource.path(rig.namespace, f"web-{number}")
         async with session.patch(path, json={"spec": {"template": {"spec": pod}}}, ssl=login.tls) as answer:
             await answer.read()
 
     async with aiohttp.ClientSession(login.server, headers=headers, raise_for_status=True) as session:
         started = time.monotonic()
-        await for_each(range(size), patch)
+        await for_each(range(len(containers)), patch)
         return time.monotonic() - started
 
 

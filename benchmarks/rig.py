@@ -35,8 +35,8 @@ class Rig(Stage):
     async def publish(self, number: int, tag: str) -> ImageRef:
         return await asyncio.to_thread(self.release, f"app-{number % REPOSITORIES}", tag)
 
-    async def add_deployment(self, number: int, tag: str) -> None:
-        container = {"name": "app", "image": f"{self.repository(number)}:{tag}", "env": _ENVIRONMENT}
+    async def add_deployment(self, number: int, tag: str, name: str = "app") -> None:
+        container = {"name": name, "image": f"{self.repository(number)}:{tag}", "env": _ENVIRONMENT}
         await self.deploy("Deployment", f"web-{number}", "", pod={"containers": [container]}, replicas=0)
 
     def run(self, interval: str = "5m", rollout: dict[str, str] | None = None) -> Updater:
