@@ -1,15 +1,10 @@
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
-from updater.ledger.entries import Entry
-from updater.ledger.ledger import Ledger
 from updater.ledger.releases import Releases
 from updater.ledger.shard import LARGEST_SHARD
 from updater.model.image import ImageRef
-from updater.model.workload import Key
-from updater.reconcile.gates import LedgerGates
 
 NOW, WEB = datetime(2027, 1, 1, tzinfo=UTC), "r.example/web"
 
@@ -33,12 +28,13 @@ def test_releases_are_bounded_and_go_with_their_repository():
     releases = Releases("updater")
     for number in range(250):
         note(releases, number)
+        releases.thin_out([])
     assert kept(releases)[:100] == list(range(249, 149, -1))
 
-    releases.prune({WEB}, NOW + timedelta(days=99))
+    releases.expire({WEB}, NOW + timedelta(days=99))
     assert len(kept(releases)) == 200
 
-    releases.prune(set(), NOW + timedelta(days=99))
+    releases.expire(set(), NOW + timedelta(days=99))
     assert not any(each.values for each in releases.shards)
 
 
@@ -49,6 +45,7 @@ def test_good_releases_never_push_out_one_that_went_wrong(learnt):
 
     for number in range(1, 250):
         note(releases, number)
+        releases.thin_out([])
 
     assert len(kept(releases)) == 201
     assert kept(releases)[-1] == 0
@@ -60,36 +57,23 @@ def test_builds_ripen_though_more_come_within_min_age_than_are_kept(hours):
 
     for number in range(1000):
         note(releases, number)
+        releases.thin_out([])
         if number >= hours:
             youngest_ripe = min(age for each in kept(releases) if (age := number - each) >= hours)
             assert youngest_ripe <= hours * 1.1
 
 
-def test_the_latest_release_that_passed_stays_for_the_next_wave():
+def test_a_digest_that_runs_or_is_waited_for_is_spared():
     releases = Releases("updater")
 
-    for number in range(1000):
-        note(releases, number, **({"passed": NOW} if number < 10 else {}))
+    for number in range(600):
+        note(releases, number)
+        note(releases, min(number, 7))
+        releases.thin_out([digest(8)])
 
-    assert releases.get("p", digest(9)).passed
-
-
-@pytest.mark.parametrize("learnt", [{"passed": NOW}, {"taken_back": True}])
-def test_a_late_lesson_about_a_forgotten_digest_does_not_make_it_a_stand_in(learnt):
-    ledger = Ledger(None, "", "updater")
-    for number in (2, 3):
-        note(ledger.releases, number)
-    ledger.releases.note("p", ImageRef(WEB, "main", digest(1)), NOW + timedelta(hours=4), **learnt)
-    gates = LedgerGates(
-        ledger=ledger,
-        policy=SimpleNamespace(name="p", min_age=timedelta(hours=1), rollout=SimpleNamespace(after=None)),
-        entry=Entry(key=Key("Deployment", "shop", "web"), uid="u"),
-        now=NOW + timedelta(hours=9),
-        waive_age=False,
-        waive_wave=False,
-    )
-
-    assert gates.ripe(WEB, ImageRef(WEB, "main", digest(2)))["main"] == [digest(3)]
+    assert len(kept(releases)) == 200
+    assert releases.get("p", digest(7)).seen == NOW + timedelta(hours=7)
+    assert releases.get("p", digest(8))
 
 
 def test_many_busy_repositories_never_fill_a_config_map():
@@ -100,6 +84,8 @@ def test_many_busy_repositories_never_fill_a_config_map():
 
     for number in range(500, 20_500):
         note(releases, number, busy[number % 500])
+        if number % 500 == 499:
+            releases.thin_out([])
 
     assert max(each.size for each in releases.shards) < LARGEST_SHARD
     assert kept(releases) == [2, 1]

@@ -72,11 +72,14 @@ class Engine:
         return sorted(keys, key=shard_number)
 
     def prune_releases(self) -> None:
-        if self.ledger.problem or not all(each.synced.is_set() for each in self.fleet.mirrors.values()):
+        if self.ledger.problem:
             return
         images = {each.image for workload in self.fleet for each in workload.containers}
         images |= {each.finder.base_image or "" for each in self.policies.in_order}
-        self.ledger.releases.prune({each.full_repository for each in _parsed(images)}, system_clock())
+        in_use = _parsed(images)
+        if all(each.synced.is_set() for each in self.fleet.mirrors.values()):
+            self.ledger.releases.expire({each.full_repository for each in in_use}, system_clock())
+        self.ledger.releases.thin_out(each.digest for each in in_use if each.digest)
 
     async def refresh_ledger(self) -> None:
         await self.ledger.refresh()

@@ -24,24 +24,24 @@ def _name(policy: str, digest: str) -> str:
     return hashlib.sha256(f"{policy} {digest}".encode()).hexdigest()[:24]
 
 
-def _least_missed(releases: list[Release]) -> int:
-    """The place of the one in the older half whose neighbours are most alike in age. The latest comes first.
+def _least_missed(releases: list[Release], wanted: Collection[str]) -> Release | None:
+    """Of the older half, the one whose neighbours are most alike in age. The latest comes first in `releases`.
 
     What stays is sparser the older it is, so some ripen whatever the minAge. If the oldest went, none might.
     """
     ages = [releases[0].seen - each.seen + timedelta(seconds=1) for each in releases]
-    awaited_by_a_wave = next((place for place, each in enumerate(releases) if each.passed and each.tag), None)
-    places = [place for place in range(len(releases) // 2, len(releases) - 1) if place != awaited_by_a_wave]
-    return min(places, key=lambda place: ages[place + 1] / ages[place - 1])
+    places = [at for at in range(len(releases) // 2, len(releases) - 1) if releases[at].digest not in wanted]
+    return releases[min(places, key=lambda at: ages[at + 1] / ages[at - 1])] if places else None
 
 
 class Releases:
-    """Forgetting a good release can only delay an update. Forgetting one that went wrong would repeat it."""
+    """A record without a tag has no known place among a tag's digests, and so never stands in for one."""
 
     def __init__(self, instance: str) -> None:
         self.shards = [Shard(f"{instance}-releases-{n}", instance, self._index) for n in range(_SHARDS)]
         self._by_name: dict[str, Release] = {}
         self._by_repository: dict[tuple[str, str], dict[str, Release]] = {}
+        self._considered: set[str] = set()
 
     def get(self, policy: str, digest: str | None) -> Release | None:
         return self._by_name.get(_name(policy, digest or ""))
@@ -53,50 +53,46 @@ class Releases:
 
     def note(self, policy: str, image: ImageRef, now: datetime, **learnt: Any) -> Release:
         """Starts the digest's record if there is none, and adds what was `learnt`."""
+        self._considered.add(image.digest or "")
         known = self.get(policy, image.digest)
         if known and not learnt:
             return known
         release = known or Release(
             policy=policy,
             repository=image.full_repository,
-            # A lesson may come long after its digest was forgotten. Without a tag it can't pass for the tag's latest.
+            # A lesson may come long after its digest was forgotten.
             tag="" if learnt else image.tag or "",
             digest=image.digest or "",
             seen=now,
         )
         release = replace(release, **learnt)
         self._put(_name(policy, release.digest), release.encode())
-        bad = [each for each in self.of(policy, release.repository) if each.went_wrong]
-        self._forget(bad[_MOST_PER_REPOSITORY:])
-        self._thin(self._good(policy, release.repository), _MOST_PER_REPOSITORY)
-        if self._size > _CROWDED:
-            self._make_room()
         return release
 
-    def prune(self, repositories_in_use: Collection[str], now: datetime) -> None:
+    def expire(self, repositories_in_use: Collection[str], now: datetime) -> None:
         unused = [each for each in self._by_name.values() if each.repository not in repositories_in_use]
         self._forget(each for each in unused if now - each.seen > _KEPT_WHEN_UNUSED)
+
+    def thin_out(self, running: Iterable[str]) -> None:
+        """Spares the digests that are `running`, and those that a pass has considered since the last call."""
+        wanted, self._considered = self._considered.union(running), set()
+        limit = _FEWEST_PER_REPOSITORY if self._size > _CROWDED else _MOST_PER_REPOSITORY
+        busy = [self.of(*key) for key, group in self._by_repository.items() if len(group) > limit]
+        for releases in busy:
+            self._forget([each for each in releases if each.went_wrong][_MOST_PER_REPOSITORY:])
+            releases[:] = [each for each in releases if not each.went_wrong]
+        # The busiest give way first.
+        for most in range(_MOST_PER_REPOSITORY, limit - 1, -1):
+            for good in busy:
+                while len(good) > most and (spare := _least_missed(good, wanted)):
+                    good.remove(spare)
+                    self._forget([spare])
+            if self._size <= _ROOMY:
+                return
 
     @property
     def _size(self) -> int:
         return sum(each.size for each in self.shards)
-
-    def _make_room(self) -> None:
-        """The busiest repositories give way first."""
-        groups = self._by_repository.items()
-        busy = [self._good(*key) for key, group in groups if len(group) > _FEWEST_PER_REPOSITORY]
-        for most in reversed(range(_FEWEST_PER_REPOSITORY, max(map(len, busy), default=0))):
-            if self._size <= _ROOMY:
-                return
-            for good in busy:
-                self._thin(good, most)
-
-    def _good(self, policy: str, repository: str) -> list[Release]:
-        return [each for each in self.of(policy, repository) if not each.went_wrong]
-
-    def _thin(self, good: list[Release], most: int) -> None:
-        while len(good) > most:
-            self._forget([good.pop(_least_missed(good))])
 
     def _forget(self, releases: Iterable[Release]) -> None:
         for each in releases:

@@ -1,6 +1,6 @@
 """The holds that come from memory: failed, reverted, age and wave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from updater.ledger.entries import Entry, Release
@@ -28,11 +28,14 @@ class LedgerGates(Gates):
     waive_age: bool
     waive_wave: bool
 
-    def stop(self, image: ImageRef) -> Stop | None:
+    def stop(self, image: ImageRef, *, stands_in: bool) -> Stop | None:
         tag, policy = image.tag, self.policy
         if self.ledger.problem:
             return Stop("state", f"{tag} waits because the ledger can't be read: {self.ledger.problem}")
-        release = self.ledger.releases.note(policy.name, image, self.now)
+        # First seen now, a stand-in would pass for its tag's latest digest.
+        release = self.ledger.releases.note(
+            policy.name, replace(image, tag=None) if stands_in else image, self.now
+        )
         if failure := failure_of(self.ledger, self.entry, policy.name, release.digest):
             return Stop("failed", f"{tag} {failure}; `updater retry` tries it again")
         if image.digest in self.entry.reverted:
@@ -60,7 +63,8 @@ class LedgerGates(Gates):
                 and (release.seen < running_since or release.digest == current.digest)
             ):
                 continue
-            if self._has_passed_ahead(release.digest) if after else self._is_old_enough(release):
+            own = releases.get(policy.name, release.digest)
+            if self._has_passed_ahead(release.digest) and (own is None or self._is_old_enough(own)):
                 digests = found.setdefault(release.tag, [])
                 # A version that was pushed again was withdrawn, unless a rollout has vouched for it.
                 digests += [release.digest] if after or same_tag else []

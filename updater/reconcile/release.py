@@ -24,10 +24,16 @@ class Stop(NamedTuple):
     until: datetime | None = None
 
 
+class _Candidate(NamedTuple):
+    image: ImageRef
+    stands_in: bool
+    """It is an earlier digest of its tag."""
+
+
 class Gates:
     """What is remembered of digests. This one remembers nothing and stops nothing."""
 
-    def stop(self, image: ImageRef) -> Stop | None:  # noqa: ARG002 - for subclasses
+    def stop(self, image: ImageRef, *, stands_in: bool) -> Stop | None:  # noqa: ARG002 - for subclasses
         """Asked only about an image that is verified."""
         return None
 
@@ -88,8 +94,8 @@ class _Search:
             return replace(offer, current_version=running)
         passed_over: list[ImageNotTrusted | Held] = []
         async with aclosing(self._candidates(looked_for, offer.tags)) as candidates:
-            async for image in candidates:
-                outcome = await self._judge(image)
+            async for image, stands_in in candidates:
+                outcome = await self._judge(image, stands_in=stands_in)
                 if isinstance(outcome, Updated):
                     return _noted(outcome, *(each.reason for each in passed_over[:1]), offer.note)
                 passed_over.append(outcome)
@@ -99,7 +105,9 @@ class _Search:
             return _noted(passed_over[0], *(each.reason for each in passed_over[1:2]), offer.note)
         return _noted(NoNewVersion(f"{running or 'the pinned digest'} is current", running), offer.note)
 
-    async def _candidates(self, looked_for: ImageRef, tags: Sequence[str]) -> AsyncGenerator[ImageRef, None]:
+    async def _candidates(
+        self, looked_for: ImageRef, tags: Sequence[str]
+    ) -> AsyncGenerator[_Candidate, None]:
         if not tags:
             return
         repository = await self.repositories(looked_for.repository)
@@ -113,10 +121,10 @@ class _Search:
             found_one = True
             if tag == self.current.effective_tag and await self._runs(digest, repository):
                 return
-            yield ImageRef(looked_for.repository, tag, digest)
+            yield _Candidate(ImageRef(looked_for.repository, tag, digest), stands_in=False)
             for earlier in [each for each in ripe.get(tag, ()) if each != digest][:1]:
                 if await repository.manifest(earlier):
-                    yield ImageRef(looked_for.repository, tag, earlier)
+                    yield _Candidate(ImageRef(looked_for.repository, tag, earlier), stands_in=True)
         if not found_one:
             raise CheckError(f"{repository.name} has no tag {tags[0]}, which the source names")
 
@@ -127,12 +135,12 @@ class _Search:
         index = await repository.manifest(digest)
         return index is not None and any(each.digest == self.current.digest for each in index.manifests)
 
-    async def _judge(self, image: ImageRef) -> Updated | ImageNotTrusted | Held:
+    async def _judge(self, image: ImageRef, *, stands_in: bool) -> Updated | ImageNotTrusted | Held:
         running, tag = self.current.effective_tag, image.tag
         verdict = await verify_with_any(self.finder.validators, image, self.repositories)
         if not verdict.trusted:
             return ImageNotTrusted(f"{tag} is not trusted: {verdict.detail}", running, tag, image=image)
-        if stop := await self._platform_stop(image) or self.gates.stop(image):
+        if stop := await self._platform_stop(image) or self.gates.stop(image, stands_in=stands_in):
             hold, reason, until = stop
             return Held(reason, running, tag, hold=hold, image=image, verified_by=verdict.detail, until=until)
         reason = (
