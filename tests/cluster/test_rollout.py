@@ -101,6 +101,35 @@ async def test_waiting_workloads_take_each_place_as_it_frees(scene):
     assert [each["outcome"] for each in daemon.records(event="action")] == ["Updated", "RolledOut"] * 3
 
 
+async def test_a_workload_that_frees_a_place_does_not_take_it_again_while_others_wait(scene):
+    names = {f"web-{number}" for number in range(3)}
+    for name in names:
+        await scene.running("Deployment", name, repository="web", replicas=1)
+    scene.release("web", "1.1.0")
+    scene.configure(rollout={"maxConcurrent": 1, "soak": "4s"}, top={"interval": "1s"})
+    daemon = scene.daemon()
+
+    for count in (1, 2, 3):
+        await until(lambda count=count: len(daemon.records("Updated")) >= count)
+        scene.release("web", f"1.{count + 1}.0")
+
+    assert {each["name"] for each in daemon.records("Updated")[:3]} == names
+
+
+async def test_runs_from_a_cron_job_give_each_workload_its_turn_though_each_finds_a_new_release(scene):
+    names, updated = [f"web-{number}" for number in range(3)], []
+    for name in names:
+        await scene.running("Deployment", name, repository="web", replicas=1)
+    scene.configure(rollout={"maxConcurrent": 1, "soak": "0s"})
+
+    for minor in (1, 2, 3):
+        scene.release("web", f"1.{minor}.0")
+        updated += [each["name"] for each in (await scene.once()).records("Updated")]
+        await scene.settled("Deployment", updated[-1])
+
+    assert sorted(updated) == names
+
+
 async def test_an_undo_while_the_daemon_is_down_is_not_fought(scene):
     old = await scene.running("Deployment", "web")
     new = scene.release("web", "1.1.0")

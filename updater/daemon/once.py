@@ -31,6 +31,7 @@ async def run_once(engine: Engine, progress: Progress = lambda _done, _total: No
     try:
         # Rollouts that have ended give up their places, and teach their lessons, before anything new starts.
         await _sweep(engine, settle, filter(engine.ledger.workloads.is_followed, keys))
+        engine.pace.recall(engine.policies.in_order, set(keys))
         await _sweep(engine, decide, keys)
         engine.prune_releases()
         if keeper := engine.aliases:

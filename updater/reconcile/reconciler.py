@@ -92,6 +92,7 @@ class Reconciler:
         owners = self.policies.owners(visit.workload) if visit else {}
         if visit:
             self._conclude(visit, [failed(policy, owned, reason) for policy, owned in owners.items()])
+        self.pace.wait_for_places(key, [])
         if not owners:
             self._mention(key, reason)
         return Result(failed=True)
@@ -123,6 +124,7 @@ class Reconciler:
     def _forget(self, key: Key) -> None:
         if not self.ledger.problem:
             self.ledger.workloads.forget(key)
+        self.pace.wait_for_places(key, [])
         self.reporter.stands(key, "", [])
         self._mention(key, "")
 
@@ -177,7 +179,7 @@ class Reconciler:
     def _conclude(
         self, visit: Visit, rulings: Sequence[Ruling] | None, *, will_repeat: bool = False
     ) -> Result:
-        key, went_wrong = visit.workload.key, False
+        key, went_wrong, queued_under = visit.workload.key, False, []
         for ruling in rulings or ():
             if opening := ruling.opening:
                 visit.troubles += opening.faults
@@ -186,6 +188,8 @@ class Reconciler:
                 went_wrong = went_wrong or is_a_failure(found)
                 if isinstance(found, Held):
                     self._wait(visit, ruling, found)
+                    queued_under += [ruling.policy] if found.hold == "concurrency" else []
+        self.pace.wait_for_places(key, queued_under)
         acted = self.hands is not None and any(
             each.updates and not each.policy.notify_only for each in rulings or ()
         )
@@ -201,8 +205,6 @@ class Reconciler:
 
     def _wait(self, visit: Visit, ruling: Ruling, hold: Held) -> None:
         visit.look_again(hold.until)
-        if hold.hold == "concurrency":
-            self.pace.wait_for_a_place(ruling.policy, visit.workload.key)
         if ruling.policy.rollout.after:
             self.pace.wait_for_a_wave(ruling.policy.rollout.after, visit.workload.key)
 
