@@ -7,4 +7,6 @@ from updater.model.errors import ConfigError
 
 def require_extra(extra: str, module: str, feature: str) -> None:
     if find_spec(module) is None:
-        raise ConfigError(f"{feature} needs the {extra} extra: pip install 'kube-image-updater[{extra}]'")
+        raise ConfigError(
+            f"{feature} needs the {extra} extra: in the source folder, pip install '.[{extra}]'"
+        )

@@ -15,6 +15,7 @@ from updater.sources.getter import Offer, VersionGetter
 from updater.trust.validator import Validator, verify_with_any
 
 _MOST_TRIES = 5
+_SHORT_DIGEST = len("sha256:") + 12
 _MAY_TRY_THE_NEXT: set[Hold] = {"age", "platform", "wave"}
 
 
@@ -143,11 +144,7 @@ class _Search:
         if stop := await self._platform_stop(image) or self.gates.stop(image, stands_in=stands_in):
             hold, reason, until = stop
             return Held(reason, running, tag, hold=hold, image=image, verified_by=verdict.detail, until=until)
-        reason = (
-            f"{tag} has a digest to pin"
-            if tag == running
-            else f"{tag} follows {running or 'the pinned digest'}"
-        )
+        reason = in_words(self.current, image) + (", an earlier build of that tag" if stands_in else "")
         return Updated(reason, running, tag, image=image, verified_by=verdict.detail)
 
     async def _platform_stop(self, image: ImageRef) -> Stop | None:
@@ -166,6 +163,12 @@ class _Search:
         if lacking := sorted(str(each) for each in allowed if not each.served_by(built)):
             return Stop("platform", f"{image.tag} lacks {', '.join(lacking)}, which the running image has")
         return None
+
+
+def in_words(old: ImageRef, new: ImageRef) -> str:
+    if new.effective_tag == old.effective_tag:
+        return f"{new.effective_tag} takes the digest {(new.digest or '')[:_SHORT_DIGEST]}"
+    return f"{new.effective_tag} follows {old.effective_tag or 'the pinned digest'}"
 
 
 def _noted(outcome: Outcome, *notes: str) -> Outcome:

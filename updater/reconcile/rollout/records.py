@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from updater.ledger.entries import Change, Rollout
 from updater.model.image import ImageRef
 from updater.model.record import OutcomeName, Record
+from updater.reconcile.release import in_words
 from updater.reconcile.visit import Visit
 
 ON_DELETE_NOTE = "its update strategy is OnDelete, so its pods wait to be deleted"
@@ -17,8 +18,7 @@ def tell(
     for name, change in rollout.changes.items():
         parts = [reason, findings.get(name)]
         if outcome in {"Updated", "CanaryStarted"} and name not in findings:
-            old, new = (ImageRef.parse(each).effective_tag for each in (change.previous, change.image))
-            parts.append(f"{new} follows {old or 'the pinned digest'}")
+            parts.append(in_words(ImageRef.parse(change.previous), ImageRef.parse(change.image)))
         if outcome in {"Updated", "RolledBack"} and visit.workload.strategy.on_delete:
             parts.append(ON_DELETE_NOTE)
         words = "; ".join(filter(None, parts))
