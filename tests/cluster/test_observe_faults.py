@@ -37,7 +37,10 @@ async def test_a_timeout_ends_the_whole_group_and_the_next_object_runs(scene):
     ("number", "way", "runs"),
     [(signal.SIGTERM, "--workers=2", 2), (signal.SIGINT, "--pipe", 1), (signal.SIGHUP, "--bulk", 1)],
 )
-async def test_no_child_outlives_a_signal(scene, number, way, runs):
+async def test_no_child_outlives_a_signal(scene, number, way, runs, request):
+    # Under nohup, the command would inherit an ignored SIGHUP.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     await put(scene, "a")
     await put(scene, "b")
     script = 'trap "echo bye; exit" TERM; sleep 600 & echo pids $$ $!; wait'
