@@ -29,14 +29,15 @@ async def measure(plot: Path) -> dict[str, str]:
         for step in range(_STEPS):
             await asyncio.gather(asyncio.to_thread(_release, rig, step), _replace(rig, step))
             await asyncio.sleep(started + (step + 1) * _SECONDS_A_STEP - time.monotonic())
-            samples.append((time.monotonic() - started, memory(run, "VmRSS")))
+            # The kernel may take back the pages of files at any time, and that would hide a leak.
+            samples.append((time.monotonic() - started, memory(run, "RssAnon")))
         outcomes = Counter(each["outcome"] for each in run.records())
-    await asyncio.to_thread(plot.write_text, memory_plot("Resident memory under churn", samples))
+    await asyncio.to_thread(plot.write_text, memory_plot("Anonymous memory under churn", samples))
     eighths = [samples[_STEPS * eighth // 8 - 1][1] for eighth in range(1, 9)]
     return {
         "Seconds": f"{samples[-1][0]:.0f}",
         "Records": ", ".join(f"{outcomes[name]} {name}" for name in _COUNTED),
-        "Resident memory after each eighth, MiB": ", ".join(f"{each:.1f}" for each in eighths),
+        "Anonymous memory after each eighth, MiB": ", ".join(f"{each:.1f}" for each in eighths),
     }
 
 

@@ -90,7 +90,7 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], a
 
 
 def memory(run: Updater, measure: str = "VmHWM") -> float:
-    """MiB: the peak, or with `VmRSS` the present."""
+    """MiB: the peak, or another line of the process's status."""
     lines = Path(f"/proc/{run.process.pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(measure))
 
