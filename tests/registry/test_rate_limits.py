@@ -1,5 +1,4 @@
 import asyncio
-import time
 from types import SimpleNamespace
 
 import pytest
@@ -40,7 +39,7 @@ async def test_page_two_is_asked_again_after_the_time_given(site, waits):
 
 @pytest.mark.parametrize(
     "retry_after",
-    [None, "0", "12", "3600", str(int(time.time()) + 86400), "Fri, 01 Jan 2100 00:00:00 GMT", "9" * 400],
+    [None, "0", "12", "3600", "4102444800", "Fri, 01 Jan 2100 00:00:00 GMT", "9" * 400],
 )
 async def test_a_limit_that_stays_gives_no_part_of_a_list_and_costs_30_seconds_at_most(
     site, waits, retry_after
