@@ -63,7 +63,7 @@ class LedgerGates(Gates):
                 and (release.seen < running_since or release.digest == current.digest)
             ):
                 continue
-            own = releases.get(policy.name, release.digest)
+            own = releases.get(policy.name, release.digest) if after else release
             if self._has_passed_ahead(release.digest) and (own is None or self._is_old_enough(own)):
                 digests = found.setdefault(release.tag, [])
                 # A version that was pushed again was withdrawn, unless a rollout has vouched for it.
