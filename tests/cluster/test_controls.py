@@ -51,23 +51,44 @@ async def test_a_pause_is_set_while_the_daemon_is_down_and_nothing_passes_it(sce
     assert not (await scene.once()).records("Paused")
 
 
-async def test_a_single_pass_says_when_it_cannot_watch_for_a_pause(scene):
-    def complaints():
-        return [each for each in scene.runs[-1].lines if "can't watch configmaps" in each["event"]]
+def is_watch_of_config_maps(request):
+    return request.path.endswith("/configmaps") and "watch" in request.query
 
+
+def forbidden():
+    return web.json_response({"kind": "Status", "message": "configmaps is forbidden"}, status=403)
+
+
+def watch_complaints(run):
+    return [each for each in run.lines if "can't watch configmaps" in each["event"]]
+
+
+async def test_a_single_pass_says_when_it_cannot_watch_for_a_pause(scene):
     async def refuse_watch(request):
         if request.method == "PATCH" and "/deployments/" in request.path:
-            await until(complaints)
-        if request.path.endswith("/configmaps") and "watch" in request.query:
-            return web.json_response({"kind": "Status", "message": "configmaps is forbidden"}, status=403)
-        return None
+            await until(lambda: watch_complaints(scene.runs[-1]))
+        return forbidden() if is_watch_of_config_maps(request) else None
 
     await installed(scene)
     scene.release("web", "1.1.0")
     async with api_proxy(scene, refuse_watch):
         await scene.once()
 
-    assert [each["level"] for each in complaints()] == ["error"]
+    assert [each["level"] for each in watch_complaints(scene.runs[-1])] == ["error"]
+
+
+async def test_a_pause_is_seen_without_a_poll_while_its_watch_is_refused(scene):
+    async def refuse_watch(request):
+        return forbidden() if is_watch_of_config_maps(request) else None
+
+    await installed(scene, top=NO_POLL)
+    async with api_proxy(scene, refuse_watch):
+        daemon = scene.daemon()
+        await until(lambda: watch_complaints(daemon))
+        await control(scene, "pause", "--reason", "incident 42")
+        assert (await daemon.says("Paused"))["request_reason"] == "incident 42"
+        await control(scene, "resume")
+        await daemon.says("Resumed")
 
 
 async def test_a_pause_of_one_policy_ends_by_its_time(scene):

@@ -31,13 +31,29 @@ class ControlsWatcher:
             self._ledger.controls.adopt(item)
             self._changed.set()
 
+        def note_health(error: CheckError | None) -> None:
+            (is_down.set if error else is_down.clear)()
+            on_health(error)
+
+        is_down = asyncio.Event()
         query = {"fieldSelector": f"metadata.name={self._name}"}
-        await Informer(self._api, CONFIG_MAPS, self._ledger.namespace, lambda item: item, query).run(
-            adopt, on_health
-        )
+        informer = Informer(self._api, CONFIG_MAPS, self._ledger.namespace, lambda item: item, query)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._poll_while(is_down))
+            await informer.run(adopt, note_health)
+
+    async def _poll_while(self, is_down: asyncio.Event) -> NoReturn:
+        """Updates can go on while the watch is down, so a pause must still be seen."""
+        while True:
+            await is_down.wait()
+            # The watch has reported the outage.
+            with contextlib.suppress(CheckError):
+                await self._ledger.refresh_controls()
+                self._changed.set()
+            await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
 
     async def follow(self, on_change: Callable[[], None]) -> NoReturn:
-        """A pause may also end by its time, or be found by a poll while the watch is down."""
+        """A pause may also end by its time."""
         controls, in_force = self._ledger.controls, None
         while True:
             self._changed.clear()
