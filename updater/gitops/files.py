@@ -31,12 +31,12 @@ _KEYWORDS = (b"mage", b"ontainers", b"epository", b"argoproj.io/", b"fluxcd.io/"
 # These fields are most of a repository's YAML, and set no container's image. The kind alone doesn't tell, since another
 # API group or a chart's values may use the same word.
 _BULKY_FIELDS = {
-    ("apiextensions.k8s.io/v1", "CustomResourceDefinition"): "spec",
-    ("monitoring.coreos.com/v1", "PrometheusRule"): "spec",
-    ("rbac.authorization.k8s.io/v1", "ClusterRole"): "rules",
-    ("rbac.authorization.k8s.io/v1", "Role"): "rules",
-    ("v1", "ConfigMap"): "data",
-    ("v1", "Secret"): "data",
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): ("spec",),
+    ("monitoring.coreos.com", "PrometheusRule"): ("spec",),
+    ("rbac.authorization.k8s.io", "ClusterRole"): ("rules",),
+    ("rbac.authorization.k8s.io", "Role"): ("rules",),
+    ("", "ConfigMap"): ("data", "binaryData"),
+    ("", "Secret"): ("data", "stringData"),
 }
 _ANCHOR = re.compile(r"[\s\[{,]&[^\s&]")
 
@@ -96,10 +96,10 @@ def _parse(content: bytes, path: str) -> _Parsed:
         return _Parsed("", Node([]), str(error))
     has_anchors = _ANCHOR.search(text)
     for each in filter(is_manifest, documents.items):
-        kind = each.get("kind").text
-        if bulky := _BULKY_FIELDS.get((each.get("apiVersion").text, kind)):
-            each.fields.pop(bulky, None)
-        elif kind in WORKLOAD_KINDS and not has_anchors:
+        group, kind = each.get("apiVersion").text.rpartition("/")[0], each.get("kind").text
+        for name in _BULKY_FIELDS.get((group, kind), ()):
+            each.fields.pop(name, None)
+        if kind in WORKLOAD_KINDS and not has_anchors:
             _drop_container_settings(each)
     return _Parsed(text, documents)
 
