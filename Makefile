@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 PROMTOOL ?= promtool
-IMAGE ?= kube-image-updater:0.1.0
+IMAGE ?= kube-image-updater:0.2.0
 
 .PHONY: demo test test-ui test-node fuzz lint alerts bench image schema manifests pins
 
