@@ -1,7 +1,7 @@
 """Draws memory over time as an SVG."""
 
 _MIB_SHOWN = range(0, 129, 32)
-_SECONDS_A_TICK = 180
+_SECONDS_A_TICK = 600
 _MAX_POINTS = 150
 
 
