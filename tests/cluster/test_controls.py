@@ -1,5 +1,6 @@
 """`updater pause` and `updater block`."""
 
+import asyncio
 import json
 
 import pytest
@@ -10,6 +11,11 @@ from tests.cluster.test_verdicts import NO_POLL, is_soaking
 from tests.support.probes import metric
 from tests.support.proxy import api_proxy
 from tests.support.scene import VOLUME, tagged
+from updater.daemon.controls import ControlsWatcher
+from updater.kube.api import Api
+from updater.kube.login import KubeconfigFlags, Login
+from updater.ledger.ledger import Ledger
+from updater.model.time import system_clock
 from updater.sandbox.processes import free_port, until
 from updater.sandbox.registry import MANIFEST_TYPE
 
@@ -89,6 +95,42 @@ async def test_a_pause_is_seen_without_a_poll_while_its_watch_is_refused(scene):
         assert (await daemon.says("Paused"))["request_reason"] == "incident 42"
         await control(scene, "resume")
         await daemon.says("Resumed")
+
+
+async def test_a_watch_that_catches_up_does_not_lift_a_pause_for_a_moment(scene):
+    is_refused, errors, was_paused = True, [], []
+
+    async def refuse_watch(request):
+        return forbidden() if is_refused and is_watch_of_config_maps(request) else None
+
+    def before_each_event(error):
+        if error:
+            errors.append(error)
+        else:
+            was_paused.append(is_paused())
+
+    def is_paused():
+        return bool(ledger.controls.pauses(system_clock()))
+
+    await installed(scene)
+    async with (
+        api_proxy(scene, refuse_watch),
+        Api(await Login.find(KubeconfigFlags(scene.kubeconfig))) as api,
+    ):
+        ledger = Ledger(api, scene.namespace, "updater")
+        watching = asyncio.create_task(ControlsWatcher(api, ledger, None).watch(before_each_event))
+        await until(lambda: errors)
+        await control(scene, "block", tagged(scene.release("web", "1.1.0")))
+        await control(scene, "pause")
+        await until(is_paused)
+        is_refused = False
+        await until(lambda: was_paused)
+        await control(scene, "resume")
+        await until(lambda: not is_paused())
+        watching.cancel()
+        await asyncio.wait([watching])
+
+    assert was_paused[:3] == [True, True, True]
 
 
 async def test_a_pause_of_one_policy_ends_by_its_time(scene):

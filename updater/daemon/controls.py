@@ -25,31 +25,42 @@ class ControlsWatcher:
         self._api, self._ledger, self._reporter = api, ledger, reporter
         self._name = controls_name(ledger.instance)
         self._changed = asyncio.Event()
+        self._needs_read = asyncio.Event()
+        self._is_watch_down = False
 
     async def watch(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
-        def adopt(_old: Object | None, item: Object | None) -> None:
-            self._ledger.controls.adopt(item)
-            self._changed.set()
-
         def note_health(error: CheckError | None) -> None:
-            (is_down.set if error else is_down.clear)()
+            self._is_watch_down = error is not None
+            if error:
+                self._needs_read.set()
             on_health(error)
 
-        is_down = asyncio.Event()
         query = {"fieldSelector": f"metadata.name={self._name}"}
         informer = Informer(self._api, CONFIG_MAPS, self._ledger.namespace, lambda item: item, query)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._poll_while(is_down))
-            await informer.run(adopt, note_health)
+            tasks.create_task(self._read_when_needed())
+            await informer.run(self._on_event, note_health)
 
-    async def _poll_while(self, is_down: asyncio.Event) -> NoReturn:
+    def _on_event(self, old: Object | None, new: Object | None) -> None:
+        versions = [each["metadata"]["resourceVersion"] if each else "" for each in (old, new)]
+        if self._ledger.controls.version in versions:
+            self._ledger.controls.adopt(new)
+            self._changed.set()
+        else:
+            # A read has found another version. If that is the later one, this event could lift a pause.
+            self._needs_read.set()
+
+    async def _read_when_needed(self) -> NoReturn:
         """Updates can go on while the watch is down, so a pause must still be seen."""
         while True:
-            await is_down.wait()
-            # The watch has reported the outage.
-            with contextlib.suppress(CheckError):
+            if not self._is_watch_down:
+                await self._needs_read.wait()
+            self._needs_read.clear()
+            try:
                 await self._ledger.refresh_controls()
-                self._changed.set()
+            except CheckError:
+                self._needs_read.set()
+            self._changed.set()
             await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
 
     async def follow(self, on_change: Callable[[], None]) -> NoReturn:
