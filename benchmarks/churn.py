@@ -12,7 +12,7 @@ from updater.kube.kinds import KINDS
 _QUIET_WORKLOADS = 500
 # Few, so that each passes the number of digests that the ledger keeps of it.
 _BUSY_REPOSITORIES = 5
-# Enough to fill the slowest cache, that of the registries' metadata, and to go on for a while after.
+# Enough to fill the registry client's caches, and to go on for a while after.
 _STEPS = 7200
 _SECONDS_A_STEP = 0.4
 _CRASHES_EVERY = 23
