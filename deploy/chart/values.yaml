@@ -31,7 +31,7 @@ podDisruptionBudget:
   enabled: false
   maxUnavailable: 1
 
-# For 10,000 workloads. Git and cloud logins take more than the request; see docs/performance.md.
+# For 10,000 workloads. Git and cloud logins may take more than the request; see docs/performance.md.
 resources:
   requests: {cpu: 100m, memory: 192Mi}
   limits: {memory: 512Mi}
