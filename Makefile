@@ -5,13 +5,22 @@ INSTALLED := .venv/installed
 PROMTOOL ?= promtool
 IMAGE ?= kube-image-updater:0.2.0
 
-.PHONY: demo test test-ui test-node fuzz lint alerts bench image schema manifests pins
+.PHONY: demo test test-slow test-all test-ui test-node fuzz lint alerts bench image schema manifests pins
 
 demo: $(INSTALLED)
 	$(BIN)/updater demo
 
+# More workers than cores, since a test mostly waits for the control plane that they share.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: $(INSTALLED)
+	$(PYTEST) $(ARGS)
 
 # Needs Chromium and ChromeDriver on the PATH.
 test-ui: $(INSTALLED)

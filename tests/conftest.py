@@ -1,14 +1,53 @@
+import contextlib
+
 import pytest
 from hypothesis import settings
 
+from tests.support import shared_cluster
 from tests.support.gitops import Repo
 from tests.support.scene import Scene
 from updater.sandbox.gitea import LocalGitea
 from updater.sandbox.registry import LocalRegistry, Signer
-from updater.sandbox.sandbox import sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+_CONTROL_PLANE = pytest.StashKey()
+
+
+def _control_plane(config):
+    if hasattr(config, "workerinput"):
+        return config.workerinput["control_plane"]
+    if _CONTROL_PLANE not in config.stash:
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        config.stash[_CONTROL_PLANE] = stack.enter_context(shared_cluster.control_plane())
+    return config.stash[_CONTROL_PLANE]
+
+
+def pytest_configure_node(node):
+    node.workerinput["control_plane"] = _control_plane(node.config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of the tests that need a cluster, `make test` runs only the stories."""
+    for item in items:
+        needs_a_cluster = "box" in item.fixturenames or item.get_closest_marker("exclusive")
+        if needs_a_cluster and not item.get_closest_marker("story"):
+            item.add_marker("slow")
+
+
+@pytest.fixture(autouse=True)
+def _turn(request):
+    is_exclusive = bool(request.node.get_closest_marker("exclusive"))
+    is_shared = hasattr(request.config, "workerinput") and (is_exclusive or "box" in request.fixturenames)
+    with (
+        shared_cluster.turn(_control_plane(request.config), is_exclusive=is_exclusive)
+        if is_shared
+        else contextlib.nullcontext()
+    ):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -31,8 +70,8 @@ def signer(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def box():
-    with sandbox() as running:
+def box(pytestconfig, worker_id):
+    with shared_cluster.join(_control_plane(pytestconfig), worker_id) as running:
         yield running
 
 

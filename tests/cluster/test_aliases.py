@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.proxy import api_proxy, hang_up
 from tests.support.scene import tagged
 from updater.kube.resources import SERVICES
@@ -24,6 +26,7 @@ async def switches(daemon, count):
     return daemon.records("AliasSwitched")[count - 1]["reason"]
 
 
+@pytest.mark.story
 async def test_an_alias_follows_a_series_of_releases(scene):
     good = await scene.running("Deployment", "blue", repository="web")
     await service(scene, "blue", type="NodePort")

@@ -52,6 +52,7 @@ async def test_one_pod_goes_first_until_a_person_promotes_it(scene, kind):
     assert await scene.image(kind, "web") == new
 
 
+@pytest.mark.story
 async def test_the_owners_partition_is_restored(scene):
     await scene.running("StatefulSet", "web", replicas=4, updateStrategy={"rollingUpdate": {"partition": 1}})
     new = str(scene.release("web", "1.1.0"))
@@ -64,6 +65,7 @@ async def test_the_owners_partition_is_restored(scene):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.story
 async def test_a_failed_canary_leaves_the_workload_as_it_was(scene, kind):
     old = await scene.running(kind, "web", replicas=3)
     spec, before = (await scene.get(kind, "web"))["spec"], await pods_by_image(scene)

@@ -51,6 +51,7 @@ def test_the_plain_manifest_is_the_chart_rendered():
     assert CHART.with_name("install.yaml").read_text() == render(), "run `make manifests`"
 
 
+@pytest.mark.story
 async def test_it_installs_with_nothing_set_and_its_pods_are_restricted(scene):
     scene.box.cluster.kubectl(
         "label", "namespace", scene.namespace, "pod-security.kubernetes.io/enforce=restricted"
@@ -200,6 +201,7 @@ async def test_it_may_write_each_part_of_its_ledger(scene):
     ]
 
 
+@pytest.mark.story
 async def test_its_token_is_enough_to_switch_an_alias(scene):
     for name in ("blue", "green"):
         await scene.running("Deployment", name, repository="web")

@@ -77,6 +77,7 @@ async def test_an_outage_keeps_the_slot_and_the_canary_until_prometheus_is_back(
     await until(lambda: len(daemon.records("RolledOut")) == 2)
 
 
+@pytest.mark.story
 async def test_a_prometheus_that_hangs_does_not_keep_a_crash_from_being_seen(scene, server):
     await scene.running("StatefulSet", "web")
     scene.release("web", "1.1.0")
@@ -91,6 +92,7 @@ async def test_a_prometheus_that_hangs_does_not_keep_a_crash_from_being_seen(sce
     await daemon.says("RolledBack")
 
 
+@pytest.mark.story
 async def test_a_query_that_is_rejected_is_reported_before_anything_is_written(scene, server):
     old = await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")

@@ -1,12 +1,15 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.proxy import channel
 from tests.support.scene import ALWAYS, closed
 
 FROZEN = {"freezes": [{"from": "2000-01-01", "to": "2999-01-01", "reason": "sale"}]}
 
 
+@pytest.mark.story
 async def test_status_and_history_tell_where_things_stand(scene):
     await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")
@@ -43,6 +46,7 @@ async def test_an_install_is_found_by_its_name_and_mistakes_are_explained(scene)
         assert "Deployment" in await scene.command(verb, "deploy/web", mine, status=1)
 
 
+@pytest.mark.story
 async def test_now_opens_maintenance_for_one_update_even_if_an_undo_brings_it_back(scene):
     await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")

@@ -83,6 +83,7 @@ async def test_a_single_pass_says_when_it_cannot_watch_for_a_pause(scene):
     assert [each["level"] for each in watch_complaints(scene.runs[-1])] == ["error"]
 
 
+@pytest.mark.story
 async def test_a_pause_is_seen_without_a_poll_while_its_watch_is_refused(scene):
     async def refuse_watch(request):
         return forbidden() if is_watch_of_config_maps(request) else None

@@ -38,6 +38,7 @@ def outcomes(run):
     return {(each["namespace"], each["name"]): each["outcome"] for each in run.records()}
 
 
+@pytest.mark.story
 async def test_credentials_are_found_where_the_kubelet_finds_them(scene, private):
     await secret(scene, "good", auths(private.host))
     await secret(scene, "stale", auths(private.host, "stale"))

@@ -1,5 +1,6 @@
 import signal
 
+import pytest
 from aiohttp import web
 
 from tests.support.probes import metric, probe
@@ -14,6 +15,7 @@ def messages(run, words):
     return [each for each in run.lines if "outcome" not in each and words in each["event"]]
 
 
+@pytest.mark.story
 async def test_it_says_a_standing_outcome_once_and_stops_cleanly(scene):
     await scene.running("Deployment", "web")
     scene.configure()
@@ -68,6 +70,7 @@ async def test_a_later_release_reaches_each_of_several_workloads_on_one_image(sc
         await daemon.says("Updated", name=f"web-{number}")
 
 
+@pytest.mark.story
 async def test_metrics_count_outcomes_and_waiting_updates(scene):
     await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")

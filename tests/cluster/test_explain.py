@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.scene import closed
 
 
@@ -13,6 +15,7 @@ def answers(gates):
     return {each["gate"]: each["answer"] for each in gates}
 
 
+@pytest.mark.story
 async def test_it_shows_each_gate_and_what_follows_and_writes_nothing(scene):
     await scene.running("Deployment", "web")
     scene.release("web", "1.1.0")

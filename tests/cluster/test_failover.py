@@ -12,6 +12,7 @@ def said(run, event):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.story
 async def test_a_standby_writes_nothing_and_then_finishes_the_leaders_rollout(scene, how):
     await scene.running("Deployment", "web")
     new, address = scene.release("web", "1.1.0"), f"127.0.0.1:{free_port()}"

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from aiohttp import web
 
 from tests.support.probes import metric, probe
@@ -167,6 +168,7 @@ async def test_a_registry_that_hangs_or_fails_holds_up_no_other_and_is_caught_up
         await daemon.says("Updated", name="down")
 
 
+@pytest.mark.exclusive
 async def test_it_catches_up_after_the_api_server_restarts():
     """In a sandbox of its own, since the real controllers take a minute to come back."""
     with sandbox(controllers=False) as box:

@@ -74,6 +74,7 @@ async def test_a_failed_rollout_is_reverted_in_git_in_a_closed_window(scene, rep
     assert (await scene.settled(kind, "web")).image_of("app") == repo.image
 
 
+@pytest.mark.story
 async def test_updater_rollback_reverts_a_finished_update(scene, repo):
     await repo.plain()
     scene.release("web", "1.1.0")

@@ -25,6 +25,7 @@ def states(repo):
     return ["merged" if each["merged"] else each["state"] for each in repo.pulls()]
 
 
+@pytest.mark.story
 async def test_it_opens_before_the_window_and_is_merged_in_it_once_its_checks_pass(scene, repo):
     new = await proposed(scene, repo)
     repo.gitea.protect(repo.name, required_checks=["ci"])

@@ -64,6 +64,7 @@ async def test_workloads_that_can_never_agree_are_named(scene, repo, others, wor
     assert not repo.commits()
 
 
+@pytest.mark.story
 async def test_a_failure_reverts_the_line_once_for_all(scene, repo):
     await repo.shared(web=DEPLOYMENT, worker=DEPLOYMENT)
     scene.release("web", "1.1.0", fault="CrashLoopBackOff")

@@ -19,6 +19,7 @@ def story(daemon):
     return [(each["name"], each["outcome"]) for each in daemon.records(event="action")]
 
 
+@pytest.mark.story
 async def test_they_take_the_newest_version_that_verifies_for_all_in_their_order(scene):
     await deploy(scene)
     for name in MEMBERS:

@@ -2,7 +2,10 @@ import csv
 import io
 import json
 
+import pytest
 
+
+@pytest.mark.story
 async def test_it_covers_the_fleet_with_pauses_and_a_deleted_workload(scene):
     here = f"--updater-namespace={scene.namespace}"
     await scene.running("Deployment", "web")

@@ -44,6 +44,7 @@ def hooks(scene):
     return Hooks(scene)
 
 
+@pytest.mark.story
 async def test_a_hook_scans_that_repository_alone_and_a_flood_becomes_a_few_scans(scene, hooks):
     async with proxy(f"http://{scene.box.registry.host}") as front:
         for name in ("web", "other"):

@@ -48,6 +48,7 @@ async def test_a_ledger_that_cannot_be_read_holds_updates_and_is_left_alone(scen
     await daemon.says("Updated")
 
 
+@pytest.mark.story
 async def test_a_damaged_entry_holds_only_its_workload_until_its_config_map_is_deleted(scene):
     damaged, healthy = (key.name for key in neighbours(2, scene.namespace))
     for name in (damaged, healthy):

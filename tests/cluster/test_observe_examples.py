@@ -5,6 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from tests.observe.support import observe, prints, put
 from updater.kube.resources import CONFIG_MAPS, SERVICES
 from updater.sandbox.processes import until
@@ -27,6 +29,7 @@ async def service(scene, name, **labels):
     return await scene.api.create(SERVICES, scene.namespace, body)
 
 
+@pytest.mark.story
 async def test_every_service_gets_an_owner_and_keeps_its_own(scene):
     await service(scene, "mine", owner="ada")
     await service(scene, "stray")

@@ -114,6 +114,7 @@ async def test_nothing_is_lost_when_the_watch_expires(scene):
         await assert_caught_up(observe(scene, *TELL))
 
 
+@pytest.mark.exclusive
 async def test_nothing_is_lost_when_the_api_server_restarts():
     with sandbox(controllers=False) as box:
         async with Scene.open(box) as scene:

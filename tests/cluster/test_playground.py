@@ -2,10 +2,13 @@ import asyncio
 import subprocess
 from unittest.mock import Mock
 
+import pytest
+
 from updater.sandbox.playground import keep_running
 from updater.sandbox.processes import until
 
 
+@pytest.mark.story
 async def test_a_second_shell_can_push_a_crashing_release_by_copying_the_printed_commands(scene):
     await scene.running("Deployment", "web")
     scene.configure(select={"names": ["web"]})

@@ -16,6 +16,7 @@ def waits(daemon, words):
 
 
 @pytest.mark.parametrize("fault", [None, "CrashLoopBackOff"])
+@pytest.mark.story
 async def test_what_stagings_own_pipeline_deployed_counts_once_it_has_soaked(scene, fault):
     for name in ("staging", "prod"):
         await scene.running("Deployment", name, repository="web")
@@ -36,6 +37,7 @@ async def test_what_stagings_own_pipeline_deployed_counts_once_it_has_soaked(sce
         assert (await daemon.says("Updated"))["image"] == str(new)
 
 
+@pytest.mark.exclusive
 async def test_production_in_another_cluster_follows_stagings_verdicts(scene, box):
     old, address = await scene.running("Deployment", "web"), f"127.0.0.1:{free_port()}"
     new = scene.release("web", "1.1.0")

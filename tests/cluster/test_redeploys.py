@@ -82,6 +82,7 @@ async def test_no_extra_write_is_spent_where_nobody_applies_on_the_server(scene)
     assert len([each for each in front.seen if each.method == "PATCH" and "/deployments/" in each.path]) == 1
 
 
+@pytest.mark.story
 async def test_reapply_updates_again_and_stops_when_a_controller_fights_it(scene):
     daemon, old = await updated(scene, "helm", rollout={"onRedeploy": "reapply"})
 

@@ -36,6 +36,7 @@ async def test_a_bad_release_reaches_only_the_workload_that_can_be_taken_back(sc
     assert [each["name"] for each in daemon.records("Updated")] == ["web"]
 
 
+@pytest.mark.story
 async def test_a_good_release_goes_from_the_safest_to_the_riskiest_without_a_poll(scene):
     await deploy_risky(scene, "idle", "db")
     await scene.running("Deployment", "web")

@@ -35,6 +35,7 @@ async def test_a_bad_release_is_rolled_back_and_a_newer_one_goes_ahead(scene, ki
     await daemon.says("RolledOut", image=str(fix))
 
 
+@pytest.mark.story
 async def test_a_crash_during_the_soak_fails_the_rollout(scene):
     old = await scene.running("StatefulSet", "web")
     scene.release("web", "1.1.0")
@@ -49,6 +50,7 @@ async def test_a_crash_during_the_soak_fails_the_rollout(scene):
     assert (await scene.settled("StatefulSet", "web")).image_of("app") == old
 
 
+@pytest.mark.story
 async def test_what_may_have_migrated_its_data_is_not_rolled_back(scene):
     await scene.running("StatefulSet", "web", volumeClaimTemplates=[VOLUME])
     bad = scene.release("web", "1.1.0", fault="CrashLoopBackOff")

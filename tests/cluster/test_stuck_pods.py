@@ -30,6 +30,7 @@ async def is_observed(scene):
     return (await scene.workload("StatefulSet", "db")).status.observed
 
 
+@pytest.mark.story
 async def test_one_run_patches_and_then_frees_the_stuck_pod_alone(scene):
     await jam(scene, fixed_by_hand=False)
     scene.configure()

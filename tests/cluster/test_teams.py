@@ -22,6 +22,7 @@ def user(scene, name, *groups, resources="deployments,configmaps,replicasets"):
     return {"KUBECONFIG": str(path)}
 
 
+@pytest.mark.story
 async def test_a_team_uses_the_commands_and_sees_nothing_of_another_namespace(scene, box):
     async with Scene.open(box) as team, Scene.open(box) as other:
         old = await scene.running("Deployment", "secret-project", repository="web")

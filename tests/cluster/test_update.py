@@ -10,6 +10,7 @@ from updater.kube.resources import SECRETS
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.story
 async def test_the_image_is_pinned_and_nothing_else_of_the_spec_changes(scene, kind):
     old = await scene.running(kind, "web", pod={"terminationGracePeriodSeconds": 7})
     new, before = scene.release("web", "1.1.0"), await scene.get(kind, "web")
@@ -40,6 +41,7 @@ async def test_a_pass_with_nothing_to_do_writes_nothing(scene):
 
 
 @pytest.mark.parametrize("arguments", [["run", "--once", "--dry-run"], ["plan", "-o", "json"]])
+@pytest.mark.story
 async def test_a_dry_run_and_a_plan_only_read(scene, arguments):
     await scene.running("Deployment", "web")
     new = scene.release("web", "1.1.0")

@@ -49,6 +49,7 @@ async def test_it_watches_for_the_address_of_an_object_to_come(scene, word, reso
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+@pytest.mark.story
 async def test_it_waits_for_a_rollout(scene, kind):
     async with api_proxy(scene) as front:
         run = scene.start("wait", f"{kind}/web", "--for=rollout")

@@ -5,6 +5,8 @@ import json
 import zlib
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.scene import tagged
 from updater.kube.resources import CONFIG_MAPS
 from updater.sandbox.processes import until
@@ -53,6 +55,7 @@ def set_partition(scene, name, partition):
     scene.kubectl("patch", f"sts/{name}", "-p", json.dumps(patch))
 
 
+@pytest.mark.story
 async def test_rollouts_in_flight_are_finished_and_holds_are_kept(scene):
     old = {name: tagged(scene.release(name, "1.0.0", signed=False)) for name in ("good", "bad")}
     good, bad = scene.release("good", "1.1.0"), scene.release("bad", "1.1.0", fault="CrashLoopBackOff")

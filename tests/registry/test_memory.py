@@ -81,6 +81,7 @@ def bomb(start, item, size):
         (b'{"name":"a","other":[', b"[],", 1),
     ],
 )
+@pytest.mark.slow
 async def test_tag_lists_that_expand_a_thousandfold(start, item, hosts):
     for each in await answers(bomb(start, item, 32 * MIB), hosts=hosts):
         assert "limit of" in each or "other than a tag list" in each

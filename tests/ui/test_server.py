@@ -1,4 +1,5 @@
 import aiohttp
+import pytest
 
 from tests.cluster.test_teams import user
 from tests.support.fleet import AT, entry, held, image, store
@@ -38,6 +39,7 @@ async def test_it_answers_only_reads_and_only_under_a_loopback_name(scene, serve
     assert (await scene.runs[-1].exit_status(), scene.runs[-1].errors.read_text()) == (0, "")
 
 
+@pytest.mark.story
 async def test_every_page_escapes_the_clusters_text_and_the_search(scene, serve):
     await store(scene, [held("web", "web", "failed", reason=MARKUP, policy=MARKUP)])
     url = await serve()

@@ -62,7 +62,7 @@ class SandboxNamespace:
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, box: Sandbox, namespace: str | None = None) -> AsyncIterator[Self]:
-        namespace = namespace or f"test-{secrets.token_hex(4)}"
+        namespace = namespace or box.namespace_prefix + secrets.token_hex(4)
         async with Api(await Login.find(KubeconfigFlags(box.cluster.kubeconfig))) as api:
             await api.create(NAMESPACES, None, {"metadata": {"name": namespace}})
             # Pods need the default ServiceAccount. Creating it now avoids seconds of controller backoff.

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from updater.kube.api import Api
+from updater.kube.api import Api, ConflictError
 from updater.kube.informer import Informer, Name, name_of
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.pods import condition
@@ -39,9 +39,10 @@ _NO_ROOM = {
 class SimulatedNodes:
     """Runs in a thread of its own. A pod is ready at once, unless the registry has a fault for one of its images."""
 
-    def __init__(self, kubeconfig: Path, registry: LocalRegistry) -> None:
+    def __init__(self, kubeconfig: Path, registry: LocalRegistry, namespace_prefix: str = "") -> None:
         self._kubeconfig = kubeconfig
         self._registry = registry
+        self._namespace_prefix = namespace_prefix
         self._started: dict[str, tuple[datetime, dict[str, str]]] = {}
         """By pod UID: when its containers started, and the digests that it pulled."""
         self._reported: dict[str, Object] = {}
@@ -62,8 +63,14 @@ class SimulatedNodes:
             asyncio.TaskGroup() as tasks,
         ):
             for name in _NODE_NAMES:
-                await api.create(NODES, None, {"metadata": {"name": name}})
-            pods: Informer[Object] = Informer(api, PODS, None, lambda pod: pod)
+                with contextlib.suppress(ConflictError):
+                    await api.create(NODES, None, {"metadata": {"name": name}})
+            pods: Informer[Object] = Informer(
+                api,
+                PODS,
+                None,
+                lambda pod: pod if name_of(pod)[0].startswith(self._namespace_prefix) else None,
+            )
 
             async def sync(name: Name) -> None:
                 try:

@@ -17,6 +17,7 @@ class Sandbox:
     cluster: ControlPlane
     registry: LocalRegistry
     signer: Signer
+    namespace_prefix: str = "test-"
 
 
 @contextlib.contextmanager
