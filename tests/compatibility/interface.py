@@ -9,6 +9,11 @@ import typer
 
 import updater
 from updater.cli.main import app
+from updater.fleet.history import FIELDS
+from updater.ledger.controls import controls_name
+from updater.ledger.shard import LEDGER_LABEL
+from updater.ledger.team_status import team_status_name
+from updater.ledger.verdicts import Verdict
 from updater.model.outcomes import Hold
 from updater.model.record import OUTCOME_NAMES, Record
 from updater.report.metrics import Metrics
@@ -81,6 +86,14 @@ def reports():
     yield from (f"audit hold {name}" for name in get_args(Hold))
 
 
+def names_in_the_cluster():
+    names = LEDGER_LABEL, controls_name("INSTANCE"), team_status_name("INSTANCE")
+    yield from (f"cluster {each}" for each in names)
+    yield from (f"history field {name}" for name in FIELDS)
+    yield from (f"releases field {name}" for name in Verdict.model_fields)
+    yield from (f"releases state {name}" for name in get_args(Verdict.model_fields["state"].annotation))
+
+
 def interface():
     return {
         *library(),
@@ -88,4 +101,5 @@ def interface():
         *schema_keys("config", "config/schema.json"),
         *schema_keys("chart", "deploy/chart/values.schema.json"),
         *reports(),
+        *names_in_the_cluster(),
     }

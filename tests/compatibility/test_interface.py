@@ -1,4 +1,4 @@
-"""`released.txt` is the interface of the last release. Lines may be added to it, and never changed."""
+"""`released.txt` is the interface of release 0.2.0. Lines may be added to it, and never changed."""
 
 from pathlib import Path
 
@@ -15,5 +15,8 @@ def test_all_that_was_released_is_still_there():
         "chart",
         "metric",
         "audit",
+        "cluster",
+        "history",
+        "releases",
     }
     assert sorted(RELEASED - interface()) == []

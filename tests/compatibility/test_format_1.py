@@ -1,33 +1,16 @@
 """Starts the daemon on what the first release left behind: a format 1 ledger, with a rollout in each phase."""
 
-import hashlib
 import json
-import zlib
 from datetime import UTC, datetime
 
 import pytest
 
+from tests.compatibility.stored import store_ledger
 from tests.support.scene import tagged
 from updater.kube.resources import CONFIG_MAPS
 from updater.sandbox.processes import until
 
 NOW = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-async def store_format_1(scene, entries, releases):
-    """Written out in full, so that no change to the ledger's code can change it."""
-    shards = {}
-    for entry in entries:
-        key = "_".join(entry["key"])
-        shards.setdefault(f"updater-workloads-{zlib.crc32(key.encode()) % 64}", {})[key] = json.dumps(entry)
-    for release in releases:
-        key = hashlib.sha256(f"{release['policy']} {release['digest']}".encode()).hexdigest()[:24]
-        shards.setdefault(f"updater-releases-{zlib.crc32(key.encode()) % 8}", {})[key] = json.dumps(release)
-    for name, data in shards.items():
-        metadata = {"name": name, "labels": {"image-updater/ledger": "updater"}}
-        await scene.api.create(
-            CONFIG_MAPS, scene.namespace, {"metadata": metadata, "data": data | {"format": "1"}}
-        )
 
 
 def release(image, **more):
@@ -85,7 +68,7 @@ async def test_rollouts_in_flight_are_finished_and_holds_are_kept(scene):
     vetoed = await scene.deploy("Deployment", "vetoed", old["good"])
     key = ["Deployment", scene.namespace, "vetoed"]
     entries.append({"key": key, "uid": vetoed["metadata"]["uid"], "reverted": [good.digest]})
-    await store_format_1(scene, entries, [release(good), release(bad, failed="Deployment shop/reverting")])
+    await store_ledger(scene, 1, entries, [release(good), release(bad, failed="Deployment shop/reverting")])
     scene.configure()
 
     daemon = scene.daemon()
