@@ -21,13 +21,13 @@ from typing import Any
 import yaml
 
 from updater.git.tree import EditedTree
-from updater.gitops.editing import apply_edit, plan_edit, undo_edit
-from updater.gitops.files import KUSTOMIZATION_NAMES, Files
-from updater.gitops.finder import find_in_paths
-from updater.gitops.kustomize import build_of, includers
-from updater.gitops.manifest import WORKLOAD_KINDS
-from updater.gitops.place import Checkout, NoPlaceError, Place
-from updater.gitops.query import parse_image
+from updater.manifests.editing import apply_edit, plan_edit, undo_edit
+from updater.manifests.files import KUSTOMIZATION_NAMES, Files
+from updater.manifests.finder import find_in_paths
+from updater.manifests.kustomize import build_of, includers
+from updater.manifests.manifest import WORKLOAD_KINDS
+from updater.manifests.place import Checkout, NoPlaceError, Place
+from updater.manifests.query import parse_image
 from updater.model.image import ImageRef
 from updater.model.workload import Container, Workload
 from updater.sandbox.programs import program

@@ -9,7 +9,6 @@ import typer
 
 import updater
 from updater.cli.main import app
-from updater.fleet.history import FIELDS
 from updater.ledger.controls import controls_name
 from updater.ledger.shard import LEDGER_LABEL
 from updater.ledger.team_status import team_status_name
@@ -17,6 +16,7 @@ from updater.ledger.verdicts import Verdict
 from updater.model.outcomes import Hold
 from updater.model.record import OUTCOME_NAMES, Record
 from updater.report.metrics import Metrics
+from updater.status.history import FIELDS
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from updater.cli.history_output import as_text_cell
-from updater.fleet.history import complete_since, control_rows
 from updater.ledger import team_status
 from updater.ledger.controls import Control
 from updater.ledger.entries import Entry
@@ -12,6 +11,7 @@ from updater.ledger.shard import MAX_SHARD_BYTES
 from updater.ledger.workloads import shard_number
 from updater.model.record import Record
 from updater.model.workload import Key
+from updater.status.history import complete_since, control_rows
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 WEB = Key("Deployment", "shop", "web")

@@ -9,7 +9,7 @@ from updater.model.errors import ConfigError, UpdaterError
 from updater.model.text import printable, suggestion
 
 if TYPE_CHECKING:
-    from updater.fleet.install import Install
+    from updater.commands.install import Install
     from updater.ledger.controls import Control
     from updater.model.image import ImageRef
 
@@ -33,7 +33,7 @@ def pause(
     import re
 
     from updater.cli.install import InstallFlags, requester, warn, warn_if_down
-    from updater.fleet.controls import new_control, write_controls
+    from updater.commands.controls import new_control, write_controls
     from updater.model.time import parse_duration, system_clock
 
     try:
@@ -79,7 +79,7 @@ def resume(
     import asyncio
 
     from updater.cli.install import InstallFlags, requester, warn, warn_if_down
-    from updater.fleet.controls import new_control, write_controls
+    from updater.commands.controls import new_control, write_controls
     from updater.model.time import system_clock
 
     async def send() -> None:
@@ -121,7 +121,7 @@ def block(
     import asyncio
 
     from updater.cli.install import InstallFlags, requester, warn_if_down
-    from updater.fleet.controls import known_digests, new_control, write_controls
+    from updater.commands.controls import known_digests, new_control, write_controls
 
     release = _release(image)
 
@@ -156,7 +156,7 @@ def unblock(
     import asyncio
 
     from updater.cli.install import InstallFlags, requester, warn_if_down
-    from updater.fleet.controls import known_digests, new_control, write_controls
+    from updater.commands.controls import known_digests, new_control, write_controls
     from updater.model.image import ImageRef
 
     release = _release(image)
@@ -197,7 +197,7 @@ def _release(text: str) -> "ImageRef":
 
 def _show_users(install: "Install", control: "Control") -> None:
     from updater.cli.install import warn
-    from updater.fleet.controls import workloads_with
+    from updater.commands.controls import workloads_with
     from updater.model.image import ImageRef
 
     ledger, repository = install.ledger, ImageRef.parse(control.image).full_repository

@@ -38,13 +38,13 @@ def explain(
     from updater.cli.explain_output import print_explanation, with_full_commands
     from updater.cli.install import find_workload, parse_name
     from updater.cli.terminal import print_json
+    from updater.commands.dry_run_ledger import ledger_for_explain
     from updater.config.load import load_config
     from updater.daemon.dry_run import explain_workload
-    from updater.fleet.dry_run_ledger import ledger_for_explain
-    from updater.fleet.remedies import Remedies, flag_words
     from updater.kube.api import Api
     from updater.kube.login import KubeconfigFlags, Login
     from updater.reconcile.explanation import Explanation
+    from updater.status.remedies import Remedies, flag_words
 
     parse_name(workload)
     if config is None:

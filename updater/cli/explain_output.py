@@ -9,10 +9,10 @@ from rich.text import Text
 
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
-from updater.fleet.containers import outcome_text
-from updater.fleet.remedies import Remedies
 from updater.model.text import printable
 from updater.reconcile.explanation import ContainerExplanation, Explanation, GateAnswer
+from updater.status.containers import outcome_text
+from updater.status.remedies import Remedies
 
 _SHORT_DIGEST = len("sha256:") + 12
 _STYLES = {"pass": "green", "owns": "green", "hold": "yellow", "error": "red", "later": "dim", "no": "dim"}

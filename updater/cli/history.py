@@ -45,11 +45,11 @@ def history(
     from updater.cli.history_output import describe_reach, print_csv, print_history
     from updater.cli.install import InstallFlags, find_workload, parse_name, warn, warn_if_down
     from updater.cli.terminal import print_json
-    from updater.fleet.history import HistoryRow, complete_since, control_rows, workload_rows
     from updater.ledger.entries import Entry
     from updater.model.errors import ConfigError
     from updater.model.time import parse_duration, system_clock
     from updater.model.workload import Key
+    from updater.status.history import HistoryRow, complete_since, control_rows, workload_rows
 
     now, named = system_clock(), parse_name(workload) if workload is not None else None
     try:

@@ -10,13 +10,13 @@ from datetime import datetime
 from rich.text import Text
 
 from updater.cli.terminal import colour_of, console
-from updater.fleet.history import FIELDS, HistoryRow
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
 from updater.model.image import digest_of
 from updater.model.requester import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant
+from updater.status.history import FIELDS, HistoryRow
 
 _SHORT_DIGEST = len("sha256:") + 12
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from updater.fleet.install import Install, find_ledger, open_install
+from updater.commands.install import Install, find_ledger, open_install
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
 from updater.kube.identity import own_user_name

@@ -9,10 +9,10 @@ from itertools import groupby
 
 import typer
 
-from updater.fleet.overview import Overview, Row, StateRows, counted
-from updater.fleet.remedies import Command, Remedies
-from updater.fleet.states import SECTIONS, Section, State
 from updater.model.text import printable
+from updater.status.overview import Overview, Row, StateRows, counted
+from updater.status.remedies import Command, Remedies
+from updater.status.states import SECTIONS, Section, State
 
 _COLOURS = {
     "problem": "red",

@@ -86,7 +86,7 @@ def _warn_of_redeploys(components: "Components", found: _Collector) -> None:
 async def _find_ledger(
     api: "Api | None", config: "Config", namespace: str | None, found: _Collector
 ) -> "Ledger | None":
-    from updater.fleet.dry_run_ledger import ledger_for_plan
+    from updater.commands.dry_run_ledger import ledger_for_plan
 
     if api is None:
         return None
@@ -131,12 +131,12 @@ def plan(
     from updater.config.load import load_config
     from updater.daemon.components import build
     from updater.daemon.once import run_once
-    from updater.fleet.remedies import Remedies, flag_words
     from updater.kube.api import Api
     from updater.kube.login import KubeconfigFlags, Login
     from updater.kube.manifests import read_workloads
     from updater.report.audit import audit_entry
     from updater.report.reporter import Reporter
+    from updater.status.remedies import Remedies, flag_words
 
     now, loaded, found = parse_at(at), load_config(config), _Collector()
     read = read_workloads(filename or [], namespace or "default", lambda text: found.message("warning", text))

@@ -6,16 +6,16 @@ from datetime import datetime
 
 from updater.cli.overview_text import OverviewPrinter, terminal_width
 from updater.daemon.components import Components
-from updater.fleet.containers import ContainerStatus, container_status, in_flight
-from updater.fleet.overview import counted, overview_of, totals_text
-from updater.fleet.remedies import Remedies
-from updater.fleet.states import SECTIONS, State
 from updater.kube.api import Api
 from updater.kube.kinds import KINDS
 from updater.ledger.entries import ContainerOutcome, Entry
 from updater.model.errors import CheckError
 from updater.model.record import ACTION_OUTCOMES, Record
 from updater.model.workload import CANARY_LABEL, Key
+from updater.status.containers import ContainerStatus, container_status, in_flight
+from updater.status.overview import counted, overview_of, totals_text
+from updater.status.remedies import Remedies
+from updater.status.states import SECTIONS, State
 
 
 @dataclass(slots=True)

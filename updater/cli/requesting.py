@@ -11,11 +11,11 @@ from time import monotonic
 import typer
 
 from updater.cli.install import InstallFlags, find_workload, requester, warn, warn_if_down
-from updater.fleet.controls import new_control, workloads_with
-from updater.fleet.install import Install
-from updater.fleet.requests import PlannedRequest, confirmation, current_status, plan_request, send_request
-from updater.fleet.results import result_of
-from updater.fleet.selection import Selector
+from updater.commands.controls import new_control, workloads_with
+from updater.commands.install import Install
+from updater.commands.requests import PlannedRequest, confirmation, current_status, plan_request, send_request
+from updater.commands.results import result_of
+from updater.commands.selection import Selector
 from updater.ledger.entries import Entry
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.image import ImageRef

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from updater.cli.install import InstallFlags
 from updater.cli.overview_text import OverviewPrinter, terminal_width
-from updater.fleet.containers import containers_of
-from updater.fleet.overview import health_text, notices_of, overview_of, totals_text
-from updater.fleet.remedies import Remedies, flag_words
-from updater.fleet.states import SECTIONS, Section
 from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.model.text import suggestion
 from updater.model.time import system_clock
+from updater.status.containers import containers_of
+from updater.status.overview import health_text, notices_of, overview_of, totals_text
+from updater.status.remedies import Remedies, flag_words
+from updater.status.states import SECTIONS, Section
 
 _ACTIVE: tuple[Section, ...] = ("problem", "rolling", "available", "waiting")
 _MAX_NOTICES = 8

@@ -20,7 +20,7 @@ from updater.config.values import (
     matching,
 )
 from updater.git.settings import GitHubApp, RemoteSettings, check_author, check_branch, check_url
-from updater.gitops.finder import check_path
+from updater.manifests.finder import check_path
 from updater.policy.policy import GitSettings
 
 GitName = Annotated[

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from updater.decide.finder import Candidate, HoldReason, SearchLog
-from updater.gitops.place import Place
 from updater.ledger.entries import Entry
 from updater.ledger.git_changes import GitChange
 from updater.ledger.rollouts import Canary, GroupRelease
 from updater.maintenance.maintenance import WindowState
+from updater.manifests.place import Place
 from updater.model.outcomes import CheckFailed, Held, MaintenanceNotTriggered, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.time import format_instant

@@ -6,9 +6,9 @@ from dataclasses import replace
 from updater.decide.decision import PolicyDecision
 from updater.decide.finder import HoldReason
 from updater.decide.locator import Locator
-from updater.gitops.editing import plan_edit
-from updater.gitops.place import NoPlaceError, OutOfSyncError, Place
 from updater.ledger.git_changes import GitChange
+from updater.manifests.editing import plan_edit
+from updater.manifests.place import NoPlaceError, OutOfSyncError, Place
 from updater.model.errors import CheckError
 from updater.model.outcomes import Updated
 from updater.model.workload import Workload

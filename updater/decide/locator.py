@@ -7,10 +7,10 @@ from http import HTTPStatus
 
 from updater.git.branches import Branches
 from updater.git.settings import RemoteSettings
-from updater.gitops.finder import find_by_owner, find_in_paths
-from updater.gitops.owner import Reader, followed_branch, same_remote
-from updater.gitops.place import Checkout, NoPlaceError, Place
 from updater.kube.api import ApiError
+from updater.manifests.finder import find_by_owner, find_in_paths
+from updater.manifests.owner import Reader, followed_branch, same_remote
+from updater.manifests.place import Checkout, NoPlaceError, Place
 from updater.model.text import excerpt
 from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache

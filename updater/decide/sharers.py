@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from updater.decide.locator import Locator
-from updater.gitops.owner import owner_of
-from updater.gitops.place import Place
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
 from updater.kube.workload_cache import WorkloadCache
+from updater.manifests.owner import owner_of
+from updater.manifests.place import Place
 from updater.model.errors import CheckError
 from updater.model.image import is_same_image
 from updater.model.workload import CANARY_LABEL, Key, Workload

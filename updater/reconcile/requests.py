@@ -1,4 +1,4 @@
-"""Accepts the requests that people leave in a workload's annotations. `fleet/requests.py` is the sending side."""
+"""Accepts the requests that people leave in a workload's annotations. `commands/requests.py` is the sending side."""
 
 import hashlib
 from dataclasses import replace

@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 
 from updater.decide.decision import PolicyDecision
 from updater.git.remote import GitError
-from updater.gitops.place import NoPlaceError
 from updater.kube.api import ApiError, Guard
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
@@ -13,6 +12,7 @@ from updater.ledger.entries import Entry
 from updater.ledger.ledger import OverwrittenError
 from updater.ledger.rollouts import Rollout
 from updater.ledger.shard import LedgerError
+from updater.manifests.place import NoPlaceError
 from updater.model.record import Record
 from updater.model.time import Clock
 from updater.model.workload import Workload

@@ -11,8 +11,8 @@ from typing import Literal
 
 import yaml
 
-from updater.gitops.owner import APPLICATIONS, GIT_REPOSITORIES, KUSTOMIZATIONS
 from updater.kube.resources import Object, Resource
+from updater.manifests.owner import APPLICATIONS, GIT_REPOSITORIES, KUSTOMIZATIONS
 from updater.sandbox.gitea import LocalGitea
 from updater.sandbox.namespace import SandboxNamespace
 from updater.sandbox.processes import environment, run

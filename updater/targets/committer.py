@@ -8,8 +8,8 @@ from time import monotonic
 from updater.git.branches import Branches
 from updater.git.remote import PushRaceError
 from updater.git.tree import EditedTree
-from updater.gitops.place import NoPlaceError
 from updater.kube.api import Guard
+from updater.manifests.place import NoPlaceError
 from updater.net.backoff import backoff
 from updater.targets.git_trees import write_edits
 from updater.targets.messages import WorkloadChange, commit_message

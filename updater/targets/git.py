@@ -8,10 +8,10 @@ from cachetools import LRUCache
 
 from updater.git.branches import Branches, GoneError
 from updater.git.forge import NotMergedError, PullRequest
-from updater.gitops.owner import Reader, sync_status
 from updater.kube.api import Guard
 from updater.ledger.git_changes import GitChange
 from updater.ledger.rollouts import Rollout
+from updater.manifests.owner import Reader, sync_status
 from updater.model.delivery import Delivery
 from updater.model.errors import CheckError
 from updater.model.time import Clock

@@ -4,8 +4,8 @@ import asyncio
 
 from updater.git.branches import Branches
 from updater.git.tree import EditedTree, Tree
-from updater.gitops.editing import apply_edit, edit_state, undo_edit
 from updater.ledger.git_changes import GitChange
+from updater.manifests.editing import apply_edit, edit_state, undo_edit
 
 # A forge's API may report a merge a moment before its Git servers have it.
 _MERGE_LAG_SECONDS = (0.5, 1, 2, 0)

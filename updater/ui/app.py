@@ -6,8 +6,8 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from updater.fleet.install import Install
-from updater.fleet.remedies import Remedies
+from updater.commands.install import Install
+from updater.status.remedies import Remedies
 from updater.ui.pages import Pages
 from updater.ui.snapshot import Snapshots
 

@@ -10,15 +10,15 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from updater.fleet.containers import ContainerStatus, containers_of
-from updater.fleet.overview import Row, counted, health_text, overview_of
-from updater.fleet.progress import progress_of
-from updater.fleet.remedies import Remedies
-from updater.fleet.states import SECTIONS, State
 from updater.model.image import digest_of
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import Key
+from updater.status.containers import ContainerStatus, containers_of
+from updater.status.overview import Row, counted, health_text, overview_of
+from updater.status.progress import progress_of
+from updater.status.remedies import Remedies
+from updater.status.states import SECTIONS, State
 from updater.ui.snapshot import Snapshot, Snapshots
 from updater.ui.week import Week
 

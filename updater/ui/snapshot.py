@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import NamedTuple
 
-from updater.fleet.containers import ContainerStatus, containers_of
-from updater.fleet.install import Install
-from updater.fleet.overview import notices_of
-from updater.fleet.progress import is_in_progress, releases_taken
+from updater.commands.install import Install
 from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.entries import Entry
 from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.shard import Shard
 from updater.model.errors import UpdaterError
 from updater.model.time import system_clock
+from updater.status.containers import ContainerStatus, containers_of
+from updater.status.overview import notices_of
+from updater.status.progress import is_in_progress, releases_taken
 
 _MAX_AGE_SECONDS = 2
 _TIMEOUT_SECONDS = 15

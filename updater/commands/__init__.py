@@ -1,0 +1,1 @@
+"""What people send: finding an install, and its pauses, blocks and requests."""

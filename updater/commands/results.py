@@ -1,0 +1,57 @@
+"""What came of a request, for `--wait`. No I/O."""
+
+from typing import NamedTuple
+
+from updater.commands.requests import current_status
+from updater.ledger.entries import Entry, HistoryItem
+from updater.model.request import Verb
+from updater.reconcile.requests import checksum_of
+from updater.rollout import phases
+
+_ENDINGS = {"RolledOut", "RolloutFailed", "RolloutStalled", "RolledBack", "Skipped"}
+_HOLDS_THAT_END_SOON = {"concurrency", "rollout", "unproven", "sync", "group"}
+
+
+class RequestResult(NamedTuple):
+    succeeded: bool
+    text: str
+
+
+def result_of(verb: Verb, annotation: str, before: Entry, entry: Entry) -> RequestResult | None:
+    """None while the daemon is still at work on it."""
+    seen = entry.seen_requests.get(verb)
+    if (
+        seen is None
+        or seen.checksum != checksum_of(annotation)
+        or not (seen.is_decided or verb == "rollback")
+    ):
+        return None
+    decisions = entry.decisions.values()
+    waits_for_a_person = any(
+        each.hold in {"approval", "paused", "review"} or each.outcome == "MaintenanceNotTriggered"
+        for each in decisions
+    )
+    if entry.rollout and not (
+        phases.is_in_canary(entry.rollout) and waits_for_a_person and verb != "rollback"
+    ):
+        return None
+    if endings := [
+        each for each in _new_history(before, entry) if each.outcome in _ENDINGS and not entry.rollout
+    ]:
+        wanted = "RolledBack" if verb == "rollback" else "RolledOut"
+        texts = dict.fromkeys(f"{each.outcome}: {each.reason}" for each in endings)
+        return RequestResult(endings[-1].outcome == wanted, "; ".join(texts))
+    is_waiting = any(
+        each.outcome == "Updated" or (each.outcome == "Held" and each.hold in _HOLDS_THAT_END_SOON)
+        for each in decisions
+    )
+    if not seen.is_decided or (is_waiting and verb != "rollback" and not entry.rollout):
+        return None
+    is_current = (
+        verb == "now" and bool(decisions) and all(each.outcome == "NoNewVersion" for each in decisions)
+    )
+    return RequestResult(is_current, current_status(entry))
+
+
+def _new_history(before: Entry, entry: Entry) -> list[HistoryItem]:
+    return [each for each in entry.history if each not in before.history]

@@ -1,1 +1,0 @@
-"""An install as its users see it: finding it, reading its state, and sending it requests."""

@@ -1,0 +1,65 @@
+"""Finds the place in Git that sets a container's image, from a policy's paths or from the workload's owner."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+
+from updater.manifests.files import Files, join
+from updater.manifests.owner import Reader, owner_of, read_owner, release_of
+from updater.manifests.paths import SearchPath, search_paths
+from updater.manifests.place import Checkout, NoPlaceError, Place
+from updater.manifests.query import Query
+from updater.manifests.tracing import OpenCheckout, Tracer
+from updater.model.text import suggestion
+from updater.model.workload import Workload
+
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_PLACEHOLDERS = ("namespace", "name", "container")
+
+
+def check_path(path: str) -> None:
+    """Raises ValueError unless it is `FILE`, `FOLDER` or `FILE#dotted.key`, inside the repository."""
+    file, has_key, key = path.partition("#")
+    if not file or file.startswith("/") or ".." in file.split("/") or "\\" in file or not path.isprintable():
+        raise ValueError(f"{path!r} is not a path from the repository's root, such as apps/{{name}}")
+    for name in _PLACEHOLDER.findall(path):
+        if name not in _PLACEHOLDERS:
+            raise ValueError(
+                f"{{{name}}} is not {{namespace}}, {{name}} or {{container}}{suggestion(name, _PLACEHOLDERS)}"
+            )
+    if re.search(r"[{}*]", _PLACEHOLDER.sub("", path)):
+        raise ValueError(
+            f"{path!r} has a wildcard or a single brace; name the folder, which is searched as a whole"
+        )
+    if has_key and not all(key.split(".")):
+        raise ValueError(f"{path!r} must end in a dotted key, such as #api.image")
+
+
+def _expand(path: str, workload: Workload, container: str) -> SearchPath:
+    values = {"namespace": workload.namespace, "name": workload.name, "container": container}
+    file, _, key = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), path).partition("#")
+    return SearchPath(join("", file), key, is_specific="{name}" in path)
+
+
+async def find_in_paths(
+    checkout: Checkout, paths: Sequence[str], workload: Workload, container: str
+) -> Place:
+    """Raises NoPlaceError."""
+    expanded, query = [_expand(each, workload, container) for each in paths], Query.of(workload, container)
+    return await asyncio.to_thread(lambda: search_paths(Files(checkout), expanded, query))
+
+
+async def find_by_owner(
+    reader: Reader, open_checkout: OpenCheckout, workload: Workload, container: str
+) -> Place:
+    """`open_checkout` takes a URL and a branch, or "" for HEAD. Raises NoPlaceError or ApiError."""
+    owner = owner_of(workload)
+    if owner is None:
+        raise NoPlaceError(
+            f"{workload.key} has no marks of Argo CD or Flux; set writeTo.git.repository and paths"
+        )
+    item = await read_owner(reader, owner, workload.key, release_of(workload))
+    tracer = Tracer(reader, open_checkout, Query.of(workload, container))
+    if owner.kind == "Application":
+        return await tracer.application(item)
+    return await (tracer.helm_release(item) if owner.kind == "HelmRelease" else tracer.kustomization(item))

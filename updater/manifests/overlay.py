@@ -1,0 +1,192 @@
+"""Chooses where to set an image of a manifest: where it is set now, or in the `images` of its overlay."""
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from updater.ledger.edits import Address
+from updater.manifests.files import Files
+from updater.manifests.kustomize import Build, ancestors, entry_matches, sets_version, with_entry
+from updater.manifests.manifest import WORKLOAD_KINDS, Image, Manifest, Stage, split_image
+from updater.manifests.markers import marked_alike
+from updater.manifests.nodes import ABSENT, Node
+from updater.manifests.place import Field, NoPlaceError, Place, Role, listed
+from updater.manifests.query import Query, Reach, parse_image
+
+_ENTRY_KEYS: dict[str, Role] = {"newName": "name", "newTag": "tag", "digest": "digest"}
+
+
+class FluxOverrideError(NoPlaceError):
+    """The version comes from `spec.images` of the Flux Kustomization, which is in another file."""
+
+    def __init__(self, message: str, entry: Node = ABSENT, reach: Reach = None) -> None:
+        super().__init__(message)
+        self.entry = entry
+        self.reach = reach
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """A manifest, and the files of it that may be written."""
+
+    files: Files
+    build: Build
+    manifest: Manifest
+    in_scope: Callable[[str], bool]
+
+    def why_locked(self, file: str) -> str:
+        if file not in self.files:
+            return "the value is not in a file, or is inside a quoted or folded string"
+        if others := ancestors(self.files, file) - set(self.manifest.kustomizations):
+            return f"{file} is shared with {listed(others)}"
+        return "" if self.in_scope(file) else f"{file} is outside the path"
+
+    def check_certain(self) -> None:
+        if self.manifest.doubt:
+            raise NoPlaceError(
+                f"can't tell what sets the image of {self.manifest.kind} {self.manifest.name}: "
+                f"{self.manifest.doubt}; set it with an images entry or a patch that names its target"
+            )
+
+
+def _is_same(one: Node, other: Node) -> bool:
+    return one is other or (bool(one.file) and (one.file, one.start) == (other.file, other.start))
+
+
+def _is_base(file: str) -> bool:
+    return not {"base", "bases"}.isdisjoint(file.split("/"))
+
+
+def _reach(found: Found, file: str, is_reached: Callable[[Image], bool], image: Image) -> Reach:
+    """Raises if the edit would also change a container that is on another version."""
+    manifests = found.build.by_file.get(file, found.build.manifests)
+    reached = [(each, other) for each in manifests for _, other in each.images if is_reached(other)]
+    version = split_image(image.text)[1:]
+    if others := [
+        f"{each.kind} {each.name}" for each, other in reached if split_image(other.text)[1:] != version
+    ]:
+        raise NoPlaceError(
+            f"an images entry in {file} would also change {listed(others)}, on another version of the image; "
+            "set this container's image in a patch of the overlay"
+        )
+    return frozenset(each.key for each, _ in reached if each.kind in WORKLOAD_KINDS)
+
+
+def entry_place(files: Files, entry: Node, query: Query, image: str, reach: Reach) -> Place:
+    """The place of an existing `images` entry, which turns into `image`."""
+    checked, at = query.check(image, entry.file), files.address(entry)
+    fields = []
+    for key, role in _ENTRY_KEYS.items():
+        node = entry.get(key)
+        if node is not ABSENT and role != "name" and _is_used_twice(files, node):
+            raise NoPlaceError(f"{entry.file} shares {key} between images with an anchor; give each its own")
+        fields.append(Field(role, (*at, key) if node is ABSENT else files.address(node), node.text))
+    return query.place(files, entry.file, at, fields, checked, reach)
+
+
+def _is_used_twice(files: Files, node: Node) -> bool:
+    if "&" not in files.text(node.file):
+        return False
+    values = (pair for document in files.documents(node.file) for pair in document.walk())
+    return sum(_is_same(each, node) and keys[-1] in _ENTRY_KEYS for keys, each in values if keys) > 1
+
+
+def _in_place(found: Found, image: Image, query: Query) -> Place:
+    origin, files = image.origin, found.files
+    reach = _reach(found, origin.file, lambda other: _is_same(other.origin, origin), image)
+    if origin.fields:
+        return entry_place(files, origin, query, image.text, None if found.build.unread else reach)
+    checked, at = query.check(image.text, origin.file), files.address(origin)
+    fields = [Field("image", at, origin.text), *marked_alike(files, found.manifest, origin)]
+    return query.place(files, origin.file, at, fields, checked, reach)
+
+
+def _in_overlay(found: Found, image: Image, stage: Stage, query: Query) -> Place:
+    file, name = stage.kustomization, split_image(stage.image)[0]
+    checked = query.check(image.text, image.origin.file or file)
+    if found.build.unread:
+        raise NoPlaceError(
+            f"an images entry in {file} might change more than can be seen, since {min(found.build.unread)}; "
+            f"add one for {name} with the current newTag"
+        )
+
+    def is_reached(other: Image) -> bool:
+        stages = [each for each in other.stages if each.kustomization == file]
+        if stage.entry is ABSENT:
+            return any(entry_matches(name, each.image) for each in stages)
+        return any(_is_same(each.entry, stage.entry) for each in stages)
+
+    reach = _reach(found, file, is_reached, image)
+    if stage.entry is not ABSENT:
+        return entry_place(found.files, stage.entry, query, image.text, reach)
+    at: Address = (*found.files.address(found.files.first_document(file)), "images", (f"name={name}",))
+    fields = [Field(role, (*at, key), "") for key, role in _ENTRY_KEYS.items()]
+    return query.place(found.files, file, at, fields, checked, reach)
+
+
+def check_argocd_source(files: Files, folder: str, application: str = "") -> None:
+    for path in files.once(("overrides", folder), lambda: _argocd_sources(files, folder)):
+        name = posixpath.basename(path)
+        if not application or name == ".argocd-source.yaml" or name.endswith(f"{application}.yaml"):
+            raise NoPlaceError(
+                f"{path} would override the edit; move its settings to the source, and delete it"
+            )
+
+
+def _argocd_sources(files: Files, folder: str) -> list[str]:
+    prefix = posixpath.join(folder, ".argocd-source")
+    return [each for each in files.under(folder) if each.startswith(prefix) and each.endswith(".yaml")]
+
+
+def image_of(manifest: Manifest, query: Query) -> Image:
+    images = [image for name, image in manifest.images if name == query.container]
+    if len(images) != 1:
+        raise NoPlaceError(
+            f"{manifest.kind} {manifest.name} in {manifest.file} has no container {query.container} with an image; "
+            f"if it is injected, annotate the workload with image-updater/skip.{query.container}"
+        )
+    return images[0]
+
+
+def manifest_place(found: Found, query: Query) -> Place:
+    found.check_certain()
+    image = image_of(found.manifest, query)
+    origin = image.origin
+    if origin.fields and not origin.file:
+        reach = _reach(found, "", lambda other: other.origin is origin, image)
+        message = "the Flux Kustomization's spec.images sets the version"
+        raise FluxOverrideError(message, origin, None if found.build.unread else reach)
+    overlays = [
+        each
+        for each in image.stages
+        if not found.why_locked(each.kustomization)
+        and found.files.first_document(each.kustomization).get("kind").text != "Component"
+        and (each.entry is ABSENT or each.entry.file)
+    ]
+    # A folder called base is one even while only one overlay uses it.
+    overlays.sort(key=lambda each: (_is_base(each.kustomization), each.entry is ABSENT))
+    has_overlay = bool(overlays) and not _is_base(overlays[0].kustomization)
+    is_marked = origin.marker or origin.get("newTag").marker
+    locked = found.why_locked(origin.file)
+    is_placeholder = not origin.fields and parse_image(origin.text) is None
+    if not locked and not is_placeholder and (is_marked or not (has_overlay and _is_base(origin.file))):
+        return _in_place(found, image, query)
+    if overlays:
+        return _in_overlay(found, image, overlays[0], query)
+    query.check(image.text, origin.file or str(found.manifest))
+    raise NoPlaceError(
+        f"the image is set where it can't be edited: {locked or 'it is a placeholder'}; "
+        "point writeTo.git.paths at an overlay that only this cluster deploys"
+    )
+
+
+def unseen_place(files: Files, kustomization: str, query: Query) -> Place | None:
+    """For a workload from a remote base or a chart, which only the overlay's `images` mentions."""
+    entries = [
+        each
+        for each in files.first_document(kustomization).get("images").items
+        if query.is_repository(each.get("newName").text or each.get("name").text)
+    ]
+    if len(entries) != 1 or not sets_version(entries[0]):
+        return None
+    return entry_place(files, entries[0], query, with_entry(entries[0].get("name").text, entries[0]), None)

@@ -1,0 +1,75 @@
+"""The container whose place is looked for, and the check that a value in Git names its image."""
+
+import contextlib
+from dataclasses import dataclass
+
+from updater.ledger.edits import Address
+from updater.manifests.files import Files
+from updater.manifests.place import Field, NoPlaceError, OutOfSyncError, Place
+from updater.manifests.remote import without_credentials
+from updater.model.image import ImageRef, is_same_image
+from updater.model.workload import Workload
+
+Reach = frozenset[tuple[str, str, str]] | None
+
+
+def parse_image(text: str) -> ImageRef | None:
+    with contextlib.suppress(ValueError):
+        return ImageRef.parse(text)
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    workload: Workload
+    container: str
+    running: ImageRef
+
+    @staticmethod
+    def of(workload: Workload, container: str) -> "Query":
+        running = parse_image(workload.image_of(container))
+        if running is None:
+            raise NoPlaceError(f"{workload.key} has no container {container} with a valid image")
+        return Query(workload, container, running)
+
+    def is_repository(self, repository: str) -> bool:
+        return is_same_image(repository, self.running.repository)
+
+    def check(self, text: str, where: str) -> ImageRef:
+        """Raises unless `text` is the running image."""
+        image, running = parse_image(text), self.running
+        if "ENC[" in text:
+            raise NoPlaceError(f"{where} is encrypted with SOPS; set the image in a file that is not")
+        if image is None and ("{" in text or "$" in text):
+            raise NoPlaceError(f"{where} has a template for the image; point writeTo.git.paths at its value")
+        if image is None or not self.is_repository(image.repository):
+            named = without_credentials(text) if image else "no valid image"
+            raise NoPlaceError(
+                f"{where} names {named}, but the workload runs {running}; check writeTo.git.paths"
+            )
+        # Some charts leave out the tag beside a digest, and an admission webhook may add a digest to a tag.
+        if image.digest:
+            same = image.digest == running.digest and (
+                image.tag == running.tag or None in {image.tag, running.tag}
+            )
+        else:
+            same = image.effective_tag == running.effective_tag
+        if not same:
+            raise OutOfSyncError(f"{where} has {image}, but the workload runs {running}", str(image))
+        return image
+
+    def place(
+        self, files: Files, file: str, at: Address, fields: list[Field], image: ImageRef, reach: Reach
+    ) -> Place:
+        """`at` identifies it within the file."""
+        repository, branch, _ = files.checkout
+        return Place(
+            repository=repository,
+            branch=branch,
+            file=file,
+            id=(repository, branch, file, at),
+            pins_digest=any(each.role in {"image", "tag@digest", "digest", "hex"} for each in fields),
+            workloads=reach,
+            fields=tuple({each.at: each for each in fields}.values()),
+            names=frozenset({image.full_repository, self.running.full_repository}),
+        )

@@ -1,0 +1,112 @@
+"""Gathers the values of a Flux HelmRelease or of an Argo CD Application's chart."""
+
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from updater.manifests.chart import chart_in
+from updater.manifests.files import Files, is_under, join
+from updater.manifests.layers import Layer, Release, argo_layers, file_layer
+from updater.manifests.nodes import ABSENT, Node
+from updater.manifests.overlay import Found, check_argocd_source
+
+Locked = Callable[[str], str]
+"""Why a file may not be written, or ""."""
+
+
+def sources_of(application: Node) -> list[Node]:
+    return application.get("spec", "sources").items or [application.get("spec", "source")]
+
+
+def _main_names(release: str, chart: str) -> set[str]:
+    """As in the chart that `helm create` makes."""
+    chart = posixpath.basename(chart)
+    return {release, chart, f"{release}-{chart}"}
+
+
+def release_name(name: str, spec: Node) -> str:
+    return spec.get("releaseName").text or "-".join(filter(None, [spec.get("targetNamespace").text, name]))
+
+
+def helm_release(document: Node, found: Found | None, chart_files: Files | None, locked: Locked) -> Release:
+    """`found` is its manifest in Git. Without it, `document` is the object in the cluster."""
+    spec, name = document.get("spec"), document.get("metadata", "name").text
+    template, layers, chart = spec.get("chart", "spec"), [], None
+    if chart_files is not None:
+        folder = join("", template.get("chart").text.lstrip("/"))
+        chart = chart_in(chart_files, folder)
+        default = join(folder, "values.yaml")
+        # Unlike in Helm, these replace the chart's values.yaml, and are relative to the repository.
+        for path in [join("", each.text) for each in template.get("valuesFiles").items] or [default]:
+            if path in chart_files:
+                is_own = is_under(path, folder)
+                layers.append(
+                    file_layer(
+                        chart_files, path, defaults=path == default, is_own=is_own, locked=locked(path)
+                    )
+                )
+    references = spec.get("valuesFrom").items
+    if any(not each.get("targetPath").text for each in references):
+        layers.append(Layer(f"valuesFrom of HelmRelease {name}", "hidden"))
+    if found is None:
+        layers.append(Layer(f"values of HelmRelease {name}", "inline", spec.get("values"), is_own=True))
+    else:
+        for source in found.manifest.sources:
+            if (values := source.get("spec", "values")) is not ABSENT:
+                where = source.file or "a patch"
+                layers.append(
+                    Layer(where, "inline", values, found.files, found.why_locked(source.file), is_own=True)
+                )
+    overrides = [each.get("targetPath").text for each in references]
+    for renderer in spec.get("postRenderers").items:
+        overrides += [each.get("name").text for each in renderer.get("kustomize", "images").items]
+        patches = (each.get("patch").text for each in renderer.get("kustomize", "patches").items)
+        overrides += [
+            line for each in patches if "image" in each for line in each.splitlines() if "name:" not in line
+        ]
+    return Release(
+        layers, chart, _main_names(release_name(name, spec), template.get("chart").text), overrides
+    )
+
+
+def application_release(
+    name: str,
+    source: Node,
+    repositories: Mapping[str, Files],
+    locked: Locked,
+    *,
+    found: Found | None = None,
+    is_in_git: bool = True,
+) -> Release:
+    """`repositories` has the source's own under "", and those of the other sources by their `$ref`."""
+    helm, folder, layers = source.get("helm"), join("", source.get("path").text), []
+    own = None if source.get("chart").text else repositories.get("")
+    chart, default = chart_in(own, folder) if own else None, join(folder, "values.yaml")
+    if own and chart:
+        check_argocd_source(own, folder, name)
+        if default in own:
+            layers.append(file_layer(own, default, defaults=True, locked=locked(default)))
+    for each in helm.get("valueFiles").items:
+        text = each.text.removeprefix("secrets://")
+        reference, _, rest = text.partition("/")
+        files = repositories.get(reference) if text.startswith("$") else own
+        path = join("", rest) if text.startswith(("$", "/")) else join(folder, text)
+        is_chart_file = files is own and is_under(path, folder)
+        if files is None or "://" in text or "*" in text:
+            if "://" in text or text.startswith("$") or own:
+                layers.append(Layer(f"a values file of Application {name}", "hidden"))
+        elif path in files or helm.get("ignoreMissingValueFiles").text != "true":
+            is_own = is_chart_file or name in path.rpartition(".")[0].split("/")
+            is_default = is_chart_file and path == default
+            layers.append(file_layer(files, path, defaults=is_default, is_own=is_own, locked=locked(path)))
+    inline = argo_layers(helm, f"Application {name}", found.files if found else None, is_own=is_in_git)
+    layers += [_locked_if_shared(each, found) for each in inline] if found else inline
+    chart_name = chart.name if chart else source.get("chart").text
+    overrides = [each.get("name").text for each in helm.get("fileParameters").items]
+    return Release(layers, chart, _main_names(helm.get("releaseName").text or name, chart_name), overrides)
+
+
+def _locked_if_shared(layer: Layer, found: Found) -> Layer:
+    paths = {node.file for root in (layer.values, layer.parameters) for _, node in root.walk()} - {""}
+    reasons = filter(None, map(found.why_locked, sorted(paths)))
+    return replace(layer, locked=next(reasons, ""))

@@ -1,0 +1,1 @@
+"""What people read: the state of each container, of each release, and the history. No I/O."""

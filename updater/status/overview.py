@@ -1,0 +1,131 @@
+"""Arranges containers for reading: by section, then by state, with one row for each release."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from updater.kube.heartbeat import DaemonHealth
+from updater.ledger.ledger import Ledger
+from updater.model.image import digest_of
+from updater.model.workload import Key
+from updater.status.containers import ContainerStatus
+from updater.status.states import SECTIONS, Section, State
+
+_MAX_VERSIONS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Containers in the same state for the same release."""
+
+    containers: Sequence[ContainerStatus]
+
+    @property
+    def first(self) -> ContainerStatus:
+        return self.containers[0]
+
+    @property
+    def keys(self) -> list[Key]:
+        return list(dict.fromkeys(each.key for each in self.containers))
+
+    @property
+    def policies(self) -> list[str]:
+        return sorted({each.policy for each in self.containers})
+
+    @property
+    def name(self) -> str:
+        """The ledger has no image for some containers."""
+        names = sorted({each.container for each in self.containers})
+        return self.first.repository or f"container {_some(names)}"
+
+    @property
+    def versions(self) -> str:
+        old = _some(sorted({each.old for each in self.containers if each.old}))
+        return " -> ".join(filter(None, [old, self.first.new]))
+
+    @property
+    def reason(self) -> str:
+        """If they differ: the longest, which says most, after the name of its workload."""
+        longest = max(self.containers, key=lambda each: len(each.reason))
+        is_shared = all(each.reason == longest.reason for each in self.containers)
+        return longest.reason if is_shared else f"{longest.key.name}: {longest.reason}"
+
+
+@dataclass(frozen=True, slots=True)
+class StateRows:
+    state: State
+    next_window: str
+    rows: Sequence[Row]
+
+    @property
+    def label(self) -> str:
+        return f"For the window at {self.next_window}" if self.next_window else self.state.label
+
+    @property
+    def outcomes(self) -> str:
+        """The audit log's names, without the detail if they differ."""
+        names = {each.outcome for row in self.rows for each in row.containers if each.outcome}
+        return min(names) if len(names) == 1 else ", ".join(sorted({each.split()[0] for each in names}))
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    sections: dict[Section, list[StateRows]]
+    totals: Counter[Section]
+    """Workloads, each counted once, by its most urgent container."""
+
+
+def overview_of(containers: Iterable[ContainerStatus]) -> Overview:
+    rows: dict[tuple[State, str], dict[tuple[str, ...], list[ContainerStatus]]] = defaultdict(dict)
+    worst: dict[Key, State] = {}
+    for each in sorted(containers, key=lambda each: (each.key.namespace, each.key.name, each.container)):
+        rows[each.state, each.next_window].setdefault(_release_of(each), []).append(each)
+        # A skipped sidecar doesn't make its workload a skipped one.
+        known = worst.setdefault(each.key, each.state)
+        if known is State.SKIPPED or (each.state is not State.SKIPPED and each.state.rank < known.rank):
+            worst[each.key] = each.state
+    sections: dict[Section, list[StateRows]] = {}
+    for state, window in sorted(rows, key=lambda each: (each[0].rank, each[1])):
+        largest_first = sorted(rows[state, window].values(), key=len, reverse=True)
+        sections.setdefault(state.section, []).append(StateRows(state, window, list(map(Row, largest_first))))
+    return Overview(sections, Counter(each.section for each in worst.values()))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def totals_text(totals: Counter[Section], sections: Iterable[Section] = SECTIONS) -> str:
+    parts = [
+        counted(totals[each], each) if each == "problem" else f"{totals[each]:,} {each}"
+        for each in sections
+        if totals[each] or each == "problem"
+    ]
+    return f"{counted(totals.total(), 'workload')}: {', '.join(parts)}"
+
+
+def health_text(health: DaemonHealth) -> str:
+    return {"running": "daemon running", "down": "no daemon is running", "unknown": "daemon health unknown"}[
+        health.state
+    ]
+
+
+def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]:
+    """What concerns the whole install."""
+    notices = [str(each) for each in ledger.controls.pauses(now)]
+    notices += [f"{health}, so this may be out of date"] * (health.state == "down")
+    notices += filter(None, [ledger.damage and f"some workloads may be missing here: {ledger.damage}"])
+    return notices + [str(each) for each in ledger.controls.blocks]
+
+
+def _release_of(status: ContainerStatus) -> tuple[str, ...]:
+    if status.new or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}:
+        return status.repository, status.new or status.old, digest_of(status.image)
+    # Without a release, the reason is what the containers have in common.
+    return status.repository, status.reason
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_VERSIONS
+    return ", ".join(names[:_MAX_VERSIONS]) + f" and {more} more" * (more > 0)

@@ -1,0 +1,103 @@
+"""Follows each release through the fleet: wave by wave, and within a wave by canary and group."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from updater.ledger.entries import Entry
+from updater.ledger.policy_summary import PolicySummary
+from updater.model.image import digest_of
+from updater.status.containers import ContainerStatus, parse_image, versions_of
+from updater.status.states import SECTIONS, Section, State
+
+
+class Wave(NamedTuple):
+    """One policy's share of a release. A container that has the release is `CURRENT`."""
+
+    policy: str
+    summary: PolicySummary | None
+    containers: Sequence[ContainerStatus]
+
+    @property
+    def states(self) -> list[tuple[State, int]]:
+        return sorted(Counter(each.state for each in self.containers).items(), key=lambda each: each[0].rank)
+
+    @property
+    def sections(self) -> dict[Section, int]:
+        counts = Counter(each.state.section for each in self.containers)
+        return {each: counts[each] for each in SECTIONS}
+
+    @property
+    def groups(self) -> dict[str, list[ContainerStatus]]:
+        """The ledger names a workload's group only once it has begun to take the release."""
+        found = defaultdict(list)
+        for each in self.containers:
+            if each.group:
+                found[f"{each.key.namespace}/{each.group}"].append(each)
+        return dict(sorted(found.items()))
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseProgress:
+    name: str
+    digest: str
+    waves: Sequence[Wave]
+    """In the order that `after` gives."""
+    urgency: State
+
+
+def releases_taken(entry: Entry, containers: Sequence[ContainerStatus]) -> Iterator[ContainerStatus]:
+    """The releases that the workload's containers have, apart from those that their states are about."""
+    in_hand = {(each.container, digest_of(each.image)) for each in containers if is_in_progress(each)}
+    for name, applied in entry.applied.items():
+        if not applied.is_undone and (name, applied.change.digest) not in in_hand:
+            yield ContainerStatus(
+                entry.key,
+                name,
+                applied.policy,
+                State.CURRENT,
+                "",
+                new=versions_of(applied.change)[1],
+                image=applied.change.image,
+                group=applied.group.key.name if applied.group else "",
+            )
+    for name, soak in entry.soaks.items():
+        if name not in entry.applied and (name, soak.digest) not in in_hand:
+            state = {"passed": State.CURRENT, "rolling": State.ROLLING, "failed": State.RUNS_FAILED}[
+                soak.state
+            ]
+            image = f"{soak.image.partition('@')[0]}@{soak.digest}"
+            yield ContainerStatus(entry.key, name, soak.policy, state, "", image=image)
+
+
+def is_in_progress(status: ContainerStatus) -> bool:
+    is_about_a_release = bool(status.new) or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}
+    return is_about_a_release and status.state is not State.CURRENT and bool(digest_of(status.image))
+
+
+def progress_of(
+    containers: Iterable[ContainerStatus], policies: Sequence[PolicySummary]
+) -> list[ReleaseProgress]:
+    """By digest, since each wave may pull from its own mirror. The most urgent come first."""
+    by_digest: dict[str, dict[str, list[ContainerStatus]]] = defaultdict(lambda: defaultdict(list))
+    for each in containers:
+        by_digest[digest_of(each.image)][each.policy].append(each)
+    summaries, releases = {each.name: each for each in policies}, []
+    for digest, by_policy in by_digest.items():
+        names = sorted(by_policy, key=lambda name: (_waves_before(name, summaries), name))
+        waves = [Wave(name, summaries.get(name), by_policy[name]) for name in names]
+        text = waves[0].containers[0].image
+        image = parse_image(text)
+        name = ":".join(filter(None, [image.repository, image.tag])) if image else text
+        states = {each.state for wave in waves for each in wave.containers}
+        releases.append(ReleaseProgress(name, digest, waves, min(states, key=lambda each: each.rank)))
+    return sorted(releases, key=lambda each: (each.urgency.rank, each.name))
+
+
+def _waves_before(name: str, summaries: dict[str, PolicySummary]) -> int:
+    seen = set()
+    while name in summaries and name not in seen:
+        seen.add(name)
+        name = summaries[name].after
+    return len(seen)
