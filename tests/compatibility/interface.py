@@ -12,7 +12,7 @@ from updater.cli.main import app
 from updater.ledger.controls import controls_name
 from updater.ledger.shard import LEDGER_LABEL
 from updater.ledger.team_status import team_status_name
-from updater.ledger.verdicts import Verdict
+from updater.ledger.waves import WaveResult
 from updater.model.outcomes import Hold
 from updater.model.record import OUTCOME_NAMES, Record
 from updater.report.metrics import Metrics
@@ -90,8 +90,8 @@ def names_in_the_cluster():
     names = LEDGER_LABEL, controls_name("INSTANCE"), team_status_name("INSTANCE")
     yield from (f"cluster {each}" for each in names)
     yield from (f"history field {name}" for name in FIELDS)
-    yield from (f"releases field {name}" for name in Verdict.model_fields)
-    yield from (f"releases state {name}" for name in get_args(Verdict.model_fields["state"].annotation))
+    yield from (f"releases field {name}" for name in WaveResult.model_fields)
+    yield from (f"releases state {name}" for name in get_args(WaveResult.model_fields["state"].annotation))
 
 
 def interface():

@@ -8,7 +8,7 @@ from updater.decide.finder import Candidate
 from updater.decide.gates import LedgerGates
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
-from updater.ledger.verdicts import LocalVerdicts
+from updater.ledger.waves import LocalWave
 from updater.model.image import ImageRef
 from updater.model.workload import Key
 
@@ -31,7 +31,7 @@ def gates(ledger, now, name="staging", after=None, min_age=1):
         ),
         entry=Entry(key=Key("Deployment", "shop", "web"), uid="u"),
         repositories=None,
-        wave=LocalVerdicts(ledger, after, after) if after else None,
+        wave=LocalWave(ledger, after, after) if after else None,
         now=hour(now),
         waive_age=False,
         waive_wave=False,

@@ -12,7 +12,7 @@ from updater.ledger.entries import ContainerOutcome, Entry
 from updater.model.errors import CheckError
 from updater.model.record import ACTION_OUTCOMES, Record
 from updater.model.workload import CANARY_LABEL, Key
-from updater.status.containers import ContainerStatus, container_status, in_flight
+from updater.status.containers import ContainerView, container_status, in_flight
 from updater.status.overview import counted, overview_of, totals_text
 from updater.status.remedies import Remedies
 from updater.status.states import SECTIONS, State
@@ -21,7 +21,7 @@ from updater.status.states import SECTIONS, State
 @dataclass(slots=True)
 class PlanTable:
     remedies: Remedies
-    _containers: list[ContainerStatus] = field(default_factory=list)
+    _containers: list[ContainerView] = field(default_factory=list)
     _workloads: set[Key] = field(default_factory=set)
     _unlisted_kinds: set[str] = field(default_factory=set)
 
@@ -74,7 +74,7 @@ class PlanTable:
             printer.print_line(f"Not counted, since they couldn't be listed: {', '.join(kinds)}.")
 
 
-def _status(components: Components, record: Record) -> ContainerStatus:
+def _status(components: Components, record: Record) -> ContainerView:
     """The plan's decision, with what the ledger knows of the workload's earlier updates."""
     decision, container = ContainerOutcome.model_validate(record.fields()), record.container or ""
     if workload := components.workloads.get(record.key):

@@ -9,7 +9,7 @@ from updater.daemon.reload import LiveConfig
 from updater.hooks.tokens import has_token, read_token
 from updater.kube.api import Api
 from updater.ledger.ledger import Ledger
-from updater.ledger.verdicts import LocalVerdicts
+from updater.ledger.waves import LocalWave
 from updater.net.cache import SingleFlightCache
 
 _MAX_AGE_SECONDS = 1
@@ -36,7 +36,7 @@ class ReleasesRoute:
         # An entry that can't be read may be the one that says a release has failed.
         if ledger.problem or ledger.is_stale or ledger.damage:
             return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="the ledger can't be read\n")
-        releases = [each.model_dump(mode="json") for each in LocalVerdicts(ledger, policy).all()]
+        releases = [each.model_dump(mode="json") for each in LocalWave(ledger, policy).all()]
         return web.json_response({"policy": policy, "releases": releases})
 
     async def _read_stored(self) -> Ledger:

@@ -8,7 +8,7 @@ from updater.decide.finder import Candidate, Gate, HoldReason
 from updater.decide.waves import why_not_passed
 from updater.ledger.entries import Entry, Redeploy
 from updater.ledger.ledger import Ledger
-from updater.ledger.verdicts import Verdicts
+from updater.ledger.waves import Wave
 from updater.model.image import ImageRef
 from updater.model.time import format_duration, format_instant
 from updater.policy.policy import Policy
@@ -43,7 +43,7 @@ class LedgerGates:
     policy: Policy
     entry: Entry
     repositories: Repositories
-    wave: Verdicts | None
+    wave: Wave | None
     now: datetime
     waive_age: bool
     waive_wave: bool

@@ -1,7 +1,7 @@
 """The verdicts of the wave that a policy comes after."""
 
 from updater.ledger.ledger import Ledger
-from updater.ledger.verdicts import LocalVerdicts, Verdicts
+from updater.ledger.waves import LocalWave, Wave
 from updater.policy.policy import Policy
 
 WITHDRAWN = {"failed", "reverted", "blocked"}
@@ -15,14 +15,14 @@ _STATES = {
 }
 
 
-async def earlier_wave(policy: Policy, ledger: Ledger) -> Verdicts | None:
+async def earlier_wave(policy: Policy, ledger: Ledger) -> Wave | None:
     if remote := policy.rollout.after_remote:
         return await remote.read()
     after = policy.rollout.after
-    return LocalVerdicts(ledger, after, f"policy {after}") if after else None
+    return LocalWave(ledger, after, f"policy {after}") if after else None
 
 
-def why_not_passed(wave: Verdicts, digest: str) -> str:
+def why_not_passed(wave: Wave, digest: str) -> str:
     """The end of a sentence about the release. Empty if it has passed."""
     if wave.problem:
         return f"waits for an answer from {wave.name}: {wave.problem}"

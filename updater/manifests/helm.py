@@ -2,7 +2,7 @@
 
 import re
 
-from updater.manifests.layers import Layer, Release
+from updater.manifests.layers import ChartValues, Layer
 from updater.manifests.manifest import join_image, split_image
 from updater.manifests.nodes import ABSENT
 from updater.manifests.place import Field, NoPlaceError, Place, Role, listed
@@ -15,7 +15,7 @@ class InlineValuesError(NoPlaceError):
     """The value to edit is in the owner itself, so the owner's own file is needed."""
 
 
-def _is_main_image(release: Release, shape: Shape, query: Query) -> bool:
+def _is_main_image(release: ChartValues, shape: Shape, query: Query) -> bool:
     """Whether a tag with no repository beside it is this container's. An equal tag alone doesn't show that."""
     if shape.policy and shape.policy.partition(":")[2] == query.running.path.rpartition("/")[2]:
         return True
@@ -29,7 +29,7 @@ def _is_main_image(release: Release, shape: Shape, query: Query) -> bool:
     return len(containers) == 1 or alike == {query.running.repository}
 
 
-def candidates(release: Release, query: Query, key: str = "") -> list[Shape]:
+def candidates(release: ChartValues, query: Query, key: str = "") -> list[Shape]:
     """The shapes that name the container's repository, at any version: a deploy may be on its way."""
     shapes = release.shapes
     if key:
@@ -54,7 +54,7 @@ def candidates(release: Release, query: Query, key: str = "") -> list[Shape]:
     ]
 
 
-def _choose(release: Release, query: Query, key: str) -> list[Shape]:
+def _choose(release: ChartValues, query: Query, key: str) -> list[Shape]:
     """One shape, or several that one Flux policy marks."""
     found, where = (
         candidates(release, query, key),
@@ -83,7 +83,7 @@ def _choose(release: Release, query: Query, key: str) -> list[Shape]:
     return found
 
 
-def _writable_layer(release: Release, shape: Shape) -> Layer:
+def _writable_layer(release: ChartValues, shape: Shape) -> Layer:
     """The layer that sets the version now, unless that is shared and the release has values of its own."""
     layers = release.layers
     setting = [
@@ -117,7 +117,7 @@ def _writable_layer(release: Release, shape: Shape) -> Layer:
     return chosen
 
 
-def _image(release: Release, shape: Shape, query: Query, where: str) -> ImageRef:
+def _image(release: ChartValues, shape: Shape, query: Query, where: str) -> ImageRef:
     version, running = value_at(release.values, shape.version).text, query.running
     if release.chart and any(is_same_image(each, str(running)) for each in release.chart.fixed_images):
         raise NoPlaceError(f"a template of the chart has {running} written out; make it use {shape}")
@@ -152,7 +152,7 @@ def _image(release: Release, shape: Shape, query: Query, where: str) -> ImageRef
     return query.check(join_image(repository, tag, digest), where)
 
 
-def _digest_role(release: Release, shape: Shape) -> Role | None:
+def _digest_role(release: ChartValues, shape: Shape) -> Role | None:
     if not shape.digest:
         return None
     if stated := value_at(release.values, shape.digest).text:
@@ -163,7 +163,7 @@ def _digest_role(release: Release, shape: Shape) -> Role | None:
     return None if found == "unused" else found
 
 
-def _shares_tag(release: Release, layer: Layer, shape: Shape) -> bool:
+def _shares_tag(release: ChartValues, layer: Layer, shape: Shape) -> bool:
     """Whether an anchor gives the tag to another map. Raises unless that is the same image, with no digest."""
     tag, own = value_at(layer.values, shape.version), value_at(layer.values, shape.keys)
     shared = False
@@ -184,7 +184,7 @@ def _shares_tag(release: Release, layer: Layer, shape: Shape) -> bool:
     return shared
 
 
-def _roles(release: Release, layer: Layer, shape: Shape) -> list[tuple[Role, Keys]]:
+def _roles(release: ChartValues, layer: Layer, shape: Shape) -> list[tuple[Role, Keys]]:
     if shape.whole:
         return [("image", shape.version)]
     # Many charts copy the tag into a label, where "@" is invalid. So a digest goes there only if it has one now.
@@ -201,7 +201,7 @@ def _roles(release: Release, layer: Layer, shape: Shape) -> list[tuple[Role, Key
     return [each for each in roles if layer.can_hold(each[1]) or each[1] == shape.version or is_pinned]
 
 
-def release_place(release: Release, query: Query, key: str = "") -> Place:
+def release_place(release: ChartValues, query: Query, key: str = "") -> Place:
     shapes = _choose(release, query, key)
     layer = _writable_layer(release, shapes[0])
     short_name = query.running.path.rpartition("/")[2]

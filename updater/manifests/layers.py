@@ -59,7 +59,7 @@ class Layer:
 
 
 @dataclass
-class Release:
+class ChartValues:
     layers: list[Layer]
     """The lowest precedence first."""
     chart: Chart | None = None

@@ -13,7 +13,7 @@ from updater.manifests.chart import chart_folder, chart_in
 from updater.manifests.files import Files, is_under, join
 from updater.manifests.helm import candidates, release_place
 from updater.manifests.kustomize import Build, ancestors
-from updater.manifests.layers import Release, file_layer
+from updater.manifests.layers import ChartValues, file_layer
 from updater.manifests.manifest import Manifest
 from updater.manifests.nodes import ABSENT
 from updater.manifests.overlay import Found, check_argocd_source, image_of, manifest_place, unseen_place
@@ -108,7 +108,7 @@ class _Search:
                         resolve = partial(self._release_place, found, release, path.key)
                         yield (manifest, number), _Candidate(str(manifest), resolve)
 
-    def _releases_of(self, found: Found) -> list[Release]:
+    def _releases_of(self, found: Found) -> list[ChartValues]:
         """The files that a release names count as this repository's if they are in it."""
         files, document = self.files, found.manifest.document
         if found.manifest.kind == "HelmRelease":
@@ -123,7 +123,7 @@ class _Search:
             if each.get("helm").fields or join(each.get("path").text, "Chart.yaml") in files
         ]
 
-    def _release_place(self, found: Found, release: Release, key: str) -> Place:
+    def _release_place(self, found: Found, release: ChartValues, key: str) -> Place:
         found.check_certain()
         return release_place(release, self.query, key)
 
@@ -155,7 +155,7 @@ class _Search:
                 resolve = partial(self._values_place, file, release, path.key)
                 yield (file, path.key), _Candidate(file, resolve, path.is_specific or file in named)
 
-    def _values_place(self, file: str, release: Release, key: str) -> Place:
+    def _values_place(self, file: str, release: ChartValues, key: str) -> Place:
         folder = chart_folder(self.files, file)
         check_argocd_source(self.files, posixpath.dirname(file) if folder is None else folder)
         place = release_place(release, self.query, key)
@@ -172,14 +172,14 @@ class _Search:
                 yield file, _Candidate(file, partial(replace, place))
 
 
-def _values_release(files: Files, file: str) -> Release:
+def _values_release(files: Files, file: str) -> ChartValues:
     """A values file, on top of the defaults of the chart that it is in."""
     layers, folder = [file_layer(files, file, is_own=True)], chart_folder(files, file)
     if folder is None:
-        return Release(layers)
+        return ChartValues(layers)
     if (defaults := join(folder, "values.yaml")) != file and defaults in files:
         layers.insert(0, file_layer(files, defaults, defaults=True, locked=f"{defaults} is the chart's"))
-    return Release(layers, chart_in(files, folder))
+    return ChartValues(layers, chart_in(files, folder))
 
 
 def _mentions(files: Files, index: PathIndex) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from updater.manifests.chart import chart_in
 from updater.manifests.files import Files, is_under, join
-from updater.manifests.layers import Layer, Release, argo_layers, file_layer
+from updater.manifests.layers import ChartValues, Layer, argo_layers, file_layer
 from updater.manifests.nodes import ABSENT, Node
 from updater.manifests.overlay import Found, check_argocd_source
 
@@ -28,7 +28,9 @@ def release_name(name: str, spec: Node) -> str:
     return spec.get("releaseName").text or "-".join(filter(None, [spec.get("targetNamespace").text, name]))
 
 
-def helm_release(document: Node, found: Found | None, chart_files: Files | None, locked: Locked) -> Release:
+def helm_release(
+    document: Node, found: Found | None, chart_files: Files | None, locked: Locked
+) -> ChartValues:
     """`found` is its manifest in Git. Without it, `document` is the object in the cluster."""
     spec, name = document.get("spec"), document.get("metadata", "name").text
     template, layers, chart = spec.get("chart", "spec"), [], None
@@ -64,7 +66,7 @@ def helm_release(document: Node, found: Found | None, chart_files: Files | None,
         overrides += [
             line for each in patches if "image" in each for line in each.splitlines() if "name:" not in line
         ]
-    return Release(
+    return ChartValues(
         layers, chart, _main_names(release_name(name, spec), template.get("chart").text), overrides
     )
 
@@ -77,7 +79,7 @@ def application_release(
     *,
     found: Found | None = None,
     is_in_git: bool = True,
-) -> Release:
+) -> ChartValues:
     """`repositories` has the source's own under "", and those of the other sources by their `$ref`."""
     helm, folder, layers = source.get("helm"), join("", source.get("path").text), []
     own = None if source.get("chart").text else repositories.get("")
@@ -103,7 +105,9 @@ def application_release(
     layers += [_locked_if_shared(each, found) for each in inline] if found else inline
     chart_name = chart.name if chart else source.get("chart").text
     overrides = [each.get("name").text for each in helm.get("fileParameters").items]
-    return Release(layers, chart, _main_names(helm.get("releaseName").text or name, chart_name), overrides)
+    return ChartValues(
+        layers, chart, _main_names(helm.get("releaseName").text or name, chart_name), overrides
+    )
 
 
 def _locked_if_shared(layer: Layer, found: Found) -> Layer:

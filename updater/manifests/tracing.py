@@ -17,7 +17,7 @@ from updater.manifests.folders import (
 )
 from updater.manifests.helm import InlineValuesError, candidates, release_place
 from updater.manifests.kustomize import with_entry
-from updater.manifests.layers import Release
+from updater.manifests.layers import ChartValues
 from updater.manifests.nodes import Node, from_json
 from updater.manifests.overlay import (
     FluxOverrideError,
@@ -188,7 +188,7 @@ def _application_place(
     references = {
         f"${source.get('ref').text}": files for source, files in zip(sources, readable, strict=True) if files
     }
-    releases: list[Release] = [
+    releases: list[ChartValues] = [
         application_release(
             name,
             source,

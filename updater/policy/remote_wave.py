@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
-from updater.ledger.verdicts import Verdict
+from updater.ledger.waves import WaveResult
 from updater.model.errors import CheckError
 from updater.net.cache import SingleFlightCache
 from updater.net.endpoint import bearer_token
@@ -15,19 +15,19 @@ from updater.net.http import MIB, Http, redacted
 _MAX_BYTES = 8 * MIB
 # A pass may be withdrawn at any time, so an answer doesn't last for a whole poll.
 _MAX_AGE_SECONDS = 2
-_VERDICTS = TypeAdapter(list[Verdict])
+_VERDICTS = TypeAdapter(list[WaveResult])
 
 
 @dataclass(slots=True)
-class RemoteVerdicts:
+class RemoteResults:
     name: str
     problem: str = ""
-    by_digest: dict[str, Verdict] = field(default_factory=dict)
+    by_digest: dict[str, WaveResult] = field(default_factory=dict)
 
-    def get(self, digest: str) -> Verdict | None:
+    def get(self, digest: str) -> WaveResult | None:
         return self.by_digest.get(digest)
 
-    def of(self, repository: str) -> Sequence[Verdict]:
+    def of(self, repository: str) -> Sequence[WaveResult]:
         """By path, since each cluster may have its own mirror."""
         path = repository.partition("/")[2]
         found = (each for each in self.by_digest.values() if each.repository.partition("/")[2] == path)
@@ -40,13 +40,13 @@ class RemoteWave:
         self._name = f"policy {policy} at {redacted(URL(url))}"
         self._recent = SingleFlightCache(max_age=_MAX_AGE_SECONDS)
 
-    async def read(self) -> RemoteVerdicts:
+    async def read(self) -> RemoteResults:
         try:
             return await self._recent.get("verdicts", self._fetch)
         except CheckError as error:
-            return RemoteVerdicts(self._name, problem=str(error))
+            return RemoteResults(self._name, problem=str(error))
 
-    async def _fetch(self) -> RemoteVerdicts:
+    async def _fetch(self) -> RemoteResults:
         async with Http() as http:
             headers = bearer_token(self._token_file)
             response = await http.request(
@@ -64,4 +64,4 @@ class RemoteWave:
             verdicts = _VERDICTS.validate_python(response.json().get("releases"))
         except ValidationError:
             raise CheckError(f"{redacted(self._url)} answered with something other than verdicts") from None
-        return RemoteVerdicts(self._name, by_digest={each.digest: each for each in verdicts})
+        return RemoteResults(self._name, by_digest={each.digest: each for each in verdicts})

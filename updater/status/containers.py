@@ -42,7 +42,7 @@ _RUNS_FAILED = re.compile(r"the running image failed its rollout(?!.*healthy her
 _FAULTS = {"RolloutFailed", "RolloutStalled"}
 
 
-class ContainerStatus(NamedTuple):
+class ContainerView(NamedTuple):
     key: Key
     container: str
     policy: str
@@ -77,7 +77,7 @@ def outcome_text(outcome: str, hold: str | None, pending: str | None) -> str:
     return f"{outcome} ({detail})" if detail else outcome
 
 
-def containers_of(entry: Entry) -> Iterator[ContainerStatus]:
+def containers_of(entry: Entry) -> Iterator[ContainerView]:
     rollout = entry.rollout
     for name in dict.fromkeys([*entry.decisions, *(rollout.changes if rollout else ())]):
         if rollout and name in rollout.changes:
@@ -88,7 +88,7 @@ def containers_of(entry: Entry) -> Iterator[ContainerStatus]:
 
 def container_status(
     entry: Entry, container: str, decision: ContainerOutcome, running: str = ""
-) -> ContainerStatus:
+) -> ContainerView:
     """For a container without a rollout in flight. `running` is its image, if the caller knows it."""
     applied = entry.applied.get(container)
     if applied and (applied.is_undone or (running and not applied.change.is_in_place(running))):
@@ -106,7 +106,7 @@ def container_status(
     pending = "WouldUpdate" if decision.pending == "Updated" else decision.pending
     if state is State.FAILED or state is State.STALLED:
         reason = "; ".join(filter(None, [_last_fault(entry, container, decision.next_version), reason]))
-    return ContainerStatus(
+    return ContainerView(
         entry.key,
         container,
         decision.policy,
@@ -161,12 +161,12 @@ def _versions(decision: ContainerOutcome, running: str) -> tuple[str, str]:
 
 def _left_in_place(
     entry: Entry, container: str, decision: ContainerOutcome, applied: Applied
-) -> ContainerStatus:
+) -> ContainerView:
     old, new = versions_of(applied.change)
     reason = _last_fault(entry, container, new.partition("@")[0]) or f"the rollout {applied.verdict}"
     if decision.next_version and decision.image != applied.change.image:
         reason += f". Next: {decision.reason}"
-    return ContainerStatus(
+    return ContainerView(
         entry.key,
         container,
         applied.policy,
@@ -187,7 +187,7 @@ def _last_fault(entry: Entry, container: str, version: str | None) -> str:
     )
 
 
-def in_flight(entry: Entry, container: str, rollout: Rollout) -> ContainerStatus:
+def in_flight(entry: Entry, container: str, rollout: Rollout) -> ContainerView:
     state, reason = State.ROLLING, ""
     if phases.is_rolling_back(rollout):
         state, reason = State.ROLLING_BACK, rollout.why
@@ -202,7 +202,7 @@ def in_flight(entry: Entry, container: str, rollout: Rollout) -> ContainerStatus
         state = State.ON_DELETE
     change = rollout.changes[container]
     old, new = versions_of(change)
-    return ContainerStatus(
+    return ContainerView(
         entry.key,
         container,
         rollout.policy,

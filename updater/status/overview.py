@@ -9,7 +9,7 @@ from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
 from updater.model.workload import Key
-from updater.status.containers import ContainerStatus
+from updater.status.containers import ContainerView
 from updater.status.states import SECTIONS, Section, State
 
 _MAX_VERSIONS = 3
@@ -19,10 +19,10 @@ _MAX_VERSIONS = 3
 class Row:
     """Containers in the same state for the same release."""
 
-    containers: Sequence[ContainerStatus]
+    containers: Sequence[ContainerView]
 
     @property
-    def first(self) -> ContainerStatus:
+    def first(self) -> ContainerView:
         return self.containers[0]
 
     @property
@@ -76,8 +76,8 @@ class Overview:
     """Workloads, each counted once, by its most urgent container."""
 
 
-def overview_of(containers: Iterable[ContainerStatus]) -> Overview:
-    rows: dict[tuple[State, str], dict[tuple[str, ...], list[ContainerStatus]]] = defaultdict(dict)
+def overview_of(containers: Iterable[ContainerView]) -> Overview:
+    rows: dict[tuple[State, str], dict[tuple[str, ...], list[ContainerView]]] = defaultdict(dict)
     worst: dict[Key, State] = {}
     for each in sorted(containers, key=lambda each: (each.key.namespace, each.key.name, each.container)):
         rows[each.state, each.next_window].setdefault(_release_of(each), []).append(each)
@@ -119,7 +119,7 @@ def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]
     return notices + [str(each) for each in ledger.controls.blocks]
 
 
-def _release_of(status: ContainerStatus) -> tuple[str, ...]:
+def _release_of(status: ContainerView) -> tuple[str, ...]:
     if status.new or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}:
         return status.repository, status.new or status.old, digest_of(status.image)
     # Without a release, the reason is what the containers have in common.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from updater.ledger.entries import Entry
 from updater.ledger.policy_summary import PolicySummary
 from updater.model.image import digest_of
-from updater.status.containers import ContainerStatus, parse_image, versions_of
+from updater.status.containers import ContainerView, parse_image, versions_of
 from updater.status.states import SECTIONS, Section, State
 
 
@@ -17,7 +17,7 @@ class Wave(NamedTuple):
 
     policy: str
     summary: PolicySummary | None
-    containers: Sequence[ContainerStatus]
+    containers: Sequence[ContainerView]
 
     @property
     def states(self) -> list[tuple[State, int]]:
@@ -29,7 +29,7 @@ class Wave(NamedTuple):
         return {each: counts[each] for each in SECTIONS}
 
     @property
-    def groups(self) -> dict[str, list[ContainerStatus]]:
+    def groups(self) -> dict[str, list[ContainerView]]:
         """The ledger names a workload's group only once it has begun to take the release."""
         found = defaultdict(list)
         for each in self.containers:
@@ -47,12 +47,12 @@ class ReleaseProgress:
     urgency: State
 
 
-def releases_taken(entry: Entry, containers: Sequence[ContainerStatus]) -> Iterator[ContainerStatus]:
+def releases_taken(entry: Entry, containers: Sequence[ContainerView]) -> Iterator[ContainerView]:
     """The releases that the workload's containers have, apart from those that their states are about."""
     in_hand = {(each.container, digest_of(each.image)) for each in containers if is_in_progress(each)}
     for name, applied in entry.applied.items():
         if not applied.is_undone and (name, applied.change.digest) not in in_hand:
-            yield ContainerStatus(
+            yield ContainerView(
                 entry.key,
                 name,
                 applied.policy,
@@ -68,19 +68,19 @@ def releases_taken(entry: Entry, containers: Sequence[ContainerStatus]) -> Itera
                 soak.state
             ]
             image = f"{soak.image.partition('@')[0]}@{soak.digest}"
-            yield ContainerStatus(entry.key, name, soak.policy, state, "", image=image)
+            yield ContainerView(entry.key, name, soak.policy, state, "", image=image)
 
 
-def is_in_progress(status: ContainerStatus) -> bool:
+def is_in_progress(status: ContainerView) -> bool:
     is_about_a_release = bool(status.new) or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}
     return is_about_a_release and status.state is not State.CURRENT and bool(digest_of(status.image))
 
 
 def progress_of(
-    containers: Iterable[ContainerStatus], policies: Sequence[PolicySummary]
+    containers: Iterable[ContainerView], policies: Sequence[PolicySummary]
 ) -> list[ReleaseProgress]:
     """By digest, since each wave may pull from its own mirror. The most urgent come first."""
-    by_digest: dict[str, dict[str, list[ContainerStatus]]] = defaultdict(lambda: defaultdict(list))
+    by_digest: dict[str, dict[str, list[ContainerView]]] = defaultdict(lambda: defaultdict(list))
     for each in containers:
         by_digest[digest_of(each.image)][each.policy].append(each)
     summaries, releases = {each.name: each for each in policies}, []

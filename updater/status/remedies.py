@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from updater.model.text import printable
 from updater.model.workload import Key
-from updater.status.containers import ContainerStatus, parse_image
+from updater.status.containers import ContainerView, parse_image
 from updater.status.overview import Row
 
 Command = list[str]
@@ -84,7 +84,7 @@ def flag_words(**flags: object) -> list[str]:
     ]
 
 
-def _release(status: ContainerStatus) -> str:
+def _release(status: ContainerView) -> str:
     image = parse_image(status.image)
     if image is None:
         return "IMAGE"

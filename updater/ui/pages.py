@@ -14,7 +14,7 @@ from updater.model.image import digest_of
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import Key
-from updater.status.containers import ContainerStatus, containers_of
+from updater.status.containers import ContainerView, containers_of
 from updater.status.overview import Row, counted, health_text, overview_of
 from updater.status.progress import progress_of
 from updater.status.remedies import Remedies
@@ -103,13 +103,13 @@ class Pages:
         return web.Response(text=text, content_type="text/html", headers=headers)
 
 
-def _matching(request: web.Request, containers: Iterable[ContainerStatus]) -> Iterable[ContainerStatus]:
+def _matching(request: web.Request, containers: Iterable[ContainerView]) -> Iterable[ContainerView]:
     """Those that have every word of the search."""
     words = request.query.get("q", "").lower().split()[:_MAX_SEARCH_WORDS]
     return (each for each in containers if not words or all(map(_search_text(each).__contains__, words)))
 
 
-def _search_text(status: ContainerStatus) -> str:
+def _search_text(status: ContainerView) -> str:
     kind, namespace, name = status.key
     # Only the start of the digest, as the pages show it.
     image, _, digest = status.image.partition("@")

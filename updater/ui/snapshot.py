@@ -14,7 +14,7 @@ from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.shard import Shard
 from updater.model.errors import UpdaterError
 from updater.model.time import system_clock
-from updater.status.containers import ContainerStatus, containers_of
+from updater.status.containers import ContainerView, containers_of
 from updater.status.overview import notices_of
 from updater.status.progress import is_in_progress, releases_taken
 
@@ -24,8 +24,8 @@ _TIMEOUT_SECONDS = 15
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    containers: Sequence[ContainerStatus] = ()
-    releases: Sequence[ContainerStatus] = ()
+    containers: Sequence[ContainerView] = ()
+    releases: Sequence[ContainerView] = ()
     """Each container once for each release that it has, or is on its way to."""
     policies: Sequence[PolicySummary] = ()
     health: DaemonHealth = DaemonHealth("unknown")  # noqa: RUF009 - it is immutable
@@ -37,8 +37,8 @@ class Snapshot:
 
 class _Decoded(NamedTuple):
     version: str
-    containers: list[ContainerStatus]
-    releases: list[ContainerStatus]
+    containers: list[ContainerView]
+    releases: list[ContainerView]
 
 
 class Snapshots:

@@ -12,7 +12,7 @@ from updater.model.image import ImageRef
 State = Literal["passed", "rolling", "failed", "reverted", "blocked", "waiting"]
 
 
-class Verdict(BaseModel, frozen=True):
+class WaveResult(BaseModel, frozen=True):
     """One entry of `GET /releases/POLICY`."""
 
     repository: str
@@ -22,26 +22,26 @@ class Verdict(BaseModel, frozen=True):
     state: State
 
 
-class Verdicts(Protocol):
+class Wave(Protocol):
     name: str
     """Such as `policy staging`."""
     problem: str
     """Why there is no answer."""
 
-    def get(self, digest: str) -> Verdict | None: ...
+    def get(self, digest: str) -> WaveResult | None: ...
 
-    def of(self, repository: str) -> Sequence[Verdict]:
+    def of(self, repository: str) -> Sequence[WaveResult]:
         """The latest first."""
 
 
 @dataclass(slots=True)
-class LocalVerdicts:
+class LocalWave:
     ledger: Ledger
     policy: str
     name: str = ""
     problem: str = ""
 
-    def get(self, digest: str) -> Verdict | None:
+    def get(self, digest: str) -> WaveResult | None:
         ledger, policy = self.ledger, self.policy
         if (release := ledger.releases.get(policy, digest)) is None:
             return None
@@ -56,16 +56,16 @@ class LocalVerdicts:
             policy, digest, "rolling"
         ):
             state = "rolling"
-        return Verdict(
+        return WaveResult(
             repository=release.repository, tag=release.tag, digest=digest, seen=release.seen, state=state
         )
 
-    def of(self, repository: str) -> Sequence[Verdict]:
+    def of(self, repository: str) -> Sequence[WaveResult]:
         return list(
             filter(None, (self.get(each.digest) for each in self.ledger.releases.of(self.policy, repository)))
         )
 
-    def all(self) -> list[Verdict]:
+    def all(self) -> list[WaveResult]:
         return list(
             filter(
                 None, (self.get(each.digest) for each in self.ledger.releases if each.policy == self.policy)
