@@ -1,8 +1,8 @@
 import pytest
 
+from updater.decide.recheck import WriteNotAllowedError
 from updater.kube.api import ApiError
 from updater.kube.resources import CONFIG_MAPS
-from updater.rollout.guard import WriteNotAllowedError
 from updater.sandbox.namespace import NAMESPACES
 from updater.sandbox.processes import until
 

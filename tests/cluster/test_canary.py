@@ -23,8 +23,8 @@ async def is_clean(scene, kind, partition=0):
     return await scene.names(kind) == ["web"] and (workload.strategy.partition or 0) == partition
 
 
-def canary_is_healthy(entry):
-    return entry.rollout and entry.rollout.phase == "canary" and entry.rollout.clocks.healthy_since
+def canary_is_healthy(state):
+    return state.rollout and state.rollout.phase == "canary" and state.rollout.clocks.healthy_since
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -101,7 +101,7 @@ async def test_rollback_goes_back_outside_the_window_and_stays_back(scene):
     await scene.settled("StatefulSet", "web")
     scene.configure(maintenance=closed())
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied)
+    await scene.ledger_says(lambda state: state.finished("app"))
 
     await scene.ask("rollback", "sts/web")
 
@@ -119,7 +119,7 @@ async def test_retry_lifts_a_failure_for_one_workload_alone(scene):
     await scene.deploy("Deployment", "two", old)
     for name in ("one", "two"):
         await scene.ledger_says(
-            lambda entry: entry.decisions["app"].hold == "failed" if entry.decisions else None, name
+            lambda state: state.entry.offered["app"].hold == "failed" if state.entry.offered else None, name
         )
     del scene.box.registry.faults[flaky.digest]
 

@@ -39,7 +39,7 @@ async def test_a_pause_is_set_while_the_daemon_is_down_and_nothing_passes_it(sce
     daemon = scene.daemon("--listen", address)
 
     paused = await daemon.says("Paused")
-    await scene.ledger_says(lambda entry: entry.decisions["app"].hold == "paused")
+    await scene.ledger_says(lambda state: state.entry.offered["app"].hold == "paused")
     await scene.ask("approve", "deploy/web", "--reason", "it is fine")
     await scene.ask("now", "deploy/web", "--force", "--wait", status=1)
 
@@ -217,7 +217,7 @@ async def test_a_block_rolls_back_all_but_those_that_may_have_migrated(scene, by
     new = scene.release("web", "1.1.0")
     scene.configure(top=NO_POLL)
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied, "db")
+    await scene.ledger_says(lambda state: state.finished("app"), "db")
     hint = await scene.ask("rollback", "deploy/worker", "--wait")
     assert f"{scene.namespace}/db" in hint
     assert f"updater block {new.repository}@{new.digest} --rollback" in hint
@@ -240,7 +240,7 @@ async def test_a_bulk_request_shows_what_it_touches_asks_first_and_waits(scene):
     scene.configure(rollout={"approval": True})
     daemon = scene.daemon()
     for name in ("good", "bad"):
-        await scene.ledger_says(lambda entry: entry.decisions, name)
+        await scene.ledger_says(lambda state: state.entry.offered, name)
 
     listed = await control(scene, "approve", "--all", "--dry-run")
     assert [name in listed for name in ("/good", "/bad", "/current")] == [True, True, False]

@@ -39,8 +39,8 @@ async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
     async def has_ended():
         if not scene.runs or scene.runs[-1].process.poll() is not None:
             scene.daemon()
-        entry = next(iter((await scene.ledger()).workloads), None)
-        decision = entry and not entry.rollout and entry.decisions.get("app")
+        state = next(iter((await scene.ledger()).states()), None)
+        decision = state and not state.rollout and state.entry.offered.get("app")
         return decision and (decision.hold == "failed" if fault else decision.current_version == "1.1.0")
 
     async with api_proxy(scene, kill_once_it_has_landed) as front:
@@ -54,7 +54,7 @@ async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
     told = {each["outcome"] for run in scene.runs for each in run.records()}
     assert told >= ({"RolloutFailed", "RolledBack"} if fault else {"Updated", "RolledOut"})
     assert ("PodDeleted" in told) == bool(fault and kind == "StatefulSet")
-    assert not next(iter((await scene.ledger()).workloads)).reverted
+    assert not next(iter((await scene.ledger()).workloads)).holds.reverted
 
 
 def meaning(body):

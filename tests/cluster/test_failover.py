@@ -25,7 +25,7 @@ async def test_a_standby_writes_nothing_and_then_finishes_the_leaders_rollout(sc
         return await probe(address, "/readyz") == 200
 
     await until(standby_is_ready)
-    await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.phase == "canary")
+    await scene.ledger_says(lambda state: state.rollout and state.rollout.phase == "canary")
     assert await metric(address, "updater_leader") == 0
     assert "updater_outcomes_total" in await sample_names(address)
     assert not standby.records()

@@ -66,7 +66,7 @@ async def test_a_failed_rollout_is_reverted_in_git_in_a_closed_window(scene, rep
 
     async with repo.deployer.syncing():
         await daemon.says("RolledBack")
-        await scene.ledger_says(lambda entry: not entry.rollout)
+        await scene.ledger_says(lambda state: not state.rollout)
 
     assert repo.read() == repo.files["apps/web.yaml"] + "# A person's line.\n"
     assert actions(daemon)[:4] == ["Updated", "RolloutFailed", "Committed", "RolledBack"]
@@ -81,7 +81,7 @@ async def test_updater_rollback_reverts_a_finished_update(scene, repo):
     repo.configure()
     daemon = scene.daemon()
     async with repo.deployer.syncing():
-        await scene.ledger_says(lambda entry: entry.applied)
+        await scene.ledger_says(lambda state: state.finished("app"))
 
         await scene.ask("rollback", "deploy/web")
 
@@ -215,7 +215,7 @@ async def test_a_protected_branch_is_reported_and_takes_no_slot(scene, repo):
     [record] = (await scene.once(status=1)).records()
 
     assert (record["outcome"], "pullRequest" in record["reason"]) == ("CheckFailed", True)
-    assert not any(each.rollout for each in (await scene.ledger()).workloads)
+    assert not any(each.rollout for each in (await scene.ledger()).states())
 
 
 async def test_a_repository_that_is_not_in_the_config_is_never_written(scene, repo):
@@ -356,15 +356,15 @@ async def test_an_undo_in_the_cluster_that_a_sync_overrides_can_still_be_rolled_
     await daemon.says("Updated" if soak == "1h" else "RolledOut")
     scene.kubectl("rollout", "undo", "deploy/web")
     await scene.ledger_says(
-        lambda entry: (
-            entry.reverted
-            or (entry.rollout and entry.rollout.phase == "pending" and daemon.records("RolloutStalled"))
+        lambda state: (
+            state.entry.holds.reverted
+            or (state.rollout and state.rollout.phase == "pending" and daemon.records("RolloutStalled"))
         )
     )
     repo.push("apps/notes.txt", "This starts a sync.")
     repo.deployer.sync()
     await scene.ledger_says(
-        lambda entry: entry.last_applied() or (entry.rollout and entry.rollout.phase == "rolling")
+        lambda state: state.finished("app") or (state.rollout and state.rollout.phase == "rolling")
     )
 
     await scene.ask("rollback", "deploy/web")

@@ -107,7 +107,7 @@ async def test_it_is_closed_when_it_is_not_needed_and_not_when_a_check_of_ours_f
     await scene.once()
 
     assert states(repo) == ["closed"]
-    assert not any(each.reverted or each.proposal for each in (await scene.ledger()).workloads)
+    assert not any(each.entry.holds.reverted or each.proposal for each in (await scene.ledger()).states())
 
 
 async def test_it_is_made_again_when_its_file_changes(scene, repo):
@@ -186,8 +186,8 @@ async def test_a_kill_after_each_write_ends_with_one_pull_request_each_way(scene
     async def has_ended():
         if not scene.runs or scene.runs[-1].process.poll() is not None:
             scene.daemon()
-        entry = next(iter((await scene.ledger()).workloads), None)
-        return entry and entry.failed and not entry.rollout and not entry.proposal
+        state = next(iter((await scene.ledger()).states()), None)
+        return state and state.entry.holds.failed and not state.rollout and not state.proposal
 
     async with proxy(repo.gitea.url, kill_once_it_has_landed) as front, repo.deployer.syncing():
         repo.configure(AUTO | {"paths": ["apps"]}, url=repo.url.replace(repo.gitea.url, front.url))

@@ -114,7 +114,7 @@ async def test_a_workload_that_joins_a_finished_group_and_fails_goes_back_alone(
     scene.release("late", "1.1.0", fault="CrashLoopBackOff")
 
     await daemon.says("RolledBack", name="late")
-    await scene.ledger_says(lambda entry: "late 1.0.0, web 1.1.0" in entry.decisions["app"].reason, "web")
+    await scene.ledger_says(lambda state: "late 1.0.0, web 1.1.0" in state.entry.offered["app"].reason, "web")
     assert [name for name, outcome in story(daemon) if outcome == "RolledBack"] == ["late"]
 
 

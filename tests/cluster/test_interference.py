@@ -206,7 +206,7 @@ async def test_status_shows_a_failed_release_that_still_runs(scene):
     scene.release("web", "1.1.0", fault="CrashLoopBackOff")
     scene.configure(rollout={"timeout": "2s"})
     scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied)
+    await scene.ledger_says(lambda state: state.finished("app"))
 
     [row] = json.loads(await scene.command("status", "-o", "json", f"--updater-namespace={scene.namespace}"))
 

@@ -11,10 +11,10 @@ from tests.support.scene import closed
 from updater.kube.api import Api, ConflictError
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.resources import CONFIG_MAPS
-from updater.ledger.entries import Entry
+from updater.ledger.entries import Entry, Holds
+from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LEDGER_LABEL, LedgerError
-from updater.ledger.workloads import entry_name, shard_number
 from updater.model.image import ImageRef
 from updater.model.time import system_clock
 from updater.model.workload import Key
@@ -27,7 +27,7 @@ async def shards(scene):
     return await scene.api.items(CONFIG_MAPS, scene.namespace, LEDGER_LABEL)
 
 
-@pytest.mark.parametrize("damage", [{"format": "3"}, {"format": None}])
+@pytest.mark.parametrize("damage", [{"format": "4"}, {"format": None}])
 async def test_a_ledger_that_cannot_be_read_holds_updates_and_is_left_alone(scene, damage):
     await scene.running("Deployment", "web")
     scene.configure()
@@ -61,7 +61,7 @@ async def test_a_damaged_entry_holds_only_its_workload_until_its_config_map_is_d
     daemon = scene.daemon()
 
     assert name in (await daemon.says("Held", name=damaged, hold="state"))["reason"]
-    await scene.ledger_says(lambda entry: entry.applied, healthy)
+    await scene.ledger_says(lambda state: state.finished("app"), healthy)
     assert (await scene.api.get(CONFIG_MAPS, scene.namespace, name))["data"][key] == "{not json"
 
     await scene.api.delete(CONFIG_MAPS, scene.namespace, name, {})
@@ -130,7 +130,9 @@ async def test_a_deleted_workload_leaves_only_its_history_and_a_new_one_of_its_n
     assert "doomed" not in json.dumps(await shards(scene))
     stored = (await scene.ledger()).workloads
     assert [each.key.name for each in stored] == ["web"]
-    assert [(each.key.name, each.reverted, each.decisions) for each in stored.deleted()] == [("web", (), {})]
+    assert [(each.key.name, each.holds.reverted, each.offered) for each in stored.deleted()] == [
+        ("web", (), {})
+    ]
 
 
 async def test_the_daemon_forgets_what_is_deleted_before_and_after_it_starts(scene):
@@ -168,13 +170,13 @@ async def test_two_writers_lose_nothing_and_the_second_on_one_entry_is_told(scen
         ledger.workloads.put(Entry(key=key, uid="u"))
         await ledger.commit(key)
 
-    second.workloads.put(Entry(key=one, uid="u", reverted=("theirs",)))
+    second.workloads.put(Entry(key=one, uid="u", holds=Holds(reverted=("theirs",))))
     await second.commit(one)
-    first.workloads.put(Entry(key=one, uid="u", reverted=("ours",)))
+    first.workloads.put(Entry(key=one, uid="u", holds=Holds(reverted=("ours",))))
 
     with pytest.raises(ConflictError):
         await first.commit(one)
-    assert {each.key: each.reverted for each in (await scene.ledger()).workloads} == {
+    assert {each.key: each.holds.reverted for each in (await scene.ledger()).workloads} == {
         one: ("theirs",),
         other: (),
     }
@@ -183,7 +185,7 @@ async def test_two_writers_lose_nothing_and_the_second_on_one_entry_is_told(scen
 async def test_a_full_shard_says_so_instead_of_forgetting(scene):
     ledger, _ = await two_writers(scene)
     for key in neighbours(10):
-        ledger.workloads.put(Entry(key=key, uid="u", reverted=("x" * 100_000,)))
+        ledger.workloads.put(Entry(key=key, uid="u", holds=Holds(reverted=("x" * 100_000,))))
 
     with pytest.raises(LedgerError, match="is full"):
         await ledger.flush()
@@ -191,7 +193,7 @@ async def test_a_full_shard_says_so_instead_of_forgetting(scene):
 
 async def test_a_full_shard_keeps_no_other_from_being_saved(scene):
     ledger, _ = await two_writers(scene)
-    ledger.workloads.put(Entry(key=neighbours(1)[0], uid="u", reverted=("x" * 1_000_000,)))
+    ledger.workloads.put(Entry(key=neighbours(1)[0], uid="u", holds=Holds(reverted=("x" * 1_000_000,))))
     others = [key for number in range(20) if shard_number(key := Key("CronJob", "shop", f"job-{number}"))]
     for key in others:
         ledger.workloads.put(Entry(key=key, uid="u"))
@@ -293,7 +295,7 @@ async def test_a_release_is_stored_before_a_write_if_a_decision_depends_on_it(
     await ledger.refresh()
     ledger.releases.policies_ignoring_age = {"p"} if ignores_age else ()
     ledger.releases.note("p", WEB, system_clock(), **verdict)
-    ledger.put(Entry(key=key, uid="u"))
+    ledger.workloads.put(Entry(key=key, uid="u"))
 
     await ledger.commit(key, [("p", WEB.digest)])
 

@@ -37,8 +37,12 @@ async def test_an_oversized_request_is_an_event_on_its_workload_and_no_problem_o
 
     await until(lambda: scene.kubectl("get", "events").count("is not a request") == 2)
 
-    entry = await scene.ledger_says(lambda entry: entry.decisions)
-    assert (entry.approved, entry.retried, len(daemon.log.read_text()) < 5000) == ((), (), True)
+    state = await scene.ledger_says(lambda state: state.entry.offered)
+    assert (
+        state.entry.requests.approved,
+        state.entry.requests.retried,
+        len(daemon.log.read_text()) < 5000,
+    ) == ((), (), True)
     assert await metric(f"127.0.0.1:{port}", "updater_problems") == 0
 
 
@@ -86,7 +90,7 @@ async def test_a_bug_is_logged_once_with_its_traceback_and_without_its_text(scen
         raise KeyError(os.environ["A_SECRET"])
 
     monkeypatch.setenv("A_SECRET", "s3cret")
-    monkeypatch.setattr("updater.reconcile.reconciler.accept_requests", broken)
+    monkeypatch.setattr("updater.reconcile.requests.RequestReader.accept", broken)
     async with components_of(scene) as components:
         components.reporter.log.message = lambda level, text, **details: messages.append((text, details))
         for _ in range(2):

@@ -92,7 +92,7 @@ async def release(scene, kind, **rollout):
 
 
 async def restart_is_seen(scene, new, log):
-    await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.clocks.healthy_since)
+    await scene.ledger_says(lambda state: state.rollout and state.rollout.clocks.healthy_since)
     pods = await scene.api.items(PODS, scene.namespace)
     name = next(
         each["metadata"]["name"] for each in pods if each["spec"]["containers"][0]["image"] == str(new)

@@ -30,7 +30,7 @@ async def watched(scene):
 async def test_each_metric_in_the_alerts_and_the_dashboard_exists(scene, watched):
     used = set(re.findall(r"updater_[a-z_]+", ALERTS.read_text() + DASHBOARD.read_text()))
 
-    await scene.ledger_says(lambda entry: entry.decisions)
+    await scene.ledger_says(lambda state: state.entry.offered)
     await scene.command("pause", f"--updater-namespace={scene.namespace}")
     await scene.runs[0].says("Paused")
 

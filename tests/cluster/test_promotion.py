@@ -87,7 +87,10 @@ async def test_a_crash_in_staging_still_holds_production_after_staging_goes_back
 
     scene.kubectl("rollout", "undo", "deploy/staging")
     await scene.ledger_says(
-        lambda entry: all(each.digest != new.digest for each in entry.soaks.values()), "staging"
+        lambda state: all(
+            not each.soak or each.soak.digest != new.digest for each in state.entry.running.values()
+        ),
+        "staging",
     )
     assert "failed under policy staging" in await scene.command(
         "plan", "--config", scene.config, "--output=json"

@@ -39,7 +39,7 @@ async def updated(scene, tool, **fields):
     scene.release("web", "1.1.0")
     scene.configure(**fields)
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied)
+    await scene.ledger_says(lambda state: state.finished("app"))
     return daemon, old
 
 
@@ -52,8 +52,8 @@ async def test_the_next_deploy_works_and_its_downgrade_is_a_warning(scene, tool)
     held = await daemon.says("Held", hold="reverted")
     assert (held["level"], held["redeployed_by"]) == ("warning", tool)
     assert await scene.image("Deployment", "web") == old
-    entry = await scene.ledger_says(lambda entry: entry.reverted)
-    assert not (await scene.stored_release("test", entry.reverted[0])).taken_back
+    state = await scene.ledger_says(lambda state: state.entry.holds.reverted)
+    assert not (await scene.stored_release("test", state.entry.holds.reverted[0])).taken_back
 
 
 async def test_helm_rollback_works_on_a_workload_that_an_earlier_release_patched(scene):
@@ -90,7 +90,7 @@ async def test_reapply_updates_again_and_stops_when_a_controller_fights_it(scene
     await until(lambda: len(daemon.records("RolledOut")) == 2)
     deploy(scene, "helm", old)
 
-    await scene.ledger_says(lambda entry: entry.reverted)
+    await scene.ledger_says(lambda state: state.entry.holds.reverted)
     assert "a controller may be reverting it" in daemon.records("Held")[-1]["reason"]
     assert len(daemon.records("Updated")) == 2
 

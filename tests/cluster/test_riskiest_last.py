@@ -92,7 +92,7 @@ async def test_a_failed_release_is_taken_back_from_those_that_have_not_run_it(sc
     for name in ("idle", "job"):
         await daemon.says("Held", name=name, hold="failed")
         assert await scene.image(RISKY[name][0], name) == (old if rollback else str(new))
-    assert not any(each.reverted for each in (await scene.ledger()).workloads)
+    assert not any(each.holds.reverted for each in (await scene.ledger()).workloads)
 
 
 async def finish_job(scene, name, image, result):
@@ -147,7 +147,7 @@ async def test_a_workload_without_pods_goes_back_to_the_build_that_the_failed_on
     scene.release("web", "latest", fault="CrashLoopBackOff")
     scene.configure(source={"digest": {}}, select={"names": ["idle"]})
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied)
+    await scene.ledger_says(lambda state: state.finished("app"))
 
     scene.configure(source={"digest": {}})
 

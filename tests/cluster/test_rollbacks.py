@@ -30,7 +30,7 @@ async def test_a_rollback_on_request_pins_a_version_tag_that_was_pushed_again(sc
     scene.release("web", "1.1.0")
     scene.configure()
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.applied)
+    await scene.ledger_says(lambda state: state.finished("app"))
     scene.release("web", "1.0.0", signed=False)
 
     await scene.ask("rollback", "deploy/web")
@@ -47,7 +47,7 @@ async def test_a_rollback_whose_image_cannot_be_pulled_is_an_error(scene, kind):
     await scene.break_pod(pod.name)
 
     await daemon.says("RolledBack")
-    await scene.ledger_says(lambda entry: not entry.rollout)
+    await scene.ledger_says(lambda state: not state.rollout)
     last = daemon.records("RolloutFailed")[-1]
     assert (last["level"], "still unhealthy after the rollback" in last["reason"]) == ("error", True)
     assert "ImagePullBackOff" in last["reason"]

@@ -41,7 +41,7 @@ async def test_a_crash_during_the_soak_fails_the_rollout(scene):
     scene.release("web", "1.1.0")
     scene.configure(rollout={"soak": "1h"})
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.rollout and entry.rollout.clocks.healthy_since)
+    await scene.ledger_says(lambda state: state.rollout and state.rollout.clocks.healthy_since)
 
     await scene.break_pod("web-0")
 
@@ -57,7 +57,7 @@ async def test_what_may_have_migrated_its_data_is_not_rolled_back(scene):
     scene.configure(rollout=QUICK)
 
     assert "persistent volume" in (await scene.daemon().says("RolloutFailed"))["reason"]
-    await scene.ledger_says(lambda entry: entry.applied and not entry.rollout)
+    await scene.ledger_says(lambda state: state.finished("app") and not state.rollout)
     assert await scene.image("StatefulSet", "web") == str(bad)
 
 
@@ -159,7 +159,7 @@ async def test_someone_elses_image_in_mid_rollout_is_theirs(scene):
     scene.kubectl("set", "image", "deploy/web", f"app={theirs}")
 
     await daemon.says("Held", hold="reverted")
-    await scene.ledger_says(lambda entry: entry.reverted and not entry.rollout)
+    await scene.ledger_says(lambda state: state.entry.holds.reverted and not state.rollout)
     assert outcomes(daemon) == ["Updated"]
     assert await scene.image("Deployment", "web") == theirs
 
@@ -220,14 +220,14 @@ async def test_a_healthy_retry_clears_the_failure_and_the_next_wave_goes_ahead(s
     scene.configure(staging, prod, top={"interval": "1h"})
     daemon = scene.daemon()
     await scene.ledger_says(
-        lambda entry: entry.decisions and entry.decisions["app"].hold == "failed", "staging"
+        lambda state: state.entry.offered and state.entry.offered["app"].hold == "failed", "staging"
     )
     del scene.box.registry.faults[flaky.digest]
 
     await scene.ask("retry", "deploy/staging")
 
     await daemon.says("RolledOut", name="prod", image=str(flaky))
-    await scene.ledger_says(lambda entry: entry.applied, "prod")
+    await scene.ledger_says(lambda state: state.finished("app"), "prod")
     assert not (await scene.ledger()).releases.get("staging", flaky.digest).failed
 
 

@@ -121,7 +121,7 @@ async def test_the_admission_policy_ties_a_request_to_its_user_and_lets_an_undo_
     scene.kubectl("create", "--filename=-", stdin=text)
     lead, dev = user(scene, "lead", "leads"), user(scene, "dev")
     daemon = scene.daemon("--admission-policy")
-    await scene.ledger_says(lambda entry: entry.decisions)
+    await scene.ledger_says(lambda state: state.entry.offered)
 
     def forge(*arguments):
         try:
@@ -139,7 +139,7 @@ async def test_the_admission_policy_ties_a_request_to_its_user_and_lets_an_undo_
     assert "may approve" in await scene.command("approve", "deploy/web", status=1, **dev)
     assert "may use --force" in await scene.command("now", "deploy/web", "--force", status=1, **dev)
     await scene.command("approve", "deploy/web", **lead)
-    await scene.ledger_says(lambda entry: entry.approved)
+    await scene.ledger_says(lambda state: state.entry.requests.approved)
     await scene.command("now", "deploy/web", "--force", "--wait", **lead)
     assert daemon.records("Updated", requested_by="lead")
     await scene.command("now", "deploy/web", **dev)

@@ -169,7 +169,7 @@ async def test_maintenance_that_closes_during_a_slow_check_stops_the_write(scene
 
     assert [each["outcome"] for each in run.records()] == ["MaintenanceNotTriggered"]
     assert await scene.image("Deployment", "web") == old
-    assert not (await scene.ledger()).workloads.in_flight("test")
+    assert not (await scene.ledger()).sets.slots_taken("test")
 
 
 async def test_a_schedule_is_read_from_the_workloads_secret(scene):

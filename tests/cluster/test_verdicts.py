@@ -14,8 +14,8 @@ NO_POLL = {"interval": "1h"}
 QUOTAS = Resource("v1", "resourcequotas", "ResourceQuota")
 
 
-def is_soaking(entry):
-    return entry.rollout and entry.rollout.clocks.healthy_since
+def is_soaking(state):
+    return state.rollout and state.rollout.clocks.healthy_since
 
 
 async def soaking(scene, kind="Deployment", rollout=None, fields=None, **spec):
@@ -29,7 +29,7 @@ async def soaking(scene, kind="Deployment", rollout=None, fields=None, **spec):
 
 
 async def is_blameless(scene, daemon, release):
-    await scene.ledger_says(lambda entry: entry.stalled)
+    await scene.ledger_says(lambda state: state.entry.holds.stalled)
     return (
         not daemon.records("RolloutFailed")
         and not (await scene.stored_release("test", release.digest)).failed
@@ -101,7 +101,7 @@ async def test_no_room_stalls_the_rollout_and_a_retry_goes_ahead(scene, kind, ca
     assert await is_blameless(scene, daemon, new)
 
     del scene.box.registry.faults[new.digest]
-    await scene.ledger_says(lambda entry: entry.decisions["app"].hold == "stalled")
+    await scene.ledger_says(lambda state: state.entry.offered["app"].hold == "stalled")
     await scene.ask("retry", f"{kind}/web")
     await daemon.says("RolledOut")
 
@@ -130,8 +130,8 @@ async def test_a_stalled_release_is_tried_again_after_its_back_off(scene):
     scene.release("web", "1.1.0", fault="Unschedulable")
     scene.configure(rollout=QUICK)
     scene.daemon()
-    entry = await scene.ledger_says(lambda entry: entry.stalled and not entry.rollout)
-    [stall] = entry.stalled.values()
+    state = await scene.ledger_says(lambda state: state.entry.holds.stalled and not state.rollout)
+    [stall] = state.entry.holds.stalled.values()
 
     plan = await scene.command(
         "plan", "--config", scene.config, "-o", "json", "--at", stall.retry_at.isoformat()

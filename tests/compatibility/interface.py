@@ -13,7 +13,7 @@ from updater.ledger.controls import controls_name
 from updater.ledger.shard import LEDGER_LABEL
 from updater.ledger.team_status import team_status_name
 from updater.ledger.waves import WaveResult
-from updater.model.outcomes import Hold
+from updater.model.holds import Hold
 from updater.model.record import OUTCOME_NAMES, Record
 from updater.report.metrics import Metrics
 from updater.status.history import FIELDS

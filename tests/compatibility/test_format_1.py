@@ -86,8 +86,8 @@ async def test_rollouts_in_flight_are_finished_and_holds_are_kept(scene):
     assert [each["name"] for each in daemon.records("RolledBack")] == ["reverting"]
 
     async def all_have_ended():
-        return not any(each.rollout for each in (await scene.ledger()).workloads)
+        return not any(each.rollout for each in (await scene.ledger()).states())
 
     await until(all_have_ended)
     written = await scene.api.items(CONFIG_MAPS, scene.namespace, "image-updater/ledger")
-    assert {each["data"]["format"] for each in written if "workloads" in each["metadata"]["name"]} == {"2"}
+    assert {each["data"]["format"] for each in written if "workloads" in each["metadata"]["name"]} == {"3"}

@@ -44,7 +44,7 @@ async def any_platform(_candidate):
 
 async def hold_on(gates, image):
     holds = [await gate(Candidate(image)) for gate in gates.in_order(any_platform).values()]
-    return next((each.hold for each in holds if each), None)
+    return next((each.rule.hold for each in holds if each), None)
 
 
 @pytest.mark.parametrize("verdict", [{"passed": hour(4)}, {"taken_back": True}, {}])

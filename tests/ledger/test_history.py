@@ -5,10 +5,10 @@ import pytest
 from updater.cli.history_output import as_text_cell
 from updater.ledger import team_status
 from updater.ledger.controls import Control
-from updater.ledger.entries import Entry
+from updater.ledger.entries import Entry, Holds
+from updater.ledger.keys import shard_number
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import MAX_SHARD_BYTES
-from updater.ledger.workloads import shard_number
 from updater.model.record import Record
 from updater.model.workload import Key
 from updater.status.history import complete_since, control_rows
@@ -18,7 +18,7 @@ WEB = Key("Deployment", "shop", "web")
 
 
 def entry(key=WEB, records=1):
-    made = Entry(key=key, uid="u", failed=("sha256:0",))
+    made = Entry(key=key, uid="u", holds=Holds(failed=("sha256:0",)))
     for number in range(records):
         made = made.with_history(Record.about(key, "Updated", "p", "r" * 200), NOW + timedelta(hours=number))
     return made
@@ -26,7 +26,7 @@ def entry(key=WEB, records=1):
 
 def delete(stored, key, at=NOW):
     stored.put(entry(key))
-    stored.keep_history(key, at)
+    stored.keep_history(entry(key), at)
     stored.forget(key)
 
 
@@ -39,9 +39,9 @@ def test_a_deleted_workload_is_seen_only_by_the_history_and_for_thirty_days():
     stored = Ledger(None, "ops", "updater").workloads
     delete(stored, WEB)
 
-    assert (WEB in stored, list(stored), stored.keys_except(set())) == (False, [], [])
+    assert (WEB in stored, list(stored), stored.keys_except(set())) == (False, [], set())
     stored.expire_deleted(NOW + timedelta(days=29))
-    assert (len(stored.find_deleted(WEB).history), stored.find_deleted(WEB).failed) == (1, ())
+    assert (len(stored.find_deleted(WEB).history), stored.find_deleted(WEB).holds.failed) == (1, ())
     stored.expire_deleted(NOW + timedelta(days=31))
     assert not list(stored.deleted())
 

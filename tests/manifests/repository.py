@@ -6,8 +6,8 @@ import subprocess
 import yaml
 
 from updater.git.tree import EditedTree
-from updater.ledger.edits import Edit
 from updater.manifests.editing import apply_edit, edit_state, plan_edit, undo_edit
+from updater.manifests.edits import Edit
 from updater.manifests.finder import find_in_paths
 from updater.manifests.place import Checkout
 from updater.model.image import ImageRef

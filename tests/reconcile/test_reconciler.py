@@ -5,9 +5,8 @@ from aiohttp import web
 from tests.support.in_process import components_of
 from tests.support.proxy import never, proxy
 from updater.daemon.controller import LIVENESS_SECONDS
-from updater.decide.decision import Snapshot
 from updater.reconcile import reconciler
-from updater.rollout.controller import RolloutController
+from updater.rollout.writes import Writes
 from updater.sandbox.processes import until
 
 
@@ -19,8 +18,8 @@ async def test_deciding_changes_neither_the_ledger_nor_the_cluster(scene):
 
     async with components_of(scene) as components:
         [workload], [policy] = components.workloads, components.policies.in_order
-        snapshot = Snapshot(workload, components.ledger.workloads.get(workload.key, workload.uid))
-        decision = await components.reconciler.decider.decide(snapshot, policy, workload.containers)
+        decider = components.reconciler.coordinator.decisions.decider
+        decision = await decider.decide(components.ledger.state_of(workload), policy, workload.containers)
 
         assert decision.updates["app"].image == release
         assert (list(components.ledger.workloads), len(components.ledger.releases)) == ([], 0)
@@ -34,14 +33,14 @@ async def test_max_concurrent_holds_when_other_reconciles_run_between_reserving_
         await scene.running("Deployment", f"web-{number}", repository="web", replicas=0)
     scene.release("web", "1.1.0")
     scene.configure(rollout={"maxConcurrent": 2})
-    start, may_store, starting = RolloutController.start, asyncio.Event(), []
+    send, may_store, starting = Writes.send, asyncio.Event(), []
 
-    async def start_later(self, state, decision):
-        starting.append(state.workload.name)
+    async def send_later(self, loaded, *arguments):
+        starting.extend(loaded.states)
         await may_store.wait()
-        return await start(self, state, decision)
+        return await send(self, loaded, *arguments)
 
-    monkeypatch.setattr(RolloutController, "start", start_later)
+    monkeypatch.setattr(Writes, "send", send_later)
     async with components_of(scene) as components:
         log = components.reporter.log
         reconciles = asyncio.gather(*map(components.reconcile, components.all_keys()))
@@ -60,7 +59,7 @@ async def test_a_registry_that_never_answers_ends_the_reconcile_before_the_liven
         await scene.deploy("Deployment", "web", f"{slow.host}/web:1.0.0", replicas=0)
         scene.configure(top={"registries": [{"host": slow.host, "plainHttp": True}]})
         async with components_of(scene) as components:
-            result = await components.reconcile(*components.all_keys())
+            [result] = (await components.reconcile(*components.all_keys())).values()
 
     [record] = components.reporter.log.find("CheckFailed")
     assert result.failed
@@ -89,6 +88,6 @@ async def test_no_workload_idles_while_the_ledger_cannot_be_read(scene):
 
     async with components_of(scene) as components:
         [key] = components.all_keys()
-        assert (await components.reconcile(key)).subscriptions
+        assert (await components.reconcile(key))[key].subscriptions
         components.ledger.problem = "it is damaged"
-        assert (await components.reconcile(key)).subscriptions is None
+        assert (await components.reconcile(key))[key].subscriptions is None

@@ -2,13 +2,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from updater.ledger.rollouts import Change, Rollout
-from updater.model.delivery import Delivery
+from updater.ledger.update_sets import Batch, Change, Rollback, Rollout, Settings, UpdateSet
 from updater.model.measurement import Measurement
 from updater.model.pod import ContainerStatus, Pod, Termination
-from updater.model.workload import Container, Status, Workload
-from updater.rollout.machine import first_step, next_step
-from updater.rollout.step import Effect, Observation, Write
+from updater.model.workload import Container, Key, Status, Workload
+from updater.rollout.machine import next_step
+from updater.rollout.step import Action, Effect, Observation, Step
+from updater.targets.status import WriteStatus
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 OLD, NEW = "web:1.0", f"web:1.1@sha256:{'a' * 64}"
@@ -24,18 +24,25 @@ def stuck(updated=1, ready=1, **more):
     return Status(wanted=2, existing=2, ready=ready, updated=updated, unfinished="waiting", **more)
 
 
-def rollout(phase="rolling"):
-    changes = {"app": Change(previous=OLD, image=NEW, verified_by="key")}
+def rollout(phase="rolling", *, deploy_timeout=None, **fields):
     return Rollout(
+        key=Key("Deployment", "shop", "web"),
+        uid="",
         policy="p",
         phase=phase,
-        changes=changes,
-        trigger="always",
+        changes={"app": Change(previous=OLD, image=NEW, verified_by="key")},
         started=START,
         generation=5,
-        timeout=100,
-        soak=10,
+        settings=Settings(timeout=100, soak=10, deploy_timeout=deploy_timeout),
+        was_applied=True,
+        **fields,
     )
+
+
+def step_of(member, seen):
+    """The step of a set of one."""
+    [move] = next_step(UpdateSet(batches={"0": Batch(members=(member,))}), {"0": [seen]}).moves
+    return move.step
 
 
 def workload(status=DONE, image=NEW, **more):
@@ -65,14 +72,14 @@ def ending(*observations):
     """The first outcome of a series of (second, workload, *pods), and its second."""
     state = rollout()
     for second, seen, *pods in observations:
-        step = next_step(
+        step = step_of(
             state,
             Observation(
                 workload=seen, now=at(second), pods=pods or [pod(UNREADY if seen.status.unfinished else {})]
             ),
         )
-        if step.record:
-            return step.record[0], second
+        if step.event:
+            return step.event.outcome, second
         state = step.rollout
     return None
 
@@ -160,7 +167,7 @@ def test_only_an_earlier_failure_to_start_excuses_a_release_that_cannot_start(co
     change = rollout().changes["app"].replace(earlier_fault="it failed", could_not_start=could_not_start)
     seen = Observation(workload=workload(stuck()), now=START, pods=[pod(waiting("StartError"))])
 
-    assert next_step(rollout().replace(changes={"app": change}), seen).record[0] == outcome
+    assert step_of(rollout().replace(changes={"app": change}), seen).event.outcome == outcome
 
 
 @pytest.mark.parametrize(
@@ -169,15 +176,15 @@ def test_only_an_earlier_failure_to_start_excuses_a_release_that_cannot_start(co
 )
 def test_the_ready_pods_of_a_stalled_rollout_are_checked_before_the_release_stays(result, outcome):
     pods = [pod(), pod(waiting(""), uid="other", unscheduled="Unschedulable")]
-    step = first_step(rollout())
+    step = Step(rollout())
     for second, measured in {0: None, 100: None, 102: Measurement(result, "why", 1)}.items():
-        assert step.record is None
+        assert step.event is None
         seen = Observation(
             workload=workload(stuck()), now=at(second), pods=pods, measurements={"e": measured}
         )
-        step = next_step(step.rollout, seen)
+        step = step_of(step.rollout, seen)
 
-    assert step.record[0] == outcome
+    assert step.event.outcome == outcome
 
 
 def test_a_container_that_waited_long_for_a_node_gets_time_to_start():
@@ -203,12 +210,12 @@ def test_a_step_of_the_wall_clock_changes_no_timeout_and_no_soak(jump, status, s
         seen = Observation(
             workload=workload(status), now=at(second + offset), clock=("us", offset), pods=[pod()]
         )
-        return next_step(state, seen)
+        return step_of(state, seen)
 
     before_the_end = step(step(rollout(), 0, 0).rollout, seconds - 1, jump)
 
-    assert before_the_end.record is None
-    assert step(before_the_end.rollout, seconds, jump).record
+    assert before_the_end.event is None
+    assert step(before_the_end.rollout, seconds, jump).event
 
 
 @pytest.mark.parametrize(
@@ -229,72 +236,86 @@ def test_a_check_must_pass_before_the_soak_ends(results, expected):
             "errors": result
             and Measurement(result.replace("outage", "no data"), "why", 2, result == "outage")
         }
-        step = next_step(state, Observation(workload=workload(), now=at(second), measurements=measured))
-        assert bool(step.record) == (second == expected[1])
+        step = step_of(state, Observation(workload=workload(), now=at(second), measurements=measured))
+        assert bool(step.event) == (second == expected[1])
         state = step.rollout
 
-    assert step.record[0] == expected[0]
+    assert step.event.outcome == expected[0]
 
 
 @pytest.mark.parametrize(
-    ("image", "generation", "phase", "effects"),
+    ("image", "generation", "phase", "effects", "reverted"),
     [
-        (NEW, 6, "rolling", (Effect.STARTED,)),
-        (f"mirror.example/{NEW}", 6, "rolling", (Effect.STARTED,)),
-        (OLD, 5, "leaving", ()),
-        (OLD, 6, "leaving", ()),
-        (OLD, 7, "leaving", (Effect.HOLD_CHANGED, Effect.REMEMBER_UPDATE)),
+        (NEW, 6, "rolling", (Effect.STARTED,), []),
+        (f"mirror.example/{NEW}", 6, "rolling", (Effect.STARTED,), []),
+        (OLD, 5, "leaving", (), []),
+        (OLD, 6, "leaving", (), []),
+        (OLD, 7, "leaving", (), ["app"]),
     ],
 )
 def test_after_a_crash_a_patch_that_never_happened_is_told_from_one_that_was_reverted(
-    image, generation, phase, effects
+    image, generation, phase, effects, reverted
 ):
-    step = next_step(
-        rollout("starting"), Observation(workload=workload(image=image, generation=generation), now=START)
-    )
+    status = WriteStatus("absent" if image == OLD else "written")
+    seen = Observation(workload=workload(image=image, generation=generation), now=START, status=status)
 
-    assert (step.rollout.phase, step.effects) == (phase, effects)
+    step = step_of(rollout("starting"), seen)
+
+    assert (step.rollout.phase, step.effects, [*step.reverted]) == (phase, effects, reverted)
 
 
-def wait_while_pending(state, image):
+def wait_while_pending(state, image, sent):
     """The state after twenty minutes in which the target's write doesn't reach the workload."""
     for minute in range(21):
         # Other changes to the workload go on meanwhile, so its generation says nothing.
         unchanged = workload(image=image, generation=5 + minute)
         seen = Observation(
-            workload=unchanged, now=at(60 * minute), just_written=minute == 0, delivery=Delivery(pending=True)
+            workload=unchanged,
+            now=at(60 * minute),
+            sent=[sent] * (minute == 0),
+            status=WriteStatus("written"),
         )
-        step = next_step(state, seen)
-        assert (step.write, step.record, step.effects) == (None, None, ())
+        step = step_of(state, seen)
+        assert (step.action, step.event, [*step.reverted]) == (None, None, [])
         state = step.rollout
     return state
 
 
 def test_a_write_that_takes_minutes_to_arrive_is_not_mistaken_for_a_revert():
-    first = first_step(rollout("starting"))
-    pending = wait_while_pending(first.rollout, OLD)
+    pending = wait_while_pending(rollout("starting", deploy_timeout=1800), OLD, Action.APPLY)
 
-    arrived = next_step(pending, Observation(workload=workload(stuck()), now=at(1300)))
-    judged = next_step(arrived.rollout, Observation(workload=workload(stuck()), now=at(1301)))
+    arrived = step_of(pending, Observation(workload=workload(stuck()), now=at(1300)))
+    judged = step_of(arrived.rollout, Observation(workload=workload(stuck()), now=at(1301)))
 
-    assert (first.write, pending.phase, arrived.record[0]) == (Write.APPLY, "pending", "Updated")
-    assert (judged.record, judged.rollout.clocks.deadline) == (None, at(1401))
+    assert (pending.phase, arrived.event.outcome) == ("pending", "Updated")
+    assert (judged.event, judged.rollout.clocks.deadline) == (None, at(1401))
 
 
 def test_a_rollback_that_takes_minutes_to_arrive_is_sent_once_and_reported_when_it_has():
-    first = next_step(rollout("reverting"), Observation(workload=workload(), now=START))
-    pending = wait_while_pending(first.rollout, NEW)
+    reverting = rollout(
+        "reverting", deploy_timeout=1800, rollback=Rollback(cause="RolloutFailed", why="it failed")
+    )
+    first = step_of(reverting, Observation(workload=workload(), now=START))
+    pending = wait_while_pending(first.rollout, NEW, Action.REVERT)
 
-    arrived = next_step(pending, Observation(workload=workload(image=OLD), now=at(1300)))
+    arrived = step_of(
+        pending, Observation(workload=workload(image=OLD), now=at(1300), status=WriteStatus("written"))
+    )
 
-    assert (first.write, pending.phase, arrived.record[0]) == (Write.REVERT, "revert-pending", "RolledBack")
+    assert (first.action, pending.phase, arrived.event.outcome) == (
+        Action.REVERT,
+        "revert-pending",
+        "RolledBack",
+    )
 
 
 @pytest.mark.parametrize(
     ("phase", "image", "outcome"), [("pending", OLD, "Skipped"), ("revert-pending", NEW, "RolloutFailed")]
 )
 def test_a_write_that_the_target_drops_ends_the_rollout_with_a_record(phase, image, outcome):
-    step = next_step(rollout(phase), Observation(workload=workload(image=image), now=START))
+    seen = Observation(workload=workload(image=image), now=START, status=WriteStatus("absent"))
 
-    assert (step.rollout.phase, step.record[0]) == ("leaving", outcome)
-    assert "withdrew" in step.record[1]
+    step = step_of(rollout(phase, deploy_timeout=1800), seen)
+
+    assert (step.rollout.phase, step.event.outcome) == ("leaving", outcome)
+    assert "withdrew" in step.event.detail

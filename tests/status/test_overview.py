@@ -1,4 +1,5 @@
 import shlex
+from typing import get_args
 
 import pytest
 
@@ -10,18 +11,18 @@ from tests.support.fleet import (
     image,
     offered,
     rolling,
+    running,
     updated,
     waiting_for_window,
 )
-from updater.ledger.entries import Redeploy
 from updater.ledger.policy_summary import PolicySummary
+from updater.model.holds import HOLDS, Hold
 from updater.model.image import digest_of
-from updater.model.outcomes import Hold
 from updater.status.containers import containers_of
 from updater.status.overview import Row, overview_of, totals_text
 from updater.status.progress import is_in_progress, progress_of, releases_taken
 from updater.status.remedies import Remedies
-from updater.status.states import State
+from updater.status.states import STATES
 
 
 def containers(*entries):
@@ -45,7 +46,7 @@ def test_a_workload_left_on_a_failed_release_is_a_problem_whatever_its_outcome(d
     db = updated("db", "db", "failed", kind="StatefulSet", **decision)
     [status] = containers(db)
 
-    assert (status.state, status.new) == (State.LEFT_FAILED, "1.1.0")
+    assert (status.state, status.new) == (STATES["LeftFailed"], "1.1.0")
     assert CRASH in status.reason
     assert commands(db) == ["updater rollback statefulset/db -n shop"]
 
@@ -53,35 +54,38 @@ def test_a_workload_left_on_a_failed_release_is_a_problem_whatever_its_outcome(d
 @pytest.mark.parametrize(
     ("stored", "state"),
     [
-        (entry("a", "Held", hold="failed", image=image("a", "1.0.0")), State.RUNS_FAILED),
-        (entry("a", "Held", hold="blocked", image=image("a", "1.0.0")), State.RUNS_BLOCKED),
-        (held("a", "a", "age", reason="young; the running image failed its rollout on b"), State.RUNS_FAILED),
         (
-            entry("a", reason="the running image failed its rollout on b, though it rolled out healthy here"),
-            State.CURRENT,
+            running(entry("a", "Held", hold="failed", code="RunsFailedRelease"), "a", "failed"),
+            "RunsFailedRelease",
         ),
-        (entry("a", "MaintenanceNotTriggered", pending="CheckFailed"), State.CHECK_FAILED),
-        (entry("a", "MaintenanceNotTriggered", pending="NoNewVersion"), State.CURRENT),
-        (offered("a", "a", "MaintenanceNotTriggered", pending="Held", hold="approval"), State.APPROVAL),
-        (held("a", "a", "of-a-later-release"), State.OTHER),
-        (held("a", "a", "reverted"), State.REVERTED),
         (
-            held("a", "a", "reverted").replace(
-                redeployed={digest_of(image("a", "1.1.0")): Redeploy(by="Helm", generation=2)}
-            ),
-            State.REDEPLOYED,
+            running(entry("a", "Held", hold="blocked", code="RunsBlockedRelease"), "a", "blocked"),
+            "RunsBlockedRelease",
         ),
-        (rolling("a", "a", "canary", manual=True), State.MANUAL_CANARY),
-        (rolling("a", "a", "recovering"), State.ROLLING_BACK),
+        (running(held("a", "a", "age"), "a", "failed"), "RunsFailedRelease"),
+        (running(held("a", "a", "age"), "a", "blocked"), "RunsBlockedRelease"),
+        (running(entry("a"), "a", "crashing"), "Crashing"),
+        (running(entry("a"), "a", note="the running image failed its rollout on b"), "NoNewVersion"),
+        (entry("a", "MaintenanceNotTriggered", pending="CheckFailed"), "CheckFailed"),
+        (entry("a", "MaintenanceNotTriggered", pending="NoNewVersion"), "NoNewVersion"),
+        (offered("a", "a", "MaintenanceNotTriggered", pending="Held", hold="approval"), "AwaitingApproval"),
+        (held("a", "a", "of-a-later-release"), "Other"),
+        (held("a", "a", "reverted"), "Reverted"),
+        (held("a", "a", "reverted", code="Redeployed"), "Redeployed"),
+        (rolling("a", "a", "canary", manual=True), "ManualCanary"),
+        (rolling("a", "a", "recovering"), "RollingBack"),
     ],
 )
 def test_the_state_of_a_container(stored, state):
-    assert containers(stored)[0].state is state
+    assert containers(stored)[0].state is STATES[state]
 
 
-def test_every_hold_has_a_state_of_its_own():
-    states = {containers(held("a", "a", hold))[0].state for hold in Hold.__args__}
-    assert len(states - {State.OTHER}) == len(Hold.__args__)
+def test_every_hold_has_a_state_and_a_place_of_its_own():
+    assert [
+        containers(held("a", "a", rule.hold, code=code))[0].state.name for code, rule in HOLDS.items()
+    ] == [*HOLDS]
+    assert {rule.hold for rule in HOLDS.values()} == set(get_args(Hold))
+    assert len({each.rank for each in STATES.values()}) == len(STATES)
 
 
 def test_the_same_state_and_release_share_a_row_and_problems_come_first():
@@ -99,7 +103,7 @@ def test_the_same_state_and_release_share_a_row_and_problems_come_first():
 @pytest.mark.parametrize(("sidecar", "section"), [("Skipped", "current"), ("CheckFailed", "problem")])
 def test_a_workload_counts_once(sidecar, section):
     web = entry("web")
-    web = web.replace(decisions=web.decisions | {"envoy": entry("web", sidecar).decisions["app"]})
+    web.set_entry(offered=web.entry.offered | {"envoy": entry("web", sidecar).entry.offered["app"]})
     assert overview_of(containers(web)).totals == {section: 1}
 
 
@@ -144,8 +148,8 @@ def test_a_release_is_followed_through_its_waves_and_groups():
     [release] = progress_of(found, order)
 
     assert [(wave.policy, wave.states) for wave in release.waves] == [
-        ("staging", [(State.CURRENT, 1)]),
-        ("prod", [(State.CANARY, 1), (State.CURRENT, 1)]),
-        ("asia", [(State.WAVE, 1)]),
+        ("staging", [(STATES["NoNewVersion"], 1)]),
+        ("prod", [(STATES["Canary"], 1), (STATES["NoNewVersion"], 1)]),
+        ("asia", [(STATES["AwaitingWave"], 1)]),
     ]
     assert len(release.waves[1].groups["shop/store"]) == 2

@@ -52,7 +52,7 @@ async def test_the_command_that_it_gives_takes_a_failed_release_back(scene, stat
     scene.release("db", "1.1.0", fault="CrashLoopBackOff")
     scene.configure(rollout={"rollback": False})
     daemon = scene.daemon()
-    await scene.ledger_says(lambda entry: entry.decisions and entry.decisions["app"].hold == "failed")
+    await scene.ledger_says(lambda state: state.entry.offered and state.entry.offered["app"].hold == "failed")
 
     shown = await scene.command(*status)
     [command] = [each.removeprefix("    $ ") for each in shown.splitlines() if each.startswith("    $ ")]

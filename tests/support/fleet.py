@@ -1,12 +1,13 @@
-"""Ledger entries in every state, for the tests of what shows them."""
+"""Workloads in every stored state, for the tests of what shows them."""
 
 import hashlib
 from datetime import UTC, datetime
 
-from updater.ledger.entries import Applied, ContainerOutcome, Entry, HistoryItem
+from updater.ledger.entries import Entry, HistoryItem, Offered, Running
 from updater.ledger.ledger import Ledger
-from updater.ledger.rollouts import Canary, Change, GroupRelease, Rollout
-from updater.model.workload import Key
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Batch, Canary, Change, Rollback, Rollout, UpdateSet
+from updater.model.workload import Key, Workload
 
 AT = datetime(2027, 1, 4, 3, tzinfo=UTC)
 WINDOW = "2027-01-08T22:00:00Z"
@@ -22,10 +23,23 @@ def change(app):
 
 
 def entry(name, outcome="NoNewVersion", *, namespace="shop", kind="Deployment", policy="prod", **fields):
-    """`fields` are the container's outcome's."""
+    """`fields` are those of what the container is offered."""
     fields = {"reason": "1.0.0 is current", "current_version": "1.0.0"} | fields
-    decision = ContainerOutcome(outcome=outcome, policy=policy, **fields)
-    return Entry(key=Key(kind, namespace, name), uid=name, decisions={"app": decision})
+    stored = Entry(
+        key=Key(kind, namespace, name),
+        uid=name,
+        offered={"app": Offered(outcome=outcome, policy=policy, **fields)},
+    )
+    return WorkloadState(Workload(kind, namespace, name, name), stored)
+
+
+def with_entry(state, **changes):
+    state.set_entry(**changes)
+    return state
+
+
+def running(state, app, problem="", note=""):
+    return with_entry(state, running={"app": Running(image=image(app, "1.0.0"), problem=problem, note=note)})
 
 
 def offered(name, app, outcome, **fields):
@@ -38,13 +52,10 @@ def held(name, app, hold, **fields):
 
 
 def waiting_for_window(name, app, **fields):
-    reason = f"no trigger is open; the next window opens at {WINDOW}; 1.1.0 is available to replace 1.0.0"
-    return offered(
-        name, app, "MaintenanceNotTriggered", pending="Updated", next_window=WINDOW, reason=reason, **fields
-    )
+    return offered(name, app, "MaintenanceNotTriggered", pending="Updated", next_window=WINDOW, **fields)
 
 
-def updated(name, app, verdict="passed", *, policy="prod", group=None, **fields):
+def updated(name, app, verdict="passed", *, policy="prod", group="", **fields):
     versions = {"container": "app", "current_version": "1.0.0", "next_version": "1.1.0"}
     result = ("RolloutFailed", CRASH) if verdict == "failed" else ("RolledOut", "all pods are ready")
     history = [
@@ -52,35 +63,32 @@ def updated(name, app, verdict="passed", *, policy="prod", group=None, **fields)
         for outcome, reason in [("Updated", "updated from 1.0.0 to 1.1.0"), result]
     ]
     base = entry(name, policy=policy, **{"current_version": "1.1.0", "reason": "1.1.0 is current"} | fields)
-    applied = Applied(policy=policy, at=AT, change=change(app), verdict=verdict, group=_group(base, group))
-    return base.replace(applied={"app": applied}, history=tuple(history))
+    base.rollouts = [_rollout(base, app, "done", group=group, verdict=verdict, finished=AT)]
+    return with_entry(base, history=tuple(history))
 
 
-def rolling(name, app, phase="rolling", *, policy="prod", manual=False, group=None, why="", **fields):
+def rolling(name, app, phase="rolling", *, policy="prod", manual=False, group="", why="", **fields):
     base = offered(name, app, "Updated", policy=policy, **fields)
-    rollout = Rollout(
-        policy=policy,
-        phase=phase,
-        changes={"app": change(app)},
-        trigger="always",
-        started=AT,
-        generation=1,
-        timeout=600,
-        soak=60,
-        canary=Canary(replicas=1, manual=manual) if phase == "canary" else None,
-        group=_group(base, group),
-        why=why,
+    canary = Canary(replicas=1, manual=manual) if phase == "canary" else None
+    rollback = Rollback(cause="RolloutFailed", why=why) if phase in {"reverting", "recovering"} else None
+    base.rollouts = [_rollout(base, app, phase, group=group, canary=canary, rollback=rollback)]
+    return base
+
+
+def _rollout(state, app, phase, **fields):
+    [policy], changes = state.policies, {"app": change(app)}
+    return Rollout(
+        key=state.key, uid=state.entry.uid, policy=policy, phase=phase, changes=changes, started=AT, **fields
     )
-    return base.replace(rollout=rollout)
 
 
-def _group(member, name):
-    return name and GroupRelease(key=Key("Group", member.key.namespace, name), version="1.1.0", at=AT)
-
-
-async def store(scene, entries):
+async def store(scene, states):
     ledger = Ledger(scene.api, scene.namespace, "updater")
     await ledger.refresh()
-    for each in entries:
-        ledger.put(each)
+    for each in states:
+        ledger.workloads.put(each.entry)
+        update = UpdateSet(batches={str(n): Batch(members=(one,)) for n, one in enumerate(each.rollouts)})
+        ledger.sets.put(
+            next(iter(ledger.sets.names_of(each.key)), ledger.sets.new_name(each.key, ())), update
+        )
     await ledger.flush()

@@ -6,6 +6,7 @@ import contextlib
 from updater.config.load import load_config
 from updater.daemon.components import build
 from updater.daemon.controller import Controller
+from updater.daemon.schedules import Schedules
 from updater.kube.api import Api
 from updater.kube.login import KubeconfigFlags, Login
 from updater.report.reporter import Reporter
@@ -50,8 +51,10 @@ async def controller_of(scene):
         build(load_config(scene.config), api, Reporter(log := ListLog()), dry_run=False) as components,
         asyncio.TaskGroup() as tasks,
     ):
-        controller = Controller(components, api)
+        (schedules := Schedules()).start()
+        controller = Controller(components, api, schedules)
         running = tasks.create_task(controller.run())
         await until(lambda: controller.is_ready)
         yield controller, log
         running.cancel()
+    schedules.shutdown()

@@ -106,11 +106,11 @@ class Scene(SandboxNamespace):
         return ledger
 
     async def ledger_says(self, condition, name=None):
-        """Waits until the daemon has stored an entry for which `condition` holds."""
+        """Waits until the daemon has stored a `WorkloadState` for which `condition` holds."""
 
         async def stored():
-            entries = (await self.ledger()).workloads
-            return next((each for each in entries if name in {None, each.key.name} and condition(each)), None)
+            states = (await self.ledger()).states()
+            return next((each for each in states if name in {None, each.key.name} and condition(each)), None)
 
         return await until(stored, "the ledger")
 

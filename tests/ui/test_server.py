@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 
 from tests.cluster.test_teams import user
-from tests.support.fleet import AT, entry, held, image, store
+from tests.support.fleet import AT, entry, held, image, store, with_entry
 from tests.support.scene import Scene
 from updater.ledger.entries import HistoryItem
 from updater.sandbox.processes import until
@@ -59,7 +59,7 @@ async def test_a_workloads_history_has_the_digest_the_signer_and_the_commit(scen
     release = image("web", "1.1.0")
     facts = {"image": release, "verified_by": MARKUP, "commit": "c" * 40}
     item = HistoryItem(at=AT, outcome="Updated", policy="prod", reason="updated", **facts)
-    await store(scene, [entry("web").replace(history=(item,))])
+    await store(scene, [with_entry(entry("web"), history=(item,))])
 
     _, text, _ = await get(await serve() + "/workloads/shop/Deployment/web")
 

@@ -129,11 +129,4 @@ def _describe_change(existing: Service | None, target: Service) -> str:
 
 
 def _record(alias: Alias, outcome: OutcomeName, reason: str) -> Record:
-    return Record(
-        outcome=outcome,
-        kind="Service",
-        namespace=alias.namespace,
-        name=alias.name,
-        policy="aliases",
-        reason=reason,
-    )
+    return Record.about(alias.key, outcome, "aliases", reason)

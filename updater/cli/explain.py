@@ -35,12 +35,12 @@ def explain(
     import asyncio
     from dataclasses import asdict, replace
 
-    from updater.cli.explain_output import print_explanation, with_full_commands
+    from updater.cli.explain_output import print_explanation
     from updater.cli.install import find_workload, parse_name
     from updater.cli.terminal import print_json
     from updater.commands.dry_run_ledger import ledger_for_explain
     from updater.config.load import load_config
-    from updater.daemon.dry_run import explain_workload
+    from updater.daemon.explain import explain_workload
     from updater.kube.api import Api
     from updater.kube.login import KubeconfigFlags, Login
     from updater.reconcile.explanation import Explanation
@@ -57,13 +57,14 @@ def explain(
             ledger, warnings = await ledger_for_explain(
                 api, loaded.instance, updater_namespace, loaded.namespaces or ()
             )
-            explanation = await explain_workload(loaded, api, ledger, found, now)
-        remedies = Remedies(
-            flag_words(kubeconfig=kubeconfig, context=context, updater_namespace=updater_namespace),
-            flag_words(instance=loaded.instance != "updater" and loaded.instance),
-            paused_policies=[each.policy for each in ledger.controls.pauses(now)],
-        )
-        return replace(with_full_commands(explanation, remedies), warnings=[*warnings, *explanation.warnings])
+            await ledger.refresh()
+            remedies = Remedies(
+                flag_words(kubeconfig=kubeconfig, context=context, updater_namespace=updater_namespace),
+                flag_words(instance=loaded.instance != "updater" and loaded.instance),
+                paused_policies=[each.policy for each in ledger.controls.pauses(now)],
+            )
+            explanation = await explain_workload(loaded, api, ledger, found, now, remedies.in_sentence)
+        return replace(explanation, warnings=[*warnings, *explanation.warnings])
 
     explanation = asyncio.run(decide())
     if output == Output.JSON:

@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from rich.text import Text
 
@@ -12,7 +11,6 @@ from updater.cli.terminal import colour_of, console
 from updater.model.text import printable
 from updater.reconcile.explanation import ContainerExplanation, Explanation, GateAnswer
 from updater.status.containers import outcome_text
-from updater.status.remedies import Remedies
 
 _SHORT_DIGEST = len("sha256:") + 12
 _STYLES = {"pass": "green", "owns": "green", "hold": "yellow", "error": "red", "later": "dim", "no": "dim"}
@@ -34,17 +32,6 @@ _COMMAND = re.compile(r"`[^`]*`")
 
 _Line = tuple[str, str]
 """A mark such as `pass`, which may be empty, and the text after it."""
-
-
-def with_full_commands(explanation: Explanation, remedies: Remedies) -> Explanation:
-    """Without the user's flags, a pasted command could act on another cluster."""
-
-    def completed(container: ContainerExplanation) -> ContainerExplanation:
-        policy = container.policy or ""
-        steps = [replace(each, what=remedies.in_text(each.what, policy)) for each in container.next]
-        return replace(container, next=steps)
-
-    return replace(explanation, containers=list(map(completed, explanation.containers)))
 
 
 def print_explanation(explanation: Explanation) -> None:

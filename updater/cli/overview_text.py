@@ -12,7 +12,7 @@ import typer
 from updater.model.text import printable
 from updater.status.overview import Overview, Row, StateRows, counted
 from updater.status.remedies import Command, Remedies
-from updater.status.states import SECTIONS, Section, State
+from updater.status.states import SECTIONS, WINDOW, Section
 
 _COLOURS = {
     "problem": "red",
@@ -26,7 +26,7 @@ _MAX_NAMES = 3
 _MAX_NAMES_OF_A_PROBLEM = 8
 _MAX_COMMANDS = 3
 # The heading says all that these states' reasons do.
-_SELF_EXPLAINING = {State.APPROVAL, State.PAUSED, State.WINDOW, State.ROLLOUT, State.CONCURRENCY}
+_SELF_EXPLAINING = {"AwaitingApproval", "Paused", "AwaitingWindow", "AwaitingRollout", "AwaitingSlot"}
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
@@ -71,7 +71,7 @@ class OverviewPrinter:
         state = row.first.state
         policies = f"({'policies' if row.policies[1:] else 'policy'} {', '.join(row.policies)})"
         title = printable("  ".join(filter(None, [row.name, row.versions, policies])))
-        is_obvious = state in _SELF_EXPLAINING and "freeze" not in row.reason and "; " not in row.reason
+        is_obvious = state.name in _SELF_EXPLAINING and "freeze" not in row.reason and "; " not in row.reason
         reason = "" if is_obvious and not self.is_complete else printable(row.reason)
         names = self._names(row)
         if self.width is None:
@@ -84,7 +84,7 @@ class OverviewPrinter:
         if self.width:
             yield from (typer.style(each, dim=True) for each in self._wrapped(reason, 4, 4))
         # A window needs nobody, so `updater now` is left to the web page.
-        commands = [] if state is State.WINDOW else self.remedies.for_row(row)
+        commands = [] if state is WINDOW else self.remedies.for_row(row)
         shown = commands if self.is_complete else commands[:_MAX_COMMANDS]
         yield from map(self._command, shown)
         if rest := len(commands) - len(shown):

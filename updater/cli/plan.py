@@ -1,7 +1,7 @@
 """`updater plan`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,14 +10,19 @@ import typer
 
 from updater.cli.at_flag import At, parse_at
 from updater.cli.options import ConfigFile, Context, Kubeconfig, UpdaterNamespace
+from updater.model.holds import HOLDS
 from updater.model.record import Record
 from updater.model.text import printable
+from updater.model.workload import Key
 
 if TYPE_CHECKING:
     from updater.config.schema import Config
     from updater.daemon.components import Components
+    from updater.decide.decision import PolicyDecision
     from updater.kube.api import Api
     from updater.ledger.ledger import Ledger
+    from updater.ledger.state import WorkloadState
+    from updater.targets.target import Plan
 
 _OVERWRITTEN = (
     "{} deploys it, and the next deploy puts its own image back; set writeTo.git, or rollout.onRedeploy"
@@ -31,15 +36,27 @@ class PlanOutput(StrEnum):
 
 
 class _Collector:
-    def __init__(self) -> None:
+    """A plan for one namespace also decides for the workloads that its own move with, and leaves those out here."""
+
+    def __init__(self, namespace: str | None) -> None:
+        self._namespace = namespace
         self.records: list[Record] = []
+        self.states: dict[Key, WorkloadState] = {}
+        self.plans: list[Plan] = []
+        """What would be written, also if it waits only for maintenance to open, or for its turn."""
         self._workloads_by_message: dict[str, set[str]] = {}
 
     def record(self, record: Record) -> None:
-        self.records.append(record)
+        if self._namespace in {None, record.namespace}:
+            self.records.append(record)
+
+    def on_report(self, state: "WorkloadState", decisions: Sequence["PolicyDecision"]) -> None:
+        if self._namespace in {None, state.key.namespace}:
+            self.states[state.key] = state
+            self.plans += [each.plan for each in decisions if each.plan and each.plan.data and each.is_next]
 
     def message(self, level: str, text: str, **details: str) -> None:
-        if level != "info":
+        if level != "info" and self._namespace in {None, details.get("namespace", self._namespace)}:
             names = self._workloads_by_message.setdefault(text, set())
             if "name" in details:
                 names.add(f"{details['namespace']}/{details['name']}")
@@ -59,7 +76,7 @@ def _print_diff(diff: bytes, records: list[Record], found: _Collector) -> None:
         ).encode()
     sys.stdout.buffer.write(diff)
     for each in records:
-        is_held = each.hold not in {None, "concurrency", "unproven"}
+        is_held = each.hold and HOLDS[each.reason_code].ends != "turn"
         if is_held or (each.pending or each.outcome) in {"CheckFailed", "ImageNotTrusted"}:
             found.message("warning", each.reason, **each.key._asdict())
     if not diff:
@@ -74,7 +91,7 @@ def _warn_of_redeploys(components: "Components", found: _Collector) -> None:
         )
         is_patched = (
             policy
-            and not policy.git
+            and policy.is_direct
             and not policy.notify_only
             and not policy.rollout.reapply_after_redeploy
             and record.outcome != "Skipped"
@@ -138,7 +155,7 @@ def plan(
     from updater.report.reporter import Reporter
     from updater.status.remedies import Remedies, flag_words
 
-    now, loaded, found = parse_at(at), load_config(config), _Collector()
+    now, loaded, found = parse_at(at), load_config(config), _Collector(None if filename else namespace)
     read = read_workloads(filename or [], namespace or "default", lambda text: found.message("warning", text))
     given = [each for each in read if not loaded.namespaces or each.namespace in loaded.namespaces]
     if filename and not read:
@@ -168,6 +185,7 @@ def plan(
                 dry_run=True,
                 clock=lambda: now,
                 ledger=await _find_ledger(api, loaded, updater_namespace, found),
+                on_report=found.on_report,
             ) as components,
         ):
             components.workloads.from_files = {each.key: each for each in given}
@@ -175,11 +193,12 @@ def plan(
                 complete = await run_once(components, advance, None if filename else namespace)
             _warn_of_redeploys(components, found)
             if output == PlanOutput.TABLE:
-                await table.fill(components, api, found.records, None if filename else namespace, now)
-            edits = [
-                each for planned in components.reconciler.status.planned_edits.values() for each in planned
-            ]
-            return complete, await diff_of(components.branches, edits) if output == PlanOutput.DIFF else b""
+                await table.fill(
+                    components, api, [*found.states.values()], None if filename else namespace, now
+                )
+            return complete, await diff_of(
+                components.branches, found.plans
+            ) if output == PlanOutput.DIFF else b""
 
     complete, diff = asyncio.run(decide())
     records = sorted(

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator
 
 from updater.git.branches import Branches
 from updater.git.tree import EditedTree
-from updater.ledger.git_changes import GitChange
 from updater.model.text import printable
-from updater.targets.git_trees import write_edits
+from updater.targets.git.base import GitPlan, write_edits
+from updater.targets.target import Plan
 
 
-async def diff_of(branches: Branches, changes: Iterable[GitChange]) -> bytes:
+async def diff_of(branches: Branches, plans: Iterable[Plan]) -> bytes:
     trees: dict[tuple[str, str], EditedTree] = {}
-    for change in changes:
+    for change in (GitPlan.model_validate(each.data) for each in plans):
         branch = (change.repository, change.branch)
         if branch not in trees:
             trees[branch] = EditedTree((await branches.head(*branch)).tree)
-        await asyncio.to_thread(write_edits, trees[branch], change, is_revert=False)
+        await asyncio.to_thread(write_edits, trees[branch], change.edits.values(), is_revert=False)
     lines: list[bytes] = []
     for (repository, name), tree in sorted(trees.items()):
         lines.append(f"# repository {repository}, branch {printable(name)}\n".encode())

@@ -1,6 +1,6 @@
 """Shows a plan as `status` shows the fleet, and counts the workloads that no policy selects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -8,14 +8,13 @@ from updater.cli.overview_text import OverviewPrinter, terminal_width
 from updater.daemon.components import Components
 from updater.kube.api import Api
 from updater.kube.kinds import KINDS
-from updater.ledger.entries import ContainerOutcome, Entry
+from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
-from updater.model.record import ACTION_OUTCOMES, Record
 from updater.model.workload import CANARY_LABEL, Key
-from updater.status.containers import ContainerView, container_status, in_flight
+from updater.status.containers import ContainerView, at_rest, in_flight
 from updater.status.overview import counted, overview_of, totals_text
 from updater.status.remedies import Remedies
-from updater.status.states import SECTIONS, State
+from updater.status.states import CURRENT, SECTIONS
 
 
 @dataclass(slots=True)
@@ -29,15 +28,13 @@ class PlanTable:
         self,
         components: Components,
         api: Api | None,
-        records: Sequence[Record],
+        states: Sequence[WorkloadState],
         namespace: str | None,
         now: datetime,
     ) -> None:
         paused = [each.policy for each in components.ledger.controls.pauses(now)]
         self.remedies = replace(self.remedies, paused_policies=paused)
-        self._containers = [
-            _status(components, each) for each in records if each.outcome not in ACTION_OUTCOMES
-        ]
+        self._containers = [each for state in states for each in _views_of(state)]
         self._workloads = set(components.workloads.from_files)
         if api:
             namespaces: Sequence[str | None] = (
@@ -74,14 +71,11 @@ class PlanTable:
             printer.print_line(f"Not counted, since they couldn't be listed: {', '.join(kinds)}.")
 
 
-def _status(components: Components, record: Record) -> ContainerView:
-    """The plan's decision, with what the ledger knows of the workload's earlier updates."""
-    decision, container = ContainerOutcome.model_validate(record.fields()), record.container or ""
-    if workload := components.workloads.get(record.key):
-        entry = components.ledger.workloads.get(record.key, workload.uid)
-        status = container_status(entry, container, decision, workload.image_of(container))
+def _views_of(state: WorkloadState) -> Iterator[ContainerView]:
+    """The plan's decisions, with what the ledger knows of the workload's earlier updates."""
+    rollout = state.rollout
+    for container in state.entry.offered:
+        view = at_rest(state, container)
         # The workload names the new image from the start, so a decision alone calls it current.
-        if status.state is State.CURRENT and entry.rollout and container in entry.rollout.changes:
-            return in_flight(entry, container, entry.rollout)
-        return status
-    return container_status(Entry(key=record.key, uid=""), container, decision)
+        is_in_flight = view.state is CURRENT and rollout and container in rollout.changes
+        yield in_flight(state, container, rollout) if rollout and is_in_flight else view

@@ -23,7 +23,7 @@ from updater.model.request import Verb
 from updater.model.requester import Requester
 from updater.model.text import printable
 from updater.model.time import system_clock
-from updater.model.workload import Key
+from updater.model.workload import Key, Workload
 
 _POLL_SECONDS = 0.5
 # Long enough for a standby to take over.
@@ -102,21 +102,18 @@ class RequestRun:
             except CheckError as error:
                 typer.echo(printable(f"updater: {key}: {error}"), err=True)
                 continue
-            sent[key] = (text, install.ledger.workloads.get(key, each.workload.uid))
+            sent[key] = (text, install.ledger.state_of(each.workload).entry)
             typer.echo(printable(confirmation(install.ledger, self.verb, each, force=self.force)))
         return sent
 
     async def _warn(self, install: Install, plans: Sequence[PlannedRequest]) -> None:
         await warn_if_down(install, "nothing acts on this until one starts")
         ledger = install.ledger
+        states = [ledger.state_of(each.workload) for each in plans]
         policies = {
-            name
-            for each in plans
-            for name in ledger.workloads.get(each.workload.key, each.workload.uid).policies
+            name for each in states for name in (*each.policies, *each.entry.holds.paused_under.values())
         }
-        pause = next(
-            filter(None, (ledger.controls.pause_of(each, system_clock()) for each in sorted(policies))), None
-        )
+        pause = ledger.controls.pause_of(policies, system_clock()) if policies else None
         if pause and self.verb != "rollback":
             warn(f"{pause}; nothing is updated until `{pause.resume_command}`")
 
@@ -129,14 +126,14 @@ class RequestRun:
             daemon_seen = daemon_seen if (await install.health()).state == "down" else monotonic()
             for key, (annotation, before) in list(waiting.items()):
                 if result := result_of(
-                    self.verb, annotation, before, install.ledger.workloads.get(key, before.uid)
+                    self.verb, annotation, before, install.ledger.state_of(Workload(*key, before.uid))
                 ):
                     del waiting[key]
                     succeeded = succeeded and result.succeeded
                     typer.echo(printable(f"{key}: {result.text}"))
         why = "--timeout has passed" if monotonic() >= deadline else "no daemon is running"
         for key, (_, before) in waiting.items():
-            status = current_status(install.ledger.workloads.get(key, before.uid))
+            status = current_status(install.ledger.state_of(Workload(*key, before.uid)).entry)
             typer.echo(
                 printable(f"updater: stopped waiting for {key}, because {why}. So far: {status}"), err=True
             )

@@ -9,8 +9,8 @@ from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFor
 
 if TYPE_CHECKING:
     from updater.kube.heartbeat import DaemonHealth
-    from updater.ledger.entries import Entry
     from updater.ledger.ledger import Ledger
+    from updater.ledger.state import WorkloadState
 
 
 def status(
@@ -42,17 +42,17 @@ def status(
     # Nearly all that is decoded stays in use until the exit, so collecting would only cost time.
     gc.disable()
     ledger, health = asyncio.run(read())
-    entries = list(ledger.workloads.in_namespaces({namespace}) if namespace else ledger.workloads)
+    states = ledger.states({namespace} if namespace else None)
     if output == Output.JSON:
-        _print_json(ledger, health, entries, policy)
+        _print_json(ledger, health, states, policy)
     else:
         from updater.cli.status_table import print_status
 
-        print_status(ledger, health, entries, flags, policy, everything=everything)
+        print_status(ledger, health, states, flags, policy, everything=everything)
 
 
 def _print_json(
-    ledger: "Ledger", health: "DaemonHealth", entries: Sequence["Entry"], policy: str | None
+    ledger: "Ledger", health: "DaemonHealth", states: Sequence["WorkloadState"], policy: str | None
 ) -> None:
     from updater.cli.install import warn
     from updater.cli.terminal import print_json
@@ -64,19 +64,24 @@ def _print_json(
     for control in (*ledger.controls.pauses(system_clock()), *ledger.controls.blocks):
         typer.echo(printable(f"! {control}"), err=True)
     rows: list[dict[str, Any]] = [
-        entry.key._asdict()
+        state.key._asdict()
         | {"container": container}
-        | decision.model_dump(exclude_none=True)
-        | _rollout(entry, container)
-        for entry in entries
-        for container, decision in entry.decisions.items()
-        if policy in {None, decision.policy}
+        | offered.model_dump(exclude_none=True, exclude={"code", "closed"})
+        | {"reason": offered.whole_reason, "reason_code": offered.reason_code}
+        | _facts(state, container)
+        for state in states
+        for container, offered in state.entry.offered.items()
+        if policy in {None, offered.policy}
     ]
     print_json(sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"], row["container"])))
 
 
-def _rollout(entry: "Entry", container: str) -> dict[str, str]:
-    if entry.rollout and container in entry.rollout.changes:
-        return {"rollout": entry.rollout.phase}
-    applied = entry.applied.get(container)
-    return {"rollout": "failed"} if applied and applied.verdict == "failed" else {}
+def _facts(state: "WorkloadState", container: str) -> dict[str, str]:
+    """What the container runs, apart from its outcome."""
+    running, ours, rollout = state.entry.running.get(container), state.finished(container), state.rollout
+    facts = {"running_image": running.image, "running_problem": running.problem} if running else {}
+    if rollout and container in rollout.changes:
+        facts["rollout"] = rollout.phase
+    elif ours and ours.verdict == "failed":
+        facts["rollout"] = "failed"
+    return {name: each for name, each in facts.items() if each}

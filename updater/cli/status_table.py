@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from updater.cli.install import InstallFlags
 from updater.cli.overview_text import OverviewPrinter, terminal_width
 from updater.kube.heartbeat import DaemonHealth
-from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
 from updater.model.text import suggestion
 from updater.model.time import system_clock
 from updater.status.containers import containers_of
@@ -29,14 +29,14 @@ def remedies_for(flags: InstallFlags, paused_policies: Sequence[str] = ()) -> Re
 def print_status(
     ledger: Ledger,
     health: DaemonHealth,
-    entries: Sequence[Entry],
+    states: Sequence[WorkloadState],
     flags: InstallFlags,
     policy: str | None,
     *,
     everything: bool,
 ) -> None:
     now, width = system_clock(), terminal_width()
-    containers = [each for entry in entries for each in containers_of(entry)]
+    containers = [each for state in states for each in containers_of(state)]
     overview = overview_of(each for each in containers if policy in {None, each.policy})
     totals, paused = overview.totals, [each.policy for each in ledger.controls.pauses(now)]
     printer = OverviewPrinter(remedies_for(flags, paused), width, everything)

@@ -14,7 +14,7 @@ from updater.model.image import ImageRef
 from updater.model.requester import Requester
 from updater.model.time import system_clock
 from updater.model.workload import Key
-from updater.rollout import phases
+from updater.rollout.rollback import why_kept
 
 _KEPT_WHEN_OVER = timedelta(days=30)
 _MAX_CONTROLS = 500
@@ -75,19 +75,14 @@ def known_digests(ledger: Ledger, image: ImageRef) -> tuple[str, ...]:
 
 
 def workloads_with(ledger: Ledger, block: Control) -> Iterator[UpdatedWorkload]:
-    for entry in ledger.workloads:
-        rollout = None if phases.is_rolling_back(entry.rollout) else entry.rollout
-        if rollout and any(block.covers(ImageRef.parse(each.image)) for each in rollout.changes.values()):
-            is_canary = phases.is_in_canary(rollout)
-            yield UpdatedWorkload(
-                entry.key, is_canary, rollout.no_rollback if rollout.has_run and not is_canary else ""
-            )
-            continue
-        for each in entry.applied.values():
-            if not each.is_undone and block.covers(ImageRef.parse(each.change.image)):
-                yield UpdatedWorkload(
-                    entry.key,
-                    is_canary=False,
-                    no_rollback=(each.no_rollback or "") if each.has_run or each.verdict else "",
-                )
-                break
+    for batch in (each for _, update in ledger.sets for each in update.batches.values()):
+        members = [
+            each
+            for each in batch.members
+            if not each.is_rolling_back and (each.was_applied or each.is_in_canary)
+        ]
+        kept = why_kept(members, "Blocked")
+        for each in members:
+            images = (change.image for name, change in each.changes.items() if name not in each.undone)
+            if any(block.covers(ImageRef.parse(image)) for image in images):
+                yield UpdatedWorkload(each.key, each.is_in_canary, kept.describe(each.key) if kept else "")

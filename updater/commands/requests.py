@@ -1,5 +1,6 @@
 """Sends `now`, `approve`, `retry` or `rollback` as an annotation that names the digests it is for."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from updater.kube.api import Api, ConflictError
@@ -7,13 +8,14 @@ from updater.kube.kinds import KINDS
 from updater.kube.kinds.deployment import DEPLOYMENT
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
 from updater.model.errors import UpdaterError
+from updater.model.holds import HoldRule
 from updater.model.image import ImageRef, digest_of
 from updater.model.request import LIFETIME, Request, Verb
 from updater.model.requester import Requester
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Workload
-from updater.rollout import phases
 
 _ATTEMPTS = 5
 
@@ -26,9 +28,10 @@ class PlannedRequest(NamedTuple):
 
 def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedRequest:
     """Raises UpdaterError if the request would have no effect."""
-    entry = ledger.workloads.get(workload.key, workload.uid)
     find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_roll_back}.get(verb)
-    return PlannedRequest(workload, list(dict.fromkeys(find(ledger, workload, entry))) if find else [])
+    return PlannedRequest(
+        workload, list(dict.fromkeys(find(ledger, ledger.state_of(workload)))) if find else []
+    )
 
 
 async def send_request(
@@ -63,7 +66,7 @@ async def send_request(
 
 def confirmation(ledger: Ledger, verb: Verb, planned: PlannedRequest, *, force: bool) -> str:
     key, named = planned.workload.key, ", ".join(planned.images)
-    status = current_status(ledger.workloads.get(key, planned.workload.uid))
+    status = current_status(ledger.state_of(planned.workload).entry)
     until = format_instant(system_clock() + LIFETIME["now"])
     limits = "" if force else "A freeze, minAge and after still hold without --force. "
     return {
@@ -74,63 +77,56 @@ def confirmation(ledger: Ledger, verb: Verb, planned: PlannedRequest, *, force: 
     }[verb]
 
 
-def _to_approve(_ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
-    if (rollout := entry.rollout) and phases.is_in_canary(rollout):
+def _to_approve(_ledger: Ledger, state: WorkloadState) -> list[str]:
+    if (rollout := state.rollout) and rollout.is_in_canary:
         return [each.image for each in rollout.changes.values()]
     # An approval may also be given early, while another hold is still on the digest.
-    if images := _held(entry, "approval") or _held(
-        entry, "age", "wave", "rollout", "stalled", "paused", "group"
+    if images := _held(state, lambda rule: rule.command == "approve") or _held(
+        state, lambda rule: rule.takes_approval
     ):
         return images
-    raise UpdaterError(f"nothing on {workload.key} waits for approval ({current_status(entry)})")
+    raise UpdaterError(f"nothing on {state.key} waits for approval ({current_status(state.entry)})")
 
 
-def _to_retry(ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
-    running = {digest_of(each.image) for each in workload.containers}
+def _to_retry(ledger: Ledger, state: WorkloadState) -> list[str]:
+    running, holds = {digest_of(each.image) for each in state.workload.containers}, state.entry.holds
     if images := [
-        each for each in _held(entry, "failed", "reverted", "stalled") if digest_of(each) not in running
+        each for each in _held(state, lambda rule: rule.command == "retry") if digest_of(each) not in running
     ]:
         return images
     # The current outcome may be about a newer release, with the held one behind it.
-    for decision in entry.decisions.values():
-        releases = (
-            ledger.releases.of(decision.policy, ImageRef.parse(decision.image).full_repository)
-            if decision.image
-            else []
-        )
+    for offered in (each for each in state.entry.offered.values() if each.image):
+        releases = ledger.releases.of(offered.policy, ImageRef.parse(offered.image or "").full_repository)
         held = [
             each
             for each in releases
-            if each.failed or each.digest in (*entry.failed, *entry.reverted, *entry.stalled)
+            if each.failed or each.digest in (*holds.failed, *holds.reverted, *holds.stalled)
         ]
         held = [each for each in held if each.digest not in running]
         images += [str(ImageRef(each.repository, each.tag or None, each.digest)) for each in held[:1]]
     if images:
         return images
     raise UpdaterError(
-        f"nothing on {workload.key} is held as failed, reverted or stalled ({current_status(entry)})"
+        f"nothing on {state.key} is held as failed, reverted or stalled ({current_status(state.entry)})"
     )
 
 
-def _to_roll_back(_ledger: Ledger, workload: Workload, entry: Entry) -> list[str]:
-    if phases.is_rolling_back(entry.rollout):
-        raise UpdaterError(f"{workload.key} is being rolled back already")
-    if entry.rollout:
-        return [each.image for each in entry.rollout.changes.values()]
-    last = entry.last_applied().items()
-    if images := [
-        each.change.image for name, each in last if each.change.is_in_place(workload.image_of(name))
-    ]:
-        return images
-    raise UpdaterError(f"{workload.key} runs no update of ours that could be taken back")
+def _to_roll_back(_ledger: Ledger, state: WorkloadState) -> list[str]:
+    if (latest := state.latest) and latest.is_rolling_back:
+        raise UpdaterError(f"{state.key} is being rolled back already")
+    if latest and (latest.is_in_flight or latest.updated_containers(state.workload)):
+        return [each.image for each in latest.changes.values()]
+    raise UpdaterError(f"{state.key} runs no update of ours that could be taken back")
 
 
-def _held(entry: Entry, *holds: str) -> list[str]:
-    return [each.image for each in entry.decisions.values() if each.hold in holds and each.image]
+def _held(state: WorkloadState, matches: Callable[[HoldRule], bool]) -> list[str]:
+    return [
+        each.image for each in state.entry.offered.values() if each.rule and matches(each.rule) and each.image
+    ]
 
 
 def current_status(entry: Entry) -> str:
     return (
-        "; ".join(f"{each.outcome}: {each.reason}" for each in entry.decisions.values())
+        "; ".join(f"{each.outcome}: {each.whole_reason}" for each in entry.offered.values())
         or "no policy has selected it"
     )

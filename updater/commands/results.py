@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 from updater.commands.requests import current_status
 from updater.ledger.entries import Entry, HistoryItem
-from updater.model.request import Verb
-from updater.reconcile.requests import checksum_of
-from updater.rollout import phases
+from updater.ledger.state import WorkloadState
+from updater.model.request import Verb, checksum_of
 
 _ENDINGS = {"RolledOut", "RolloutFailed", "RolloutStalled", "RolledBack", "Skipped"}
-_HOLDS_THAT_END_SOON = {"concurrency", "rollout", "unproven", "sync", "group"}
 
 
 class RequestResult(NamedTuple):
@@ -17,35 +15,32 @@ class RequestResult(NamedTuple):
     text: str
 
 
-def result_of(verb: Verb, annotation: str, before: Entry, entry: Entry) -> RequestResult | None:
+def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) -> RequestResult | None:
     """None while the daemon is still at work on it."""
-    seen = entry.seen_requests.get(verb)
+    entry, rollout = state.entry, state.rollout
+    seen = entry.requests.seen.get(verb)
     if (
         seen is None
         or seen.checksum != checksum_of(annotation)
         or not (seen.is_decided or verb == "rollback")
     ):
         return None
-    decisions = entry.decisions.values()
+    decisions = entry.offered.values()
     waits_for_a_person = any(
-        each.hold in {"approval", "paused", "review"} or each.outcome == "MaintenanceNotTriggered"
+        (each.rule and each.rule.ends == "person") or each.outcome == "MaintenanceNotTriggered"
         for each in decisions
     )
-    if entry.rollout and not (
-        phases.is_in_canary(entry.rollout) and waits_for_a_person and verb != "rollback"
-    ):
+    if rollout and not (rollout.is_in_canary and waits_for_a_person and verb != "rollback"):
         return None
-    if endings := [
-        each for each in _new_history(before, entry) if each.outcome in _ENDINGS and not entry.rollout
-    ]:
+    if endings := [each for each in _new_history(before, entry) if each.outcome in _ENDINGS and not rollout]:
         wanted = "RolledBack" if verb == "rollback" else "RolledOut"
         texts = dict.fromkeys(f"{each.outcome}: {each.reason}" for each in endings)
         return RequestResult(endings[-1].outcome == wanted, "; ".join(texts))
     is_waiting = any(
-        each.outcome == "Updated" or (each.outcome == "Held" and each.hold in _HOLDS_THAT_END_SOON)
+        each.outcome == "Updated" or (each.outcome == "Held" and each.rule and each.rule.ends_soon)
         for each in decisions
     )
-    if not seen.is_decided or (is_waiting and verb != "rollback" and not entry.rollout):
+    if not seen.is_decided or (is_waiting and verb != "rollback" and not rollout):
         return None
     is_current = (
         verb == "now" and bool(decisions) and all(each.outcome == "NoNewVersion" for each in decisions)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from updater.commands.install import Install
 from updater.kube.kinds import KINDS
-from updater.ledger.entries import Entry
+from updater.ledger.state import WorkloadState
 from updater.model.image import ImageRef
 from updater.model.workload import Workload
 
@@ -20,19 +20,14 @@ class Selector:
     image: ImageRef | None = None
 
     async def workloads(self, install: Install) -> list[Workload]:
-        entries = {
-            each.key: each
-            for each in install.ledger.workloads
-            if self.namespace in {None, each.key.namespace}
-            and each.policies
-            and self.policy in {None, *each.policies}
-        }
+        known = install.ledger.states(None if self.namespace is None else {self.namespace})
+        states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
         found = []
-        for kind, namespace in sorted({key[:2] for key in entries}):
+        for kind, namespace in sorted({key[:2] for key in states}):
             for item in await install.api.items(KINDS[kind].resource, namespace, self.labels):
                 workload = KINDS[kind].read(item)
-                entry = entries.get(workload.key)
-                if entry and any(map(self.matches_image, _images_of(workload, entry))):
+                state = states.get(workload.key)
+                if state and any(map(self.matches_image, _images_of(workload, state))):
                     found.append(workload)
         return sorted(found, key=lambda each: (each.namespace, each.kind, each.name))
 
@@ -50,8 +45,8 @@ class Selector:
         return image.full_repository == wanted.full_repository and is_version
 
 
-def _images_of(workload: Workload, entry: Entry) -> Iterator[str]:
+def _images_of(workload: Workload, state: WorkloadState) -> Iterator[str]:
     """What it runs, and what it waits for."""
     yield from (each.image for each in workload.containers)
-    yield from (each.image for each in entry.decisions.values() if each.image)
-    yield from (each.image for each in (entry.rollout.changes.values() if entry.rollout else ()))
+    yield from (each.image for each in state.entry.offered.values() if each.image)
+    yield from (each.image for each in (state.rollout.changes.values() if state.rollout else ()))

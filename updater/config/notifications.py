@@ -9,7 +9,7 @@ from pydantic import Field
 from updater.config.values import Block, OneOrMore, Text, ZeroOrMore, checked_by
 from updater.model.errors import ConfigError
 from updater.model.extras import require_extra
-from updater.model.outcomes import Hold
+from updater.model.holds import Hold
 from updater.model.record import OutcomeName
 from updater.report.notifications import Destination, apprise_for
 

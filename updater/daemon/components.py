@@ -10,17 +10,21 @@ from typing import Any
 from updater.aliases.choice import Alias
 from updater.aliases.reconciler import AliasReconciler
 from updater.config.schema import Config
+from updater.coordination.related import Related
 from updater.daemon.controls import ControlsWatcher
 from updater.daemon.team_status import TeamStatusWriter
-from updater.daemon.wiring import Clients, build_reconciler
+from updater.daemon.wiring import Outside, build_reconciler
 from updater.git.branches import Branches
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
 from updater.kube.informer import Informer
+from updater.kube.nodes import Nodes
+from updater.kube.object_reader import ObjectReader
 from updater.kube.queue import Lane, WorkQueue
 from updater.kube.workload_cache import WorkloadCache
+from updater.kube.writer import Writer
+from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
-from updater.ledger.workloads import entry_name, shard_number
 from updater.model.image import ImageRef
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
@@ -28,9 +32,15 @@ from updater.net.cache import SingleFlightCache
 from updater.policy.policy import Policies, Policy
 from updater.reconcile.reconciler import Reconciler
 from updater.reconcile.result import Result
+from updater.reconcile.status import Listener
 from updater.registry.client import Registry
 from updater.report.reporter import Reporter
-from updater.rollout.recorder import Recorder
+from updater.targets.git.commit import CommitTarget
+from updater.targets.git.locator import Locator
+from updater.targets.git.pull_request import PullRequestTarget
+from updater.targets.git.readers import ReaderFinder
+from updater.targets.patch import PatchTarget
+from updater.targets.target import Targets
 
 # Many, so that many workloads share one write of the ledger. The API client has its own, lower limit.
 _WORKERS = 256
@@ -47,6 +57,7 @@ class Components:
     registry: Registry
     branches: Branches
     reporter: Reporter
+    related: Related
     reconciler: Reconciler
     aliases: AliasReconciler | None
     controls: ControlsWatcher | None
@@ -56,11 +67,24 @@ class Components:
     def informers(self) -> list[Informer[Any]]:
         return [*self.workloads.informers.values(), *(self.aliases.informers if self.aliases else ())]
 
-    async def reconcile(self, key: Key, *, advance_only: bool = False, once: bool = True) -> Result:
+    async def reconcile(
+        self, key: Key, *, advance_only: bool = False, once: bool = True
+    ) -> dict[Key, Result]:
         try:
             return await self.reconciler.reconcile(key, advance_only=advance_only, once=once)
         except Exception as error:  # noqa: BLE001 - one workload must not stop the others
             return self.reconciler.fail(key, self.reporter.bug(error))
+
+    def first_of(self, key: Key) -> Key:
+        """The key that is queued for the workload, and for all that move with it."""
+        return self.related.of(key)[0]
+
+    def restore_queues(self) -> None:
+        """A single pass goes on with the queues for slots that the last one left."""
+        slots = self.reconciler.coordinator.slots
+        slots.restore_queues(
+            self.policies.in_order, lambda key: self.first_of(key) if self.workloads.get(key) else None
+        )
 
     def queue(self, work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
         return WorkQueue(work, _WORKERS, self._lane, _OTHER_POOLS)
@@ -107,7 +131,7 @@ class Components:
         workload = self.workloads.get(key)
         owners = self.policies.owners(workload) if workload else {}
         images = _parsed(each.image for owned in owners.values() for each in owned)
-        is_rolling = self.ledger.workloads.has_rollout(key) and (workload is None or workload.status.observed)
+        is_rolling = self.ledger.sets.has_rollout(key) and (workload is None or workload.status.observed)
         pool = "rollouts" if is_rolling else "git" if any(each.git for each in owners) else ""
         return Lane((*(each.name for each in owners), *sorted({each.host for each in images})), pool)
 
@@ -121,7 +145,7 @@ def _parsed(images: Iterable[str]) -> list[ImageRef]:
 
 
 @contextlib.asynccontextmanager
-async def build(
+async def build(  # noqa: PLR0913 - keywords
     config: Config,
     api: Api | None,
     reporter: Reporter,
@@ -130,6 +154,7 @@ async def build(
     clock: Clock = system_clock,
     has_admission_policy: bool = False,
     ledger: Ledger | None = None,
+    on_report: Listener | None = None,
 ) -> AsyncIterator[Components]:
     """Without an `api`, there are no workloads until the caller fills `workloads.from_files`."""
     cluster, cache = Cluster(api), SingleFlightCache()
@@ -146,7 +171,10 @@ async def build(
         each.name for each in policies.in_order if not each.reads_first_seen
     }
 
+    related = Related(policies, ledger.sets)
+
     def should_keep(workload: Workload) -> bool:
+        related.note(workload)
         return (
             CANARY_LABEL in workload.labels
             or bool(policies.owners(workload))
@@ -162,18 +190,24 @@ async def build(
         config.hosts, cache, cluster.pull_secrets if api else None, reporter.metrics.count_request
     )
     branches = Branches((each.build() for each in config.git), cache)
-    reconciler, git_target = build_reconciler(
-        Clients(api, cluster, registry, branches, cache),
+    objects, patch = ObjectReader(api, cache), PatchTarget(Writer(api, workloads), workloads, config.instance)
+    locator = Locator(branches, objects, cache)
+    git = branches, locator, ReaderFinder(policies, workloads, cluster, locator), objects, clock
+    commit, pull_request = CommitTarget(*git), PullRequestTarget(*git, config.instance)
+    targets = Targets({"patch": patch, "commit": commit, "pull_request": pull_request}, patch)
+    outside = Outside(workloads, cluster, Nodes(api, cache), registry, targets, ledger, reporter, clock)
+    reconciler = build_reconciler(
+        outside,
         policies,
-        workloads,
-        Recorder(ledger, reporter, clock),
+        related,
         dry_run=dry_run,
         has_admission_policy=has_admission_policy,
+        on_report=on_report,
     )
     alias_reconciler = (
         AliasReconciler(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None
     )
-    async with contextlib.aclosing(branches), registry, contextlib.aclosing(git_target):
+    async with contextlib.aclosing(branches), registry, contextlib.aclosing(commit):
         yield Components(
             config,
             policies,
@@ -182,8 +216,9 @@ async def build(
             registry,
             branches,
             reporter,
+            related,
             reconciler,
             alias_reconciler,
-            ControlsWatcher(api, ledger, reporter) if api else None,
-            TeamStatusWriter(api, ledger, reporter) if api and config.team_status else None,
+            ControlsWatcher(api, ledger, reporter, reports=not dry_run) if api else None,
+            TeamStatusWriter(api, ledger, reporter) if api and config.team_status and not dry_run else None,
         )

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import random
 from collections.abc import Iterable, Sequence
 from functools import partial
 from time import monotonic
@@ -12,16 +11,18 @@ from updater.aliases.controller import run_alias_controller
 from updater.daemon.components import Components
 from updater.daemon.pod_watcher import PodWatcher
 from updater.daemon.scanner import Scanner
+from updater.daemon.schedules import Openings, Schedules
 from updater.daemon.timers import Timers
 from updater.hooks.payloads import matching_repositories
 from updater.hooks.rescans import Rescans
 from updater.kube.api import Api
-from updater.ledger.workloads import shard_number
+from updater.ledger.keys import shard_number
 from updater.model.interning import forget_interned
 from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, Key, Workload
 from updater.net.backoff import backoff
 from updater.policy.policy import Policy
 from updater.reconcile.reconciler import TIMEOUT_SECONDS
+from updater.reconcile.result import Result
 from updater.trust.signed import signature_repositories
 
 _JITTER = 0.1
@@ -32,14 +33,15 @@ LIVENESS_SECONDS = TIMEOUT_SECONDS * 1.5
 
 
 class Controller:
-    def __init__(self, components: Components, api: Api) -> None:
+    def __init__(self, components: Components, api: Api, schedules: Schedules) -> None:
         self.queue = components.queue(self._reconcile)
         self.ledger = components.ledger
         self._components = components
         self._scanner = Scanner(components.registry, components.reporter.metrics, self._enqueue)
         self._deadlines = Timers(self._enqueue)
         self._pods = PodWatcher(api, components.reporter, self._enqueue)
-        self._windows = Timers(self._on_window)
+        self._schedules = schedules
+        self._windows = Openings(schedules, self._on_window)
         self._rescans = Rescans(self.refresh, self._awaits_signature)
         self._users: dict[str, list[Key]] | None = None
         self._policies_by_repository: dict[str, set[Policy]] = {}
@@ -61,7 +63,7 @@ class Controller:
         reporter.metrics.queue_depth.set_function(lambda: len(self.queue))
         for policy in components.policies.in_order:
             gauge = reporter.metrics.in_flight.labels(policy.name)
-            gauge.set_function(partial(components.ledger.workloads.in_flight, policy.name))
+            gauge.set_function(partial(components.ledger.sets.slots_taken, policy.name))
         await components.refresh_ledger()
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -102,9 +104,7 @@ class Controller:
                 for each in signature_repositories(policy.source.validators):
                     components.registry.invalidate(each)
         self._scanner.scan(repository)
-        for key in users:
-            if key not in self._scanner:
-                self.queue.add(key)
+        self._enqueue(key for key in users if key not in self._scanner)
 
     def on_push(self, names: Sequence[str]) -> None:
         """Only the repositories that workloads use are scanned, so a hook can't make us contact another host."""
@@ -127,40 +127,49 @@ class Controller:
 
     async def _reconcile(self, key: Key) -> None:
         components = self._components
-        result = await components.reconcile(key, once=False)
-        failures, delays = self._failures.pop(key, 0) + 1, []
-        if result.failed:
+        if (first := components.first_of(key)) != key:
+            self.queue.add(first)
+            return
+        results, failures = await components.reconcile(key, once=False), self._failures.pop(key, 0) + 1
+        delays = [
+            delay for each, result in results.items() if (delay := self._follow(each, result)) is not None
+        ]
+        if any(each.failed for each in results.values()):
             self._failures[key] = failures
             delays.append(backoff(failures, maximum=_MAX_BACKOFF))
-        elif result.requeue:
+        elif any(each.requeue for each in results.values()):
             self.queue.add(key)
-        elif components.workloads.informer_for(key) is None and components.ledger.workloads.has_rollout(key):
-            delays.append(_UNWATCHED_SECONDS)
-        self._deadlines.add(result.requeue_at, key)
-        # A dry run advances no rollout. A ledger that can't be read may soon be readable again.
-        if result.watched_workload and (components.ledger.writable or components.ledger.problem):
-            delays.append(self._pods.follow(result.watched_workload))
-        else:
-            self._pods.forget(key)
         if delays:
             self.queue.add_after(key, min(delays))
+        self._enqueue(components.reconciler.coordinator.pop_due())
+
+    def _follow(self, key: Key, result: Result) -> float | None:
+        """Returns in how many seconds a rollout in flight needs another look."""
+        components = self._components
+        self._deadlines.add(result.requeue_at, key)
         self._windows.add(result.window_opens_at, key)
         self._scanner.subscribe(key, result.subscriptions)
-        for waiter in components.reconciler.scheduler.pop_due():
-            self.queue.add(waiter)
+        if result.watched_workload:
+            return self._pods.follow(result.watched_workload)
+        self._pods.forget(key)
+        is_unwatched = components.workloads.informer_for(key) is None and components.ledger.sets.has_rollout(
+            key
+        )
+        return _UNWATCHED_SECONDS if is_unwatched else None
 
     async def _poll_periodically(self) -> NoReturn:
         components = self._components
-        while True:
-            jitter = random.uniform(1 - _JITTER, 1)  # noqa: S311 - jitter
-            await asyncio.sleep(components.config.interval.total_seconds() * jitter)
-            await components.refresh_ledger()
-            if components.ledger.pop_external_change():
-                self._scanner.clear()
-            components.prune_releases()
-            forget_interned()
-            self._invalidated_at = monotonic()
-            self.refresh()
+        with self._schedules.every(components.config.interval.total_seconds(), _JITTER) as is_due:
+            while await is_due.wait():
+                await components.refresh_ledger()
+                if components.ledger.pop_external_change():
+                    self._scanner.clear()
+                components.prune_releases()
+                forget_interned()
+                self._invalidated_at = monotonic()
+                self.refresh()
+                is_due.clear()
+        raise AssertionError
 
     async def _enqueue_unlisted(self) -> None:
         """Queues the workloads that only the ledger knows: those deleted or deselected while we were down."""
@@ -200,5 +209,5 @@ class Controller:
 
     def _enqueue(self, keys: Iterable[Key]) -> None:
         """Sorted by the ledger's ConfigMap, so that reconciles which run together share a write."""
-        for key in sorted(keys, key=shard_number):
+        for key in sorted(map(self._components.first_of, keys), key=shard_number):
             self.queue.add(key)

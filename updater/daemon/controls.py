@@ -21,8 +21,9 @@ _SECONDS_BETWEEN_CHECKS = 1
 
 
 class ControlsWatcher:
-    def __init__(self, api: Api, ledger: Ledger, reporter: Reporter) -> None:
+    def __init__(self, api: Api, ledger: Ledger, reporter: Reporter, *, reports: bool = True) -> None:
         self._api, self._ledger, self._reporter = api, ledger, reporter
+        self.reports = reports
         self._name = controls_name(ledger.instance)
         self._changed = asyncio.Event()
         self._needs_read = asyncio.Event()
@@ -91,7 +92,7 @@ class ControlsWatcher:
         states += [(each, True) for each in current if not each.is_on(now)]
         by_name = {f"{each.id}:{'off' if is_over else 'on'}": (each, is_over) for each, is_over in states}
         new = [state for name, state in by_name.items() if name not in controls.reported]
-        if not self._ledger.writable or not new:
+        if not self.reports or self._ledger.problem or not new:
             return
         key = Key(CONFIG_MAPS.kind, self._ledger.namespace, self._name)
         for control, is_over in new:

@@ -15,14 +15,16 @@ from updater.daemon.policy_summary import PolicySummaries
 from updater.daemon.public_server import PublicServer
 from updater.daemon.releases_route import ReleasesRoute
 from updater.daemon.reload import LiveConfig
+from updater.daemon.schedules import Schedules
 from updater.daemon.server import serving
 from updater.daemon.sinks import Sinks
 from updater.hooks.receiver import HookReceiver
 from updater.hooks.relay import HookRelay
 from updater.kube.api import Api
-from updater.kube.heartbeat import Heartbeat
+from updater.kube.heartbeat import INTERVAL_SECONDS, Heartbeat
 from updater.kube.lease import Lease
 from updater.kube.login import KubeconfigFlags, Login
+from updater.model.errors import CheckError
 from updater.net.tls import shrink_buffers
 from updater.report.reporter import Reporter
 
@@ -50,6 +52,7 @@ class Manager:
         self._lease: Lease | None = None
         self._controller: Controller | None = None
         self._relay: HookRelay | None = None
+        self._schedules = Schedules()
         self._succeeded = True
 
     async def run(self, target: KubeconfigFlags, listen: str | None, *, leader_elect: bool) -> bool:
@@ -60,6 +63,8 @@ class Manager:
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         async with contextlib.AsyncExitStack() as stack:
+            self._schedules.start()
+            stack.callback(self._schedules.shutdown, wait=False)
             if listen:
                 probes = {"/healthz": self._unhealthy, "/readyz": self._unready}
                 await stack.enter_async_context(serving(listen, probes, self._reporter.metrics.registry))
@@ -156,10 +161,22 @@ class Manager:
             return
         heartbeat = Heartbeat(api, api.login.own_namespace, self._live.config.instance)
         try:
-            with _in_background(heartbeat.run(self._reporter.health_of("heartbeat"))):
-                await self._work(api, sinks, heartbeat)
+            await self._work(api, sinks, heartbeat)
         finally:
             await heartbeat.stop()
+
+    async def _beat(self, heartbeat: Heartbeat, policies: PolicySummaries) -> None:
+        on_health = self._reporter.health_of("heartbeat")
+        with self._schedules.every(INTERVAL_SECONDS) as is_due:
+            is_due.set()
+            while await is_due.wait():
+                is_due.clear()
+                try:
+                    await heartbeat.renew(await policies.text())
+                except CheckError as error:
+                    on_health(error)
+                else:
+                    on_health(None)
 
     async def _work(self, api: Api, sinks: Sinks, heartbeat: Heartbeat | None = None) -> None:
         self._reporter.metrics.leader.set(1)
@@ -175,10 +192,10 @@ class Manager:
                             self._reporter.has_failures or ledger.problem or ledger.damage
                         )
                         return
-                    if heartbeat:
-                        heartbeat.publish(PolicySummaries(components.policies.in_order).text)
-                    self._controller = Controller(components, api)
+                    self._controller = Controller(components, api, self._schedules)
                     jobs = [self._controller.run(), self._live.changed()]
+                    if heartbeat:
+                        jobs.append(self._beat(heartbeat, PolicySummaries(components.policies.in_order)))
                     if self._relay and self._live.config.takes_hooks:
                         jobs.append(
                             self._relay.run_receiver(

@@ -1,11 +1,13 @@
 """One reconcile of every workload, for `run --once` and `plan`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from updater.daemon.components import Components
 from updater.kube.informer import Informer
+from updater.kube.queue import WorkQueue
 from updater.model.errors import CheckError
 from updater.model.workload import Key
 
@@ -13,12 +15,15 @@ Progress = Callable[[int, int], None]
 """Takes how many workloads are done, and of how many."""
 
 
+def _no_progress(_done: int, _total: int) -> None: ...
+
+
 async def run_once(
-    components: Components, progress: Progress = lambda _done, _total: None, namespace: str | None = None
+    components: Components, progress: Progress = _no_progress, namespace: str | None = None
 ) -> bool:
     """True if every workload could be listed, and the ledger stored."""
     await components.refresh_ledger()
-    if not (controls := components.controls) or not components.ledger.writable:
+    if not (controls := components.controls) or not controls.reports or components.ledger.problem:
         return await _reconcile_all(components, progress, namespace)
     await controls.report()
     # A pause must stop a long pass too.
@@ -31,28 +36,20 @@ async def run_once(
 
 async def _reconcile_all(components: Components, progress: Progress, namespace: str | None) -> bool:
     listed = await asyncio.gather(*(_list(components, each) for each in components.informers))
-    keys, done = [each for each in components.all_keys() if namespace in {None, each.namespace}], 0
+    keys = [each for each in components.all_keys() if namespace in {None, each.namespace}]
+    for workload in components.workloads.from_files.values():
+        components.related.note(workload)
 
     async def advance(key: Key) -> None:
         await components.reconcile(key, advance_only=True)
 
-    async def decide(key: Key) -> None:
-        nonlocal done
-        await components.reconcile(key)
-        done += 1
-        progress(done, len(keys))
-
     try:
         # Rollouts that have ended free their slots and store their verdicts before anything new starts.
-        await _run_queue(components, advance, filter(components.ledger.workloads.has_rollout, keys))
-        components.reconciler.scheduler.limiter.restore_queues(components.policies.in_order, set(keys))
-        await _run_queue(components, decide, keys)
-        # A workload that writes a shared line in Git starts the rollouts of the others, whose turn may have passed.
         await _run_queue(
-            components,
-            advance,
-            filter(components.ledger.workloads.has_rollout, components.reconciler.scheduler.pop_due()),
+            components, components.queue(advance), filter(components.ledger.sets.has_rollout, keys)
         )
+        components.restore_queues()
+        await decide_once(components, keys, progress)
         components.prune_releases()
         if aliases := components.aliases:
             listed += [await aliases.reconcile(each) for each in aliases.aliases]
@@ -61,6 +58,26 @@ async def _reconcile_all(components: Components, progress: Progress, namespace: 
     if components.team_status:
         await components.team_status.write_changes()
     return all(listed) and saved
+
+
+async def decide_once(components: Components, keys: Sequence[Key], progress: Progress = _no_progress) -> None:
+    """Also for the workloads that these move with or wait for. None is decided twice."""
+    coordinator, decided = components.reconciler.coordinator, set[Key]()
+
+    async def decide(key: Key) -> None:
+        if decided.issuperset(related := components.related.of(key)):
+            coordinator.riskiest_last.note_heard(related, math.inf)
+        elif key == related[0]:
+            results = await components.reconcile(key)
+            decided.update(each for each, result in results.items() if result.is_decided)
+            progress(min(len(decided), len(keys)), len(keys))
+        else:
+            queue.add(related[0])
+        for each in coordinator.waiters.pop_requested():
+            queue.add(components.first_of(each))
+
+    queue = components.queue(decide)
+    await _run_queue(components, queue, keys)
 
 
 async def save_ledger(components: Components, *, hurry: bool = False) -> bool:
@@ -85,12 +102,9 @@ async def _list(components: Components, informer: Informer[Any]) -> bool:
     return True
 
 
-async def _run_queue(
-    components: Components, work: Callable[[Key], Awaitable[None]], keys: Iterable[Key]
-) -> None:
-    queue = components.queue(work)
+async def _run_queue(components: Components, queue: WorkQueue[Key], keys: Iterable[Key]) -> None:
     for key in keys:
-        queue.add(key)
+        queue.add(components.first_of(key))
     async with asyncio.TaskGroup() as tasks:
         running = tasks.create_task(queue.run())
         await queue.idle()

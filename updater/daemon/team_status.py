@@ -37,7 +37,7 @@ class TeamStatusWriter:
 
     async def write_changes(self) -> None:
         ledger, changed = self._ledger, self._ledger.workloads.changed_namespaces
-        if not ledger.writable:
+        if ledger.problem:
             return
         if (pauses := ledger.controls.pauses(system_clock())) != self._pauses:
             self._pauses = pauses

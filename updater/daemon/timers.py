@@ -1,4 +1,4 @@
-"""Requeues workloads at given times. One timer serves all the workloads that wait for the same moment."""
+"""Requeues workloads at their deadlines. One timer serves all the workloads that wait for the same moment."""
 
 import asyncio
 import math

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
-from updater.ledger.rollouts import Canary
+from updater.ledger.update_sets import Canary
 from updater.model.workload import Workload
 from updater.policy.policy import Policy, RolloutSettings
 
@@ -31,7 +31,7 @@ async def plan_canary(workload: Workload, policy: Policy, cluster: Cluster, now:
         return CanaryPlan(why_not="the workload has no replicas")
     if workload.strategy.on_delete:
         return CanaryPlan(why_not="the update strategy is OnDelete")
-    if style == "partition" and policy.git:
+    if style == "partition" and not policy.is_direct:
         return CanaryPlan(why_not="the tool that deploys from Git would undo a StatefulSet's partition")
     if style == "partition":
         return await _by_partition(workload, settings, cluster, now)

@@ -4,33 +4,35 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from updater.decide.canary import UnsafeCanaryError, plan_canary
-from updater.decide.decision import PolicyDecision, Snapshot, considering_window
-from updater.decide.finder import Finding, HoldReason, ReleaseFinder, SearchLog
-from updater.decide.gates import LedgerGates
-from updater.decide.git_edits import plan_edits
-from updater.decide.locator import Locator
+from updater.decide.decision import PolicyDecision, considering_window
+from updater.decide.finder import Finding, ReleaseFinder, SearchLog
+from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.platforms import PlatformGate
-from updater.decide.running import complete_image, note_running_release
-from updater.decide.waves import earlier_wave
+from updater.decide.running import considering_running, running_image
 from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
 from updater.ledger.controls import Control
-from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
-from updater.ledger.rollouts import Rollout
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Rollout, TargetName
 from updater.maintenance.maintenance import REQUESTED, WindowState
 from updater.model.errors import CheckError
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
+from updater.model.request import Request
 from updater.model.time import Clock
-from updater.model.workload import Container, Workload
+from updater.model.workload import Container
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
+from updater.targets.target import Target
 
-_OUTLAST_A_PAUSE = {"blocked", "failed", "reverted", "downgrade", "platform", "state"}
 _NO_WINDOW_NEEDED = WindowState("notify")
+_TAG_ONLY = (
+    "the tag is written alone, because a digest could break the chart; the pods' digest is checked instead"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,65 +40,75 @@ class Decider:
     cluster: Cluster
     registry: Registry
     ledger: Ledger
-    locator: Locator
+    targets: Mapping[TargetName, Target]
     nodes: Nodes
     clock: Clock
 
     async def decide(
-        self, snapshot: Snapshot, policy: Policy, containers: Sequence[Container]
+        self,
+        state: WorkloadState,
+        policy: Policy,
+        containers: Sequence[Container],
+        version: str | None = None,
     ) -> PolicyDecision:
+        """With a `version`, the workload's main container may take only that one."""
         running, unreadable = _parse_images(containers)
-        if policy.git:
-            running = {
-                name: self.running_image(snapshot.workload, snapshot.entry, policy, name) for name in running
-            }
+        if not policy.is_direct:
+            running = {name: running_image(self.ledger, state, policy, name) for name in running}
 
-        def note(outcome: Outcome, name: str) -> Outcome:
-            return note_running_release(
-                outcome, self.ledger, snapshot.entry, policy.name, name, running[name]
-            )
+        def noted(outcome: Outcome, name: str) -> Outcome:
+            return considering_running(outcome, state.entry.running.get(name), running[name])
 
-        if reason := policy.reason_to_skip(snapshot.workload):
+        if reason := policy.reason_to_skip(state.workload):
+            code = "InvalidAnnotation" * team_settings(state.workload).is_invalid
             skipped = {
-                name: note(Skipped(reason, image.effective_tag), name) for name, image in running.items()
+                name: noted(Skipped(reason, each.effective_tag, code=code), name)
+                for name, each in running.items()
             }
             return PolicyDecision(policy, skipped | unreadable)
-        window = _NO_WINDOW_NEEDED
+        window, request = _NO_WINDOW_NEEDED, state.request("now", self.clock())
         if not policy.notify_only:
-            window = await policy.maintenance.evaluate(snapshot.workload, self.clock, snapshot.request)
-        decision = await self._find_releases(snapshot, policy, running, window)
-        if decision.is_due and policy.git and not snapshot.busy:
-            decision = await plan_edits(snapshot.workload, decision, policy.git, self.locator)
+            window = await policy.maintenance.evaluate(state.workload, self.clock, request)
+        request = request if window.trigger == REQUESTED else None
+        decision, busy = (
+            await self._find_releases(state, policy, running, window, request, version),
+            why_busy(state),
+        )
+        if decision.is_due and not busy:
+            decision = await self._plan_write(state, decision)
         if decision.is_due:
-            decision = await self._plan_canary(snapshot, decision)
+            decision = await self._plan_canary(state, decision)
         if decision.is_due:
-            decision = await _try_queries(snapshot, decision)
-        if decision.is_due and (why := snapshot.busy or _waits_for_approval(snapshot, decision)):
+            decision = await _try_queries(state, decision)
+        if decision.is_due and (why := busy or _waits_for_approval(state, decision)):
             decision = decision.held(why)
-        pause = None if policy.notify_only else self.ledger.controls.pause_of(policy.name, self.clock())
+        pause = (
+            None
+            if policy.notify_only
+            else state.pause(self.ledger.controls, policy.name, running, self.clock())
+        )
         outcomes = {
-            name: considering_window(window, _considering_pause(pause, note(each, name)))
+            name: considering_window(window, _considering_pause(pause, noted(each, name)))
             for name, each in decision.outcomes.items()
         }
         return replace(decision, outcomes=outcomes | unreadable)
 
-    def running_image(self, workload: Workload, entry: Entry, policy: Policy, container: str) -> ImageRef:
-        """Raises ValueError."""
-        image = ImageRef.parse(workload.image_of(container))
-        return complete_image(image, self.ledger, entry, policy.name, container) if policy.git else image
-
     async def _find_releases(
-        self, snapshot: Snapshot, policy: Policy, running: Mapping[str, ImageRef], window: WindowState
+        self,
+        state: WorkloadState,
+        policy: Policy,
+        running: Mapping[str, ImageRef],
+        window: WindowState,
+        request: Request | None,
+        version: str | None,
     ) -> PolicyDecision:
-        workload, entry = snapshot.workload, snapshot.entry
-        request = snapshot.request if window.trigger == REQUESTED else None
-        forced = bool(request and request.force)
+        workload, rollout, forced = state.workload, state.rollout, bool(request and request.force)
         repositories, findings = self.registry.for_workload(workload), {}
         searches: dict[str, SearchLog] = {}
         gates = LedgerGates(
             ledger=self.ledger,
             policy=policy,
-            entry=entry,
+            entry=state.entry,
             repositories=repositories,
             wave=await earlier_wave(policy, self.ledger),
             now=self.clock(),
@@ -104,15 +116,16 @@ class Decider:
             waive_wave=forced,
         )
         for name, image in running.items():
-            if snapshot.is_in_canary and entry.rollout and name in entry.rollout.changes:
-                findings[name] = Finding(_waits_for_promotion(entry, entry.rollout, name))
+            if rollout and rollout.is_in_canary and name in rollout.changes:
+                findings[name] = Finding(_waits_for_promotion(state, rollout, name))
             elif (team := team_settings(workload, name)).skip:
-                findings[name] = Finding(Skipped(team.skip, image.effective_tag))
+                code = "InvalidAnnotation" * team.is_invalid
+                findings[name] = Finding(Skipped(team.skip, image.effective_tag, code=code))
             else:
-                is_main = snapshot.version is not None and moves_together(
+                is_main = version is not None and moves_together(
                     image, running.get(main_container(workload, running) or "")
                 )
-                source = policy.source.narrowed(team.limits, snapshot.version if is_main else None)
+                source = policy.source.narrowed(team.limits, version if is_main else None)
                 platform = PlatformGate(
                     workload.pod.placement, image, repositories, policy.platforms, self.nodes
                 )
@@ -131,9 +144,21 @@ class Decider:
             searches=searches,
         )
 
-    async def _plan_canary(self, snapshot: Snapshot, decision: PolicyDecision) -> PolicyDecision:
+    async def _plan_write(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
         try:
-            plan = await plan_canary(snapshot.workload, decision.policy, self.cluster, self.clock())
+            plan = await self.targets[decision.policy.target].plan(
+                state.workload, decision.policy, decision.updates
+            )
+        except CheckError as error:
+            return decision.failed(str(error))
+        if isinstance(plan, HoldReason):
+            return decision.held(plan)
+        decision = replace(decision, plan=plan)
+        return decision.with_note(_TAG_ONLY, plan.tag_only) if plan.tag_only else decision
+
+    async def _plan_canary(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
+        try:
+            plan = await plan_canary(state.workload, decision.policy, self.cluster, self.clock())
         except (UnsafeCanaryError, CheckError) as error:
             outcome, reason = CheckFailed if isinstance(error, CheckError) else Skipped, str(error)
             return decision.with_updates(
@@ -142,6 +167,15 @@ class Decider:
         if not plan.why_not:
             return replace(decision, canary=plan.canary) if plan.canary else decision
         return decision.with_note(f"no canary is used, because {plan.why_not}", decision.updates)
+
+
+def why_busy(state: WorkloadState) -> HoldReason | None:
+    """Under `OnDelete` a rollout may wait for ever, so a newer release replaces it. Any other must end first."""
+    if (rollout := state.rollout) is None or (rollout.settings.on_delete and rollout.phase == "rolling"):
+        return None
+    if rollout.is_pending and rollout.receipt.commit:
+        return HoldReason("AwaitingSync", f"waits for commit {rollout.receipt.commit[:12]} to be deployed")
+    return HoldReason("AwaitingRollout", "waits for an earlier rollout on this workload")
 
 
 def check_failed(policy: Policy, containers: Sequence[Container], reason: str) -> PolicyDecision:
@@ -164,28 +198,18 @@ def _parse_images(containers: Sequence[Container]) -> tuple[dict[str, ImageRef],
 
 def _considering_pause(pause: Control | None, outcome: Outcome) -> Outcome:
     """A pause outlasts an approval, and every hold that ends by itself."""
-    is_waiting = isinstance(outcome, Held) and outcome.next_version and outcome.hold not in _OUTLAST_A_PAUSE
-    if (
-        pause is None
-        or not isinstance(outcome, Updated | Held)
-        or not (is_waiting or isinstance(outcome, Updated))
-    ):
+    if pause is None or not isinstance(outcome, Updated | Held):
         return outcome
-    return Held(
-        f"{outcome.next_version} waits because {pause}; `{pause.resume_command}` ends that",
-        outcome.current_version,
-        outcome.next_version,
-        hold="paused",
-        image=outcome.image,
-        verified_by=outcome.verified_by,
-        until=pause.until,
-    )
+    if isinstance(outcome, Held) and outcome.rule.ends == "change":
+        return outcome
+    reason = f"{outcome.next_version} waits because {pause}; `{pause.resume_command}` ends that"
+    return Held.of(HoldReason("Paused", reason, pause.until), outcome)
 
 
-async def _try_queries(snapshot: Snapshot, decision: PolicyDecision) -> PolicyDecision:
+async def _try_queries(state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
     """An update that its metric checks could never judge doesn't start."""
     for check in decision.policy.rollout.checks:
-        if reason := await check.why_rejected(snapshot.workload):
+        if reason := await check.why_rejected(state.workload):
             return decision.failed(reason)
     return decision
 
@@ -196,18 +220,18 @@ def needs_approval(decision: PolicyDecision) -> bool:
     return settings.approval or (settings.manual_promotion and decision.canary is None)
 
 
-def _waits_for_approval(snapshot: Snapshot, decision: PolicyDecision) -> HoldReason | None:
+def _waits_for_approval(state: WorkloadState, decision: PolicyDecision) -> HoldReason | None:
+    approved = state.entry.requests.approved
     if needs_approval(decision) and any(
-        each.image.digest not in snapshot.entry.approved for each in decision.updates.values()
+        each.image.digest not in approved for each in decision.updates.values()
     ):
-        return HoldReason("approval", "waits for `updater approve`")
+        return HoldReason("AwaitingApproval", "waits for `updater approve`")
     return None
 
 
-def _waits_for_promotion(entry: Entry, rollout: Rollout, container: str) -> Held:
+def _waits_for_promotion(state: WorkloadState, rollout: Rollout, container: str) -> Held:
     change = rollout.changes[container]
-    image = ImageRef.parse(change.image)
-    manual = rollout.canary and rollout.canary.manual and change.digest not in entry.approved
+    image, manual = ImageRef.parse(change.image), state.awaits_promotion
     return Held(
         f"the canary of {image.tag} " + ("waits for `updater approve`" if manual else "is not promoted yet"),
         ImageRef.parse(change.previous).effective_tag,

@@ -1,33 +1,27 @@
-"""What a decision takes and what it returns. Both are immutable values."""
+"""What a decision returns. It is an immutable value."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
-from updater.decide.finder import Candidate, HoldReason, SearchLog
-from updater.ledger.entries import Entry
-from updater.ledger.git_changes import GitChange
-from updater.ledger.rollouts import Canary, GroupRelease
+from updater.decide.finder import Candidate, SearchLog
+from updater.ledger.update_sets import Canary
 from updater.maintenance.maintenance import WindowState
-from updater.manifests.place import Place
-from updater.model.outcomes import CheckFailed, Held, MaintenanceNotTriggered, Outcome, Skipped, Updated
+from updater.model.holds import HoldReason
+from updater.model.outcomes import (
+    CheckFailed,
+    Held,
+    MaintenanceNotTriggered,
+    Outcome,
+    Skipped,
+    Updated,
+    closed_reason,
+    ignoring_window,
+)
 from updater.model.request import Request
 from updater.model.time import format_instant
-from updater.model.workload import Key, Workload
 from updater.policy.policy import Policy
-
-
-class Snapshot(NamedTuple):
-    workload: Workload
-    entry: Entry
-    request: Request | None = None
-    """An `updater now` that has not been used yet."""
-    busy: HoldReason | None = None
-    """Set if a rollout is in flight that must end before another starts."""
-    is_in_canary: bool = False
-    """That rollout is a canary which has not been promoted."""
-    version: str | None = None
-    """The only version that the workload's main container may take, because its group has agreed on it."""
+from updater.targets.target import Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,20 +40,10 @@ class PolicyDecision:
     """By container: what the record of an update should add."""
     verified: Sequence[Candidate] = ()
     """The candidates whose signature passed. `minAge` counts from the first time that each did."""
-    git: GitChange | None = None
-    """The edits that write the updates to Git. It is kept when they are held."""
-    places: Mapping[str, Place] = field(default_factory=dict)
-    """By container."""
-    group: GroupRelease | None = None
+    plan: Plan | None = None
+    """Where the updates would be written. It is kept when they are held."""
     searches: Mapping[str, SearchLog] = field(default_factory=dict, compare=False)
     """By container."""
-
-    @property
-    def slot(self) -> Key | None:
-        """As in `Rollout`."""
-        if self.group:
-            return self.group.key
-        return self.git.writer if self.git else None
 
     @property
     def updates(self) -> dict[str, Updated]:
@@ -76,6 +60,15 @@ class PolicyDecision:
         """Whether there is an update to write now."""
         return not self.policy.notify_only and any(
             isinstance(each, Updated) for each in self.outcomes.values()
+        )
+
+    @property
+    def is_next(self) -> bool:
+        """Whether an update waits for nothing but maintenance, or its turn."""
+        outcomes = map(ignoring_window, self.outcomes.values())
+        return any(
+            isinstance(each, Updated) or (isinstance(each, Held) and each.rule.ends == "turn")
+            for each in outcomes
         )
 
     @property
@@ -103,6 +96,16 @@ class PolicyDecision:
         }
         return replace(self, notes={**self.notes, **notes}, outcomes={**self.outcomes, **noted})
 
+    def with_remark(self, remark: str) -> Self:
+        """Adds to the reason of every outcome."""
+
+        def remarked(outcome: Outcome) -> Outcome:
+            if isinstance(outcome, MaintenanceNotTriggered) and outcome.pending:
+                outcome = replace(outcome, pending=remarked(outcome.pending))
+            return replace(outcome, reason=f"{outcome.reason}; {remark}")
+
+        return replace(self, outcomes={name: remarked(each) for name, each in self.outcomes.items()})
+
     def failed(self, reason: str) -> Self:
         """Turns each update into `CheckFailed`."""
         return self.with_updates(lambda each: CheckFailed(reason, each.current_version, each.next_version))
@@ -110,14 +113,7 @@ class PolicyDecision:
     def held(self, why: HoldReason) -> Self:
         """Holds all of the updates, since they would have been one write."""
         return self.with_updates(
-            lambda update: Held(
-                f"{update.next_version} {why.reason}",
-                update.current_version,
-                update.next_version,
-                hold=why.hold,
-                image=update.image,
-                verified_by=update.verified_by,
-            )
+            lambda each: Held.of(why._replace(reason=f"{each.next_version} {why.reason}"), each)
         )
 
 
@@ -131,18 +127,11 @@ def considering_window(window: WindowState, found: Outcome) -> Outcome:
         return found
     if window.trigger is not None:
         return replace(found, trigger=window.trigger) if isinstance(found, Updated) else found
-    parts = [window.reason, *window.errors]
-    if window.next_window:
-        parts.append(f"the next window opens at {format_instant(window.next_window)}")
+    next_window = format_instant(window.next_window) if window.next_window else None
     return MaintenanceNotTriggered(
-        "; ".join([*parts, found.reason]),
+        closed_reason(window.why_closed, next_window, found.reason),
         found.current_version,
         found.next_version,
         next_window=window.next_window,
         pending=found,
     )
-
-
-def ignoring_window(outcome: Outcome) -> Outcome:
-    """The outcome that an open window would give."""
-    return outcome.pending if isinstance(outcome, MaintenanceNotTriggered) and outcome.pending else outcome

@@ -8,12 +8,12 @@ is passed over and named in the outcome.
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import NamedTuple
 
 from updater.model.errors import CheckError
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, describe_versions
-from updater.model.outcomes import CheckFailed, Held, Hold, ImageNotTrusted, NoNewVersion, Outcome, Updated
+from updater.model.outcomes import CheckFailed, Held, ImageNotTrusted, NoNewVersion, Outcome, Updated
 from updater.policy.policy import ReleaseSource
 from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repositories, Repository
@@ -27,20 +27,12 @@ _MAX_CANDIDATES = 5
 _MAX_UNUSABLE = 50
 _MAX_EXPLAINED = 2
 _MAX_NAMED = 10
-# Any other hold also blocks the older candidates.
-HOLDS_OF_ONE_VERSION: set[Hold] = {"age", "platform", "wave"}
 
 
 class Candidate(NamedTuple):
     image: ImageRef
     is_earlier_digest: bool = False
     """The tag has since moved on to another digest."""
-
-
-class HoldReason(NamedTuple):
-    hold: Hold
-    reason: str
-    until: datetime | None = None
 
 
 Gate = Callable[[Candidate], Awaitable[HoldReason | None]]
@@ -151,7 +143,7 @@ class ReleaseFinder:
                     notes = [earlier, *_first_reason(passed_over), str(unusable), offer.note]
                     return _finding(outcome, verified, *notes)
                 passed_over.append(outcome)
-                if isinstance(outcome, Held) and outcome.hold not in HOLDS_OF_ONE_VERSION:
+                if isinstance(outcome, Held) and not outcome.rule.tries_older:
                     break
         if passed_over:
             notes = [*_first_reason(passed_over[1:]), str(unusable), offer.note]
@@ -215,20 +207,14 @@ class ReleaseFinder:
         verdict = await verify_with_any(self.source.validators, image, self.repositories)
         if not verdict.trusted:
             return ImageNotTrusted(f"{image.tag} is not trusted: {verdict.detail}", *versions, image=image)
-        for gate in self.gates:
-            if held := await gate(candidate):
-                return Held(
-                    held.reason,
-                    *versions,
-                    hold=held.hold,
-                    image=image,
-                    verified_by=verdict.detail,
-                    until=held.until,
-                )
         old, new = describe_versions(self.running, image)
-        return Updated(
+        update = Updated(
             f"{new} is available to replace {old}", *versions, image=image, verified_by=verdict.detail
         )
+        for gate in self.gates:
+            if held := await gate(candidate):
+                return Held.of(held, update)
+        return update
 
 
 async def _earlier_image(repository: Repository, digest: str, eligible: Sequence[str]) -> str | None:

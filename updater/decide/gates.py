@@ -3,29 +3,60 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from updater.decide.blocks import find_block
-from updater.decide.finder import Candidate, Gate, HoldReason
-from updater.decide.waves import why_not_passed
+from updater.decide.finder import Candidate, Gate
+from updater.ledger.controls import Control, Controls
 from updater.ledger.entries import Entry, Redeploy
 from updater.ledger.ledger import Ledger
-from updater.ledger.waves import Wave
+from updater.ledger.waves import LocalWave, Wave
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.time import format_duration, format_instant
 from updater.policy.policy import Policy
+from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repositories
 
 RETRY_HINT = "`updater retry` tries it again"
 
+_WAVE_STATES = {
+    "rolling": ("AwaitingWave", "is still rolling out under"),
+    "waiting": ("AwaitingWave", "has never run under"),
+    "failed": ("WaveFailed", "failed under"),
+    "reverted": ("WaveFailed", "was taken back under"),
+    "blocked": ("WaveFailed", "is blocked under"),
+}
+
 
 def failure_of(ledger: Ledger, entry: Entry, policy: str, digest: str) -> str:
     """Where the digest failed, as the end of a sentence. Empty if no failure holds it on this workload."""
-    if digest in entry.retried:
+    if digest in entry.requests.retried:
         return ""
-    releases = (ledger.releases.get(name, digest) for name in (policy, *entry.former_policies))
+    releases = (ledger.releases.get(name, digest) for name in (policy, *entry.holds.former_policies))
     where = next(
-        (each.failed for each in releases if each and each.failed), digest in entry.failed and entry.key
+        (each.failed for each in releases if each and each.failed), digest in entry.holds.failed and entry.key
     )
     return f"failed its rollout on {where}" if where else ""
+
+
+async def find_block(controls: Controls, image: ImageRef, repositories: Repositories) -> Control | None:
+    """A block by tag also covers the digest that the tag names, under any other tag. Raises CheckError."""
+    if block := controls.block_of(image):
+        return block
+    for block in controls.blocks:
+        blocked = ImageRef.parse(block.image)
+        if blocked.tag and not blocked.digest and blocked.full_repository == image.full_repository:
+            try:
+                if await (await repositories(image.repository)).resolve(blocked.tag) == image.digest:
+                    return block
+            except UnreadableError:
+                continue
+    return None
+
+
+async def earlier_wave(policy: Policy, ledger: Ledger) -> Wave | None:
+    if remote := policy.rollout.after_remote:
+        return await remote.read()
+    after = policy.rollout.after
+    return LocalWave(ledger, after, f"policy {after}") if after else None
 
 
 def describe_redeploy(redeploy: Redeploy, tag: str | None) -> str:
@@ -48,14 +79,14 @@ class LedgerGates:
     waive_age: bool
     waive_wave: bool
 
-    def in_order(self, platform: Gate) -> dict[str, Gate]:
+    def in_order(self, platform: Gate | None = None) -> dict[str, Gate]:
         """By the hold that each gives. The first hold is the one reported, so those that last longest come first."""
         return {
             "blocked": self._not_blocked,
             "state": self._readable,
             "failed": self._not_failed,
             "reverted": self._not_reverted,
-            "platform": platform,
+            **({"platform": platform} if platform else {}),
             "stalled": self._not_stalled,
             "age": self._old_enough,
             "wave": self._previous_wave,
@@ -63,40 +94,40 @@ class LedgerGates:
 
     async def _not_blocked(self, candidate: Candidate) -> HoldReason | None:
         block = await find_block(self.ledger.controls, candidate.image, self.repositories)
-        return HoldReason("blocked", f"{block}; `updater unblock` lifts that") if block else None
+        return HoldReason("Blocked", f"{block}; `updater unblock` lifts that") if block else None
 
     async def _readable(self, candidate: Candidate) -> HoldReason | None:
         if problem := self.ledger.problem_for(self.entry.key, self.policy.name, candidate.image.digest or ""):
             return HoldReason(
-                "state", f"{candidate.image.tag} waits because the ledger can't be read: {problem}"
+                "LedgerUnusable", f"{candidate.image.tag} waits because the ledger can't be read: {problem}"
             )
         return None
 
     async def _not_failed(self, candidate: Candidate) -> HoldReason | None:
         image = candidate.image
         if failure := failure_of(self.ledger, self.entry, self.policy.name, image.digest or ""):
-            return HoldReason("failed", f"{image.tag} {failure}; {RETRY_HINT}")
+            return HoldReason("ReleaseFailed", f"{image.tag} {failure}; {RETRY_HINT}")
         return None
 
     async def _not_reverted(self, candidate: Candidate) -> HoldReason | None:
         tag, digest = candidate.image.tag, candidate.image.digest or ""
-        if digest not in self.entry.reverted:
+        if digest not in self.entry.holds.reverted:
             return None
-        if redeploy := self.entry.redeployed.get(digest):
-            return HoldReason("reverted", describe_redeploy(redeploy, tag))
-        or_closed = ", or closed its pull request" if self.policy.git and self.policy.git.merge else ""
-        return HoldReason("reverted", f"someone reverted the update to {tag}{or_closed}; {RETRY_HINT}")
+        if redeploy := self.entry.holds.redeployed.get(digest):
+            return HoldReason("Redeployed", describe_redeploy(redeploy, tag))
+        or_closed = ", or closed its pull request" if self.policy.review else ""
+        return HoldReason("Reverted", f"someone reverted the update to {tag}{or_closed}; {RETRY_HINT}")
 
     async def _not_stalled(self, candidate: Candidate) -> HoldReason | None:
-        tag, stall = candidate.image.tag, self.entry.stalled.get(candidate.image.digest or "")
+        tag, stall = candidate.image.tag, self.entry.holds.stalled.get(candidate.image.digest or "")
         if stall is None or (stall.retry_at and stall.retry_at <= self.now):
             return None
         if stall.retry_at is None:
             return HoldReason(
-                "stalled", f"{tag} didn't fix this workload, which was failing already; {RETRY_HINT}"
+                "Stalled", f"{tag} didn't fix this workload, which was failing already; {RETRY_HINT}"
             )
         reason = f"the rollout of {tag} stalled, and is tried again from {format_instant(stall.retry_at)}"
-        return HoldReason("stalled", reason, stall.retry_at)
+        return HoldReason("Stalled", reason, stall.retry_at)
 
     async def _old_enough(self, candidate: Candidate) -> HoldReason | None:
         if self.waive_age or not self.policy.min_age:
@@ -107,12 +138,12 @@ class LedgerGates:
             return None
         age = format_duration(self.policy.min_age)
         return HoldReason(
-            "age", f"{candidate.image.tag} is younger than minAge {age} until {format_instant(due)}", due
+            "TooNew", f"{candidate.image.tag} is younger than minAge {age} until {format_instant(due)}", due
         )
 
     async def _previous_wave(self, candidate: Candidate) -> HoldReason | None:
-        why = self._why_not_passed(candidate.image.digest or "")
-        return HoldReason("wave", f"{candidate.image.tag} {why}") if why else None
+        held = self._why_not_passed(candidate.image.digest or "")
+        return held._replace(reason=f"{candidate.image.tag} {held.reason}") if held else None
 
     def eligible(self, repository: str, running: ImageRef) -> dict[str, list[str]]:
         """The known tags that pass `minAge` and `after`, each with the digests that may be used if it has moved."""
@@ -144,5 +175,12 @@ class LedgerGates:
         known = self.wave.get(digest) if self.wave else self.ledger.releases.get(self.policy.name, digest)
         return known.seen if known else self.entry.runs_since.get(digest, self.now)
 
-    def _why_not_passed(self, digest: str) -> str:
-        return why_not_passed(self.wave, digest) if self.wave and not self.waive_wave else ""
+    def _why_not_passed(self, digest: str) -> HoldReason | None:
+        if (wave := self.wave) is None or self.waive_wave:
+            return None
+        if wave.problem:
+            return HoldReason("AwaitingWave", f"waits for an answer from {wave.name}: {wave.problem}")
+        if (state := result.state if (result := wave.get(digest)) else "waiting") == "passed":
+            return None
+        code, words = _WAVE_STATES[state]
+        return HoldReason(code, f"{words} {wave.name}")

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from updater.decide.finder import Candidate, HoldReason
+from updater.decide.finder import Candidate
 from updater.kube.nodes import Nodes
 from updater.model.errors import CheckError
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.platform import Placement, Platform
 from updater.registry.errors import UnreadableError
@@ -30,7 +31,7 @@ class PlatformGate:
         why = await self._why_unfit(image, built)
         if not why and not any(map(self.placement.allows, built)):
             why = f"is built only for {_names(built)}, which the pod's node selector excludes"
-        return HoldReason("platform", f"{image.tag} {why}") if why else None
+        return HoldReason("PlatformMissing", f"{image.tag} {why}") if why else None
 
     async def _why_unfit(self, image: ImageRef, built: Collection[Platform]) -> str:
         def lacking(needed: Iterable[Platform]) -> list[Platform]:

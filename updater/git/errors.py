@@ -16,7 +16,6 @@ class GitError(CheckError):
     def __init__(self, message: str, *, refused: bool = False) -> None:
         super().__init__(message)
         self.refused = refused
-        """Whether it is certain that nothing changed on the remote."""
 
     def __copy__(self) -> "GitError":
         return type(self)(str(self), refused=self.refused)

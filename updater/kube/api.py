@@ -55,14 +55,10 @@ class ApiError(CheckError):
         self.status = status
         self.reason = reason
         self.causes = tuple(causes)
+        self.refused = HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR
 
     def has_cause(self, reason: str) -> bool:
         return any(each.reason == reason for each in self.causes)
-
-    @property
-    def refused(self) -> bool:
-        """Whether it is certain that the request changed nothing."""
-        return HTTPStatus.BAD_REQUEST <= self.status < HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 class ConflictError(ApiError):

@@ -6,10 +6,9 @@ An annotation of it holds a summary of the daemon's policies.
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from http import HTTPStatus
-from typing import Literal, NamedTuple, NoReturn
+from typing import Literal, NamedTuple
 
 from updater.kube.api import Api, ApiError
 from updater.kube.pods import instant
@@ -19,7 +18,7 @@ from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX
 
 _POLICIES = PREFIX + "policies"
-_INTERVAL_SECONDS = 30
+INTERVAL_SECONDS = 30
 _LIFETIME_SECONDS = 75
 _STOP_SECONDS = 1
 
@@ -39,13 +38,6 @@ class DaemonHealth(NamedTuple):
 class Heartbeat:
     def __init__(self, api: Api, namespace: str, instance: str) -> None:
         self._api, self._namespace, self._name = api, namespace, f"{instance}-heartbeat"
-        self._policies: Callable[[], Awaitable[str]] | None = None
-        self._is_due = asyncio.Event()
-
-    def publish(self, policies: Callable[[], Awaitable[str]]) -> None:
-        """Renews the Lease at once. `policies` is asked for its text at each renewal from now on."""
-        self._policies = policies
-        self._is_due.set()
 
     async def read_policies(self) -> str:
         """Empty if nothing was published, or the user may not read it."""
@@ -66,19 +58,11 @@ class Heartbeat:
         )
         return DaemonHealth("running" if is_recent and spec.get("holderIdentity") else "down", renewed)
 
-    async def run(self, on_health: Callable[[CheckError | None], None]) -> NoReturn:
-        while True:
-            self._is_due.clear()
-            annotations = {_POLICIES: await self._policies()} if self._policies else {}
-            try:
-                await self._write(socket.gethostname(), annotations)
-            except CheckError as error:
-                on_health(CheckError(f"can't write the heartbeat: {error}"))
-            else:
-                on_health(None)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_INTERVAL_SECONDS):
-                    await self._is_due.wait()
+    async def renew(self, policies: str) -> None:
+        try:
+            await self._write(socket.gethostname(), {_POLICIES: policies})
+        except CheckError as error:
+            raise CheckError(f"can't write the heartbeat: {error}") from None
 
     async def stop(self) -> None:
         """Otherwise the commands would take a minute to notice."""

@@ -8,11 +8,12 @@ _WINDOW = -12
 # What most entries contain, so that a short one shrinks too. Nothing that is stored depends on it.
 _COMMON = (
     b'{"policy":"","repository":"","tag":"","digest":"sha256:","seen":"","passed":"'
-    b'"applied":{"":{"policy":"","at":"","change":{"previous_digest":"sha256:"},"verdict":"passed","has_run":true,'
+    b'"has_run":true,"verdict":"passed","phase":"done","previous_digest":"sha256:","group":"",'
     b'"outcome":"RolledOut","reason":"the updated pods are ready and stayed healthy",'
-    b'{"key":["Deployment",""],"uid":"","rollout":{"policy":"","phase":"rolling","changes":{"":{"previous":"",'
-    b'"image":"@sha256:","verified_by":"cosign key cosign.pub (sha256:)"}},"trigger":"always","started":"",'
-    b'"generation":,"timeout":600.0,"soak":60.0},"decisions":{"":{"outcome":"NoNewVersion","policy":"",'
+    b'{"batches":{"0":{"members":[{"key":["Deployment",""],"uid":"","policy":"","phase":"rolling",'
+    b'"changes":{"":{"previous":"","image":"@sha256:","verified_by":"cosign key cosign.pub (sha256:)"}},'
+    b'"started":"","settings":{"timeout":,"soak":},"permission":{"trigger":"always"},"generation":,'
+    b'"was_applied":true}]}}},"running":{"":{"image":""}},"offered":{"":{"outcome":"NoNewVersion","policy":"",'
     b'"reason":" is current","current_version":""}},"history":[{"at":"","outcome":"Updated","policy":"",'
     b'"reason":"updated from  to ","container":"","current_version":"","next_version":"","image":"'
 )

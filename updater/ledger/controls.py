@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
 from pydantic import AwareDatetime
@@ -121,9 +121,9 @@ class Controls:
     def blocks(self) -> list[Control]:
         return [each for each in self.all.values() if each.image and not each.is_lifted]
 
-    def pause_of(self, policy: str, now: datetime) -> Control | None:
+    def pause_of(self, policies: Collection[str], now: datetime) -> Control | None:
         """The one that lasts longest."""
-        pauses = [each for each in self.pauses(now) if each.policy in {"", policy}] if self.all else []
+        pauses = [each for each in self.pauses(now) if each.policy in {"", *policies}] if self.all else []
         return max(pauses, key=lambda each: (each.until is None, each.until or _EPOCH), default=None)
 
     def block_of(self, image: ImageRef) -> Control | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from time import monotonic
 from typing import NoReturn
 
@@ -10,12 +10,16 @@ from updater.kube.api import Api, ConflictError
 from updater.kube.resources import CONFIG_MAPS
 from updater.ledger.controls import Controls, controls_name
 from updater.ledger.entries import Entry
+from updater.ledger.keys import SET, entry_name
+from updater.ledger.migration import join
 from updater.ledger.releases import Releases
 from updater.ledger.shard import LEDGER_LABEL, LedgerError, Shard, UnreadableError
-from updater.ledger.workloads import Workloads, entry_name
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.workloads import Workloads
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
-from updater.model.workload import Key
+from updater.model.workload import Key, Workload
 from updater.net.backoff import backoff
 
 _MIN_PAUSE = 1.0
@@ -42,6 +46,7 @@ class Ledger:
     ) -> None:
         self.instance = instance
         self.workloads = Workloads(instance)
+        self.sets = self.workloads.sets
         self.releases = Releases(instance)
         self.controls = Controls()
         self.problem = "it hasn't been read yet" if api else ""
@@ -66,19 +71,30 @@ class Ledger:
 
     def problem_for(self, key: Key, policy: str = "", digest: str = "") -> str:
         """Why what is stored of the workload, or of the policy's release, can't be read."""
-        stored = [(self.workloads.shard_of(key), entry_name(key))]
+        shard, name = self.workloads.shard_of(key), entry_name(key)
+        stored = [(shard, each) for each in shard.damaged if each == name or each.startswith(f"{SET}{name}.")]
         stored += [self.releases.locate(policy, digest)] if digest else []
         return self.problem or next((_damage(*each) for each in stored if each[1] in each[0].damaged), "")
 
-    @property
-    def writable(self) -> bool:
-        """False in a dry run, and while the ledger can't be read."""
-        return not self._read_only and not self.problem
+    def state_of(self, workload: Workload, sets: Mapping[str, UpdateSet] | None = None) -> WorkloadState:
+        """A workload that was made anew under the same name gets an empty entry."""
+        key, entry = workload.key, self.workloads.find(workload.key)
+        entry = entry if entry and entry.uid == workload.uid else None
+        rollouts = rollouts_by_key((self.sets.of([key]) if sets is None else sets).values()).get(key, ())
+        return WorkloadState(workload, entry or Entry(key=key, uid=workload.uid), rollouts, saved=entry)
 
-    def put(self, entry: Entry) -> None:
-        """Queues the entry for the next save, if the ledger is writable."""
-        if self.writable:
-            self.workloads.put(entry)
+    def states(self, namespaces: Collection[str] | None = None) -> list[WorkloadState]:
+        """Every workload that the ledger knows, for those who read no cluster."""
+        found = self.workloads if namespaces is None else self.workloads.in_namespaces(namespaces)
+        entries = {each.key: each for each in found if not each.deleted_at}
+        rollouts = rollouts_by_key(update for _, update in self.sets)
+        for key, (first, *_) in rollouts.items():
+            if key not in entries and (namespaces is None or key.namespace in namespaces):
+                entries[key] = Entry(key=key, uid=first.uid)
+        return [
+            WorkloadState(Workload(*key, each.uid), each, rollouts.get(key, ()))
+            for key, each in entries.items()
+        ]
 
     async def refresh(self) -> None:
         """Reads each ConfigMap whose resourceVersion differs from the one in memory."""
@@ -100,13 +116,27 @@ class Ledger:
             for name, shard in self._shards.items():
                 if versions.get(name, "") != shard.version:
                     await shard.reload(self._api, self.namespace)
+            if not self._read_only:
+                await self._finish_migration()
             self.problem, self.is_stale = "", False
             self._report_deletions()
-        except UnreadableError as error:
+        except LedgerError as error:
             self.problem = str(error)
         except CheckError as error:
             # What was read before still holds, since every write has a precondition.
             self.problem, self.is_stale = self.problem and str(error), True
+
+    async def _finish_migration(self) -> None:
+        """Only a writer needs the sets joined, and no reconcile may change one before that is stored."""
+        for shard in self.workloads.shards:
+            self.workloads.make_room(shard)
+        marked = {name: update for name in self.sets.with_unknown_fields if (update := self.sets.find(name))}
+        for changes in filter(None, join(marked)):
+            self.problem = "it is being migrated"
+            await self._write(self.workloads.shards)
+            for name, update in changes.items():
+                self.sets.put(name, update)
+        self.sets.with_unknown_fields.clear()
 
     async def refresh_controls(self) -> None:
         if self._api:
@@ -129,23 +159,28 @@ class Ledger:
             shard.changed_externally = False
         return bool(changed)
 
-    async def commit(self, key: Key, releases: Iterable[tuple[str, str]] = ()) -> None:
-        """Returns once the workload's entry is stored. Raises LedgerError or OverwrittenError.
+    async def commit(self, key: Key | str, releases: Iterable[tuple[str, str]] = ()) -> None:
+        """Returns once the workload's entry, or the set of that name, is stored.
 
-        `releases` are the policies and digests of its rollout.
+        `releases` are the policies and digests of its rollouts. Raises LedgerError or OverwrittenError.
         """
-        shard, name = self.workloads.shard_of(key), entry_name(key)
-        if problem := self.problem_for(key):
+        if isinstance(key, str):
+            shard, name, problem = self.sets.shard_of(key), key, self.problem
+        else:
+            shard, name, problem = self.workloads.shard_of(key), entry_name(key), self.problem_for(key)
+        if problem:
             raise LedgerError(f"the ledger can't be read: {problem}")
-        intended = shard.values.get(name)
+        self.workloads.make_room(shard)
+        shard.overwritten.discard(name)
         # Its own releases go first, so that a failure is stored before its rollback. No other's can hold it up.
         for policy, digest in releases:
             if self.releases.must_be_saved_before_write(policy, digest):
                 release_shard, release_name = self.releases.locate(policy, digest)
                 await self._save([release_shard], release_name)
         await self._save([shard], name)
-        if shard.values.get(name) != intended:
-            raise OverwrittenError(f"another writer changed the ledger's entry for {key}")
+        if name in shard.overwritten:
+            shard.overwritten.remove(name)
+            raise OverwrittenError(f"another writer changed {name} in the ledger")
 
     async def flush(self, *, hurry: bool = False) -> None:
         """Saves every change. A ConfigMap that can't be written doesn't keep the others from being saved."""
@@ -184,6 +219,9 @@ class Ledger:
     async def _save(self, shards: Iterable[Shard], name: str | None = None) -> None:
         if self.problem:
             raise LedgerError(f"the ledger can't be read: {self.problem}")
+        await self._write(shards, name)
+
+    async def _write(self, shards: Iterable[Shard], name: str | None = None) -> None:
         if self._api is None or self._read_only:
             return
         saves = [shard.save(self._api, self.namespace, name) for shard in shards if shard.dirty]
@@ -205,6 +243,13 @@ class Ledger:
             )
         for shard in deleted:
             shard.was_deleted = False
+
+
+def rollouts_by_key(sets: Iterable[UpdateSet]) -> dict[Key, Sequence[Rollout]]:
+    found: dict[Key, Sequence[Rollout]] = {}
+    for rollout in (each for update in sets for each in update.rollouts()):
+        found[rollout.key] = (*found.get(rollout.key, ()), rollout)
+    return found
 
 
 def _damage(shard: Shard, key: str) -> str:

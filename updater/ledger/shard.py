@@ -7,11 +7,11 @@ from http import HTTPStatus
 from updater.kube.api import STRATEGIC, Api, ApiError, ConflictError
 from updater.kube.resources import CONFIG_MAPS, Object
 from updater.ledger.compressed import CompressedValues
-from updater.ledger.entries import FORMAT, READABLE_FORMATS
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.workload import PREFIX
 
+FORMAT = 3
 LEDGER_LABEL = PREFIX + "ledger"
 MAX_SHARD_BYTES = 900_000
 
@@ -21,27 +21,39 @@ _FORMAT_KEY = "format"
 class LedgerError(CheckError):
     """The ledger can't be read or written, so no update may start."""
 
+    refused = True
+
 
 class UnreadableError(LedgerError):
     """A ConfigMap holds something that this release doesn't understand."""
 
 
-def values_in(item: Object) -> dict[str, str]:
+def values_in(item: Object) -> tuple[dict[str, str], int]:
+    """With their format."""
     values = dict(item.get("data") or {})
     found, name = values.pop(_FORMAT_KEY, None), item["metadata"]["name"]
     if found is None:
         raise UnreadableError(f"ConfigMap {name} has no format version")
-    if found not in map(str, READABLE_FORMATS):
+    if found not in map(str, range(1, FORMAT + 1)):
         raise UnreadableError(
             f"ConfigMap {name} has format {excerpt(found, 20)}; this release reads up to {FORMAT}"
         )
-    return values
+    return values, int(found)
 
 
 class Shard:
-    """`index(key, text)` is called with each value read from the cluster. It raises ValueError for a bad one."""
+    """`index(key, text)` is called with each value read from the cluster. It raises ValueError for a bad one.
 
-    def __init__(self, name: str, instance: str, index: Callable[[str, str | None], None]) -> None:
+    `upgrade(values, format)` brings the values of an earlier format into today's.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        instance: str,
+        index: Callable[[str, str | None], None],
+        upgrade: Callable[[dict[str, str], int], dict[str, str]] = lambda values, _format: values,
+    ) -> None:
         self.name = name
         self.version = ""
         self.values = CompressedValues()
@@ -52,18 +64,22 @@ class Shard:
         """Set when a change by another writer was read. `Ledger.pop_external_change` clears it."""
         self.damaged: set[str] = set()
         """The keys whose stored value can't be read. They are never written."""
+        self.overwritten: set[str] = set()
+        """The keys whose unsaved change gave way to another writer's."""
         self.was_deleted = False
         """Set when its values are to be written again. The ledger reports that, and clears it."""
         self._is_unreadable = False
         self._instance = instance
-        self._index = index
+        self._index, self._upgrade = index, upgrade
+        self._is_outdated = False
+        """The cluster holds an earlier format, so the next write sends every value."""
         self._unsaved: dict[str, tuple[int, ...]] = {}
         """For each key that has changed, the hashes of what the cluster may hold from us."""
         self._busy = asyncio.Lock()
 
     @property
     def dirty(self) -> bool:
-        return bool(self._unsaved)
+        return bool(self._unsaved) or self._is_outdated
 
     def put(self, key: str, text: str | None) -> bool:
         """None deletes the key. Returns whether the value changed."""
@@ -86,8 +102,9 @@ class Shard:
             self.version, self.damaged, self.was_deleted = "", set(), True
             return
         self._is_unreadable = True
-        theirs = values_in(item) if item else {}
-        self._is_unreadable, self.damaged = False, set()
+        theirs, found = values_in(item) if item else ({}, FORMAT)
+        self._is_unreadable, self.damaged, self._is_outdated = False, set(), found < FORMAT
+        theirs = self._upgrade(theirs, found) if self._is_outdated else theirs
         ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) in saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
             try:
@@ -96,14 +113,16 @@ class Shard:
                 self.damaged.add(key)
                 self._index(key, None)
                 del theirs[key]
-            self.changed_externally |= self._set(key, theirs.get(key)) != theirs.get(key)
+            if self._set(key, theirs.get(key)) != theirs.get(key):
+                self.changed_externally = True
+                self.overwritten.update(self._unsaved.keys() & {key})
         self._unsaved = {key: self._unsaved[key] for key in ours}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
     async def save(self, api: Api, namespace: str, key: str | None = None) -> None:
         """Returns once `key`, or every key, is stored. Whoever gets the lock writes for all who wait."""
         async with self._busy:
-            if key not in self._unsaved if key else not self._unsaved:
+            if key not in self._unsaved if key else not self.dirty:
                 return
             # Lets the reconciles that are ready to run add their changes first.
             await asyncio.sleep(0)
@@ -116,7 +135,7 @@ class Shard:
                 if not isinstance(error, ConflictError) and not was_deleted:
                     raise
                 self.adopt(await api.get(CONFIG_MAPS, namespace, self.name))
-                if self._unsaved:
+                if self.dirty:
                     await self._write(api, namespace)
 
     async def _write(self, api: Api, namespace: str) -> None:
@@ -128,14 +147,17 @@ class Shard:
         if self.version:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
             metadata = {"resourceVersion": self.version, "labels": labels, "managedFields": [{}]}
-            body = {"metadata": metadata, "data": sent | version}
+            body = {
+                "metadata": metadata,
+                "data": (dict(self.values) if self._is_outdated else {}) | sent | version,
+            }
             # A plain merge patch means the same here, and costs the server three times as much.
             item = await api.patch(CONFIG_MAPS, namespace, self.name, body, strategy=STRATEGIC, metadata=True)
         else:
             data = dict(self.values) | version
             body = {"metadata": {"name": self.name, "labels": labels}, "data": data}
             item = await api.create(CONFIG_MAPS, namespace, body)
-        self.version = item["metadata"]["resourceVersion"]
+        self.version, self._is_outdated = item["metadata"]["resourceVersion"], False
         for key, text in sent.items():
             if self.values.get(key) == text:
                 del self._unsaved[key]

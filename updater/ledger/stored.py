@@ -1,8 +1,10 @@
 """The base of every value in the ledger."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+T = TypeVar("T")
 
 
 class Stored(BaseModel):
@@ -13,5 +15,13 @@ class Stored(BaseModel):
     def encode(self) -> str:
         return self.model_dump_json(exclude_defaults=True)
 
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def shared_default(value: T) -> T:
+    """A default that isn't made by a factory is deep-copied for each value that is read."""
+    return Field(default_factory=lambda: value)

@@ -5,13 +5,14 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from typing import Any
 
 from updater.kube.resources import Object
 from updater.ledger.controls import Control
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
-from updater.ledger.shard import MAX_SHARD_BYTES, LedgerError
+from updater.ledger.migration import from_format_2
+from updater.ledger.shard import FORMAT, MAX_SHARD_BYTES, LedgerError
+from updater.ledger.update_sets import UpdateSet
 from updater.model.workload import PREFIX
 
 TEAM_LABEL = PREFIX + "team-status"
@@ -19,9 +20,8 @@ TEAM_LABEL = PREFIX + "team-status"
 _KEY = "status.json.gz"
 _GZIP = 31
 _MAX_EXPANDED_BYTES = 64 << 20
+# A reason may quote any message, so names are taken out of the whole text, whoever wrote them.
 _WORKLOAD = re.compile(r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?")
-_SHARERS = {"git": {"sharers", "writer"}}
-_ABOUT_OTHERS: Any = {"rollout": _SHARERS, "proposal": True, "applied": {"__all__": _SHARERS}}
 
 
 def team_status_name(instance: str) -> str:
@@ -32,11 +32,19 @@ def encode(
     ledger: Ledger, namespace: str, entries: Sequence[Entry], pauses: Sequence[Control]
 ) -> dict[str, str]:
     """The ConfigMap's `binaryData`. It names no workload of another namespace."""
-    policies = {"", *(name for each in entries for name in each.policies)}
+    sets = {
+        name: _part_in(namespace, each) for name, each in ledger.sets.of(each.key for each in entries).items()
+    }
+    policies = {"", *(each.policy for update in sets.values() for each in update.rollouts())}
+    for entry in entries:
+        policies.update(entry.holds.paused_under.values(), (each.policy for each in entry.offered.values()))
     controls = {each.key: each.encode() for each in pauses if each.policy in policies}
     for kept in (entries, [each.replace(history=()) for each in entries]):
-        rows = [each.model_dump(mode="json", exclude_defaults=True, exclude=_ABOUT_OTHERS) for each in kept]
-        text = json.dumps({"namespace": ledger.namespace, "controls": controls, "entries": rows})
+        rows = {
+            name: [each.as_json() for each in values]
+            for name, values in {"entries": kept, "sets": sets.values()}.items()
+        }
+        text = json.dumps({"format": FORMAT, "namespace": ledger.namespace, "controls": controls} | rows)
         text = _WORKLOAD.sub(
             lambda found: found[0] if found[1] == namespace else "a workload of another namespace", text
         )
@@ -47,6 +55,14 @@ def encode(
     )
 
 
+def _part_in(namespace: str, update: UpdateSet) -> UpdateSet:
+    part = UpdateSet()
+    for number, batch in update.batches.items():
+        own = (each.replace(plan={}) for each in batch.members if each.key.namespace == namespace)
+        part = part.with_batch(number, batch.replace(members=tuple(own), state={}))
+    return part
+
+
 def decode(item: Object) -> Ledger:
     """A ledger in memory that has only this namespace."""
     metadata = item["metadata"]
@@ -55,8 +71,13 @@ def decode(item: Object) -> Ledger:
         document = json.loads(zlib.decompressobj(_GZIP).decompress(packed, _MAX_EXPANDED_BYTES))
         ledger = Ledger(None, str(document["namespace"]), metadata["labels"][TEAM_LABEL])
         ledger.controls.adopt({"data": document["controls"]})
+        sets = [UpdateSet.model_validate(each) for each in document.get("sets", ())]
         for row in document["entries"]:
-            ledger.workloads.put(Entry.model_validate(row))
+            entry, more = (Entry.model_validate(row), []) if "format" in document else from_format_2(row)
+            ledger.workloads.put(entry)
+            sets += more
+        for update in (each for each in sets if each.batches):
+            ledger.sets.put(ledger.sets.new_name(next(update.rollouts()).key, ()), update)
     except (ValueError, LookupError, TypeError, AttributeError, zlib.error):
         raise LedgerError(f"ConfigMap {metadata['namespace']}/{metadata['name']} is damaged") from None
     return ledger

@@ -48,12 +48,12 @@ class LocalWave:
         state: State = "passed" if release.passed else "waiting"
         if ledger.controls.block_of(ImageRef(release.repository, release.tag or None, digest)):
             state = "blocked"
-        elif release.failed or release.crashed_at or ledger.workloads.has_soak(policy, digest, "failed"):
+        elif release.failed or release.crashed_at or ledger.workloads.has_mark((policy, digest, "failed")):
             state = "failed"
         elif release.taken_back:
             state = "reverted"
-        elif ledger.workloads.is_rolling_out(policy, digest) or ledger.workloads.has_soak(
-            policy, digest, "rolling"
+        elif ledger.workloads.is_rolling_out(policy, digest) or ledger.workloads.has_mark(
+            (policy, digest, "rolling")
         ):
             state = "rolling"
         return WaveResult(

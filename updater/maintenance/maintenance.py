@@ -13,6 +13,7 @@ from updater.maintenance.trigger import AlwaysTrigger, Predictable, Trigger, is_
 from updater.maintenance.unhealthy import UnhealthyTrigger
 from updater.maintenance.window import Recurring
 from updater.model.errors import CheckError
+from updater.model.outcomes import NO_TRIGGER
 from updater.model.request import Request
 from updater.model.time import Clock, format_instant
 from updater.model.workload import Workload
@@ -41,6 +42,10 @@ class WindowState:
     requeue_at: datetime | None = None
     """The next time at which maintenance may open."""
     errors: tuple[str, ...] = ()
+
+    @property
+    def why_closed(self) -> str:
+        return "; ".join([self.reason, *self.errors])
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +95,7 @@ class Maintenance:
             )
         if assumed := [each for each, _ in failed if each in self.open_on_error]:
             return WindowState(assumed[0].name, assumed=True, errors=errors)
-        return await self._closed(workload, now, "no trigger is open", errors, critical=False)
+        return await self._closed(workload, now, NO_TRIGGER, errors, critical=False)
 
     async def _evaluate_triggers(
         self, workload: Workload, clock: Clock

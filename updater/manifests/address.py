@@ -1,6 +1,6 @@
 """Names a value by its keys and by the names of list items, which stay the same when lines move."""
 
-from updater.ledger.edits import Address, Step
+from updater.manifests.edits import Address, Step
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_inside
 
 _IDENTIFYING_FIELDS = (

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from cachetools import LRUCache
 
 from updater.git.tree import EditedTree, Tree
-from updater.ledger.edits import Edit, ValueEdit
 from updater.manifests.address import dotted
+from updater.manifests.edits import Edit, ValueEdit
 from updater.manifests.files import read_file
 from updater.manifests.nodes import YamlError, decode
 from updater.manifests.place import Field, NoPlaceError, Place

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from cachetools import LRUCache
 
 from updater.git.tree import Tree
-from updater.ledger.edits import Address
 from updater.manifests.address import address_of
+from updater.manifests.edits import Address
 from updater.manifests.manifest import WORKLOAD_KINDS, containers_in
 from updater.manifests.nodes import Node, YamlError, decode, parse
 from updater.manifests.place import Checkout, NoPlaceError

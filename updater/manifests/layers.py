@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Literal
 
-from updater.ledger.edits import Address
 from updater.manifests.chart import Chart
+from updater.manifests.edits import Address
 from updater.manifests.files import Files
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_inside
 from updater.manifests.patches import merge

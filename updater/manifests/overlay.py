@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from updater.ledger.edits import Address
+from updater.manifests.edits import Address
 from updater.manifests.files import Files
 from updater.manifests.kustomize import Build, ancestors, entry_matches, sets_version, with_entry
 from updater.manifests.manifest import WORKLOAD_KINDS, Image, Manifest, Stage, split_image

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from updater.git.tree import Tree
-from updater.ledger.edits import Address
+from updater.manifests.edits import Address
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 
@@ -25,6 +25,8 @@ class Checkout(NamedTuple):
 
 class NoPlaceError(CheckError):
     """There is no value that is safe to edit. The message says what was found, and what would settle it."""
+
+    refused = True
 
     def __init__(self, message: str) -> None:
         super().__init__(excerpt(message, _MAX_MESSAGE))

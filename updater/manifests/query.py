@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
-from updater.ledger.edits import Address
+from updater.manifests.edits import Address
 from updater.manifests.files import Files
 from updater.manifests.place import Field, NoPlaceError, OutOfSyncError, Place
 from updater.manifests.remote import without_credentials

@@ -8,8 +8,8 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from updater.ledger.edits import Address, Step, ValueEdit
 from updater.manifests.address import follow
+from updater.manifests.edits import Address, Step, ValueEdit
 from updater.manifests.nodes import Node, YamlError, parse
 
 _PLAIN = re.compile(r"[A-Za-z0-9_][\w./@:+-]*(?<!:)", re.ASCII)

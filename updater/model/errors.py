@@ -12,6 +12,9 @@ class ConfigError(UpdaterError):
 class CheckError(UpdaterError):
     """A request to an external system failed or returned an unusable response. Trying again may help."""
 
+    refused = False
+    """Whether it is certain that the request changed nothing."""
+
 
 class OutputError(UpdaterError):
     def __init__(self, cause: OSError) -> None:

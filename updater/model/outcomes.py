@@ -2,29 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from typing import Literal
 
+from updater.model.holds import HOLDS, USUAL_CODE, Hold, HoldReason, HoldRule
 from updater.model.image import ImageRef
 
-Hold = Literal[
-    "downgrade",
-    "age",
-    "platform",
-    "failed",
-    "reverted",
-    "approval",
-    "wave",
-    "concurrency",
-    "rollout",
-    "state",
-    "stalled",
-    "unproven",
-    "review",
-    "sync",
-    "group",
-    "paused",
-    "blocked",
-]
+NO_TRIGGER = "no trigger is open"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +19,9 @@ class _BaseOutcome:
 @dataclass(frozen=True, slots=True)
 class Skipped(_BaseOutcome):
     """The container can't be checked for updates; `reason` explains why."""
+
+    _: KW_ONLY
+    code: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +51,30 @@ class Held(_BaseOutcome):
     image: ImageRef | None = None
     verified_by: str | None = None
     until: datetime | None = None
+    code: str = ""
+    """Its row in the table of holds, if `hold` has several."""
+
+    @classmethod
+    def of(cls, why: HoldReason, outcome: "Updated | Held") -> "Held":
+        """Holds the outcome's release."""
+        return cls(
+            why.reason,
+            outcome.current_version,
+            outcome.next_version,
+            hold=why.rule.hold,
+            image=outcome.image,
+            verified_by=outcome.verified_by,
+            until=why.until,
+            code="" if why.code == USUAL_CODE[why.rule.hold] else why.code,
+        )
+
+    @property
+    def reason_code(self) -> str:
+        return self.code or USUAL_CODE[self.hold]
+
+    @property
+    def rule(self) -> HoldRule:
+        return HOLDS[self.reason_code]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,3 +97,14 @@ class MaintenanceNotTriggered(_BaseOutcome):
 
 
 Outcome = Skipped | MaintenanceNotTriggered | CheckFailed | NoNewVersion | ImageNotTrusted | Held | Updated
+
+
+def ignoring_window(outcome: Outcome) -> Outcome:
+    """The outcome that an open window would give."""
+    return outcome.pending if isinstance(outcome, MaintenanceNotTriggered) and outcome.pending else outcome
+
+
+def closed_reason(closed: str, next_window: str | None, pending: str) -> str:
+    """The reason of `MaintenanceNotTriggered`."""
+    opens = next_window and f"the next window opens at {next_window}"
+    return "; ".join(filter(None, [closed or NO_TRIGGER, opens, pending]))

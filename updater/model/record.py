@@ -64,6 +64,9 @@ class Record:
     name: str
     policy: str
     reason: str
+    """For people. No code reads it."""
+    reason_code: str = ""
+    """For programs: a row of the table of holds, why a rollout ended, or else the outcome's own name."""
     container: str | None = None
     current_version: str | None = None
     next_version: str | None = None
@@ -88,6 +91,7 @@ class Record:
     def about(cls, key: Key, outcome: OutcomeName, policy: str, reason: str, **details: str | None) -> Self:
         kind, namespace, name = key
         return cls(
+            reason_code=details.pop("reason_code", None) or outcome,
             outcome=outcome,
             kind=kind,
             namespace=namespace,

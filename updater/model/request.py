@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import hashlib
 import json
 import secrets
 from datetime import datetime, timedelta
@@ -26,6 +27,10 @@ LIFETIME: dict[Verb, timedelta] = {
 _MAX_LENGTH = 8192
 _UNVERIFIED = " (unverified)"
 _CLOCK_SKEW = timedelta(minutes=10)
+
+
+def checksum_of(annotation: str) -> str:
+    return hashlib.sha256(annotation.encode()).hexdigest()[:24]
 
 
 class Request(BaseModel, frozen=True, extra="allow"):

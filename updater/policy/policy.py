@@ -8,7 +8,7 @@ from typing import Literal, Self
 from cachetools import LRUCache
 
 from updater.checks.check import MetricCheck
-from updater.ledger.git_changes import Merge
+from updater.ledger.update_sets import NoRollback, Review, Settings, TargetName
 from updater.maintenance.maintenance import Maintenance
 from updater.model.image import ImageRef
 from updater.model.platform import Platform
@@ -66,22 +66,19 @@ class RolloutSettings:
     reapply_after_redeploy: bool
     checks: Sequence[MetricCheck]
 
-    def why_no_rollback(self, workload: Workload, containers: Collection[str]) -> str:
-        """Why an update of these containers stays in place if it fails after a pod has run it."""
+    def no_rollback(self, workload: Workload, containers: Collection[str]) -> NoRollback:
         if self.rollback != "auto":
-            return "" if self.rollback else "the policy has rollback: false"
+            return "" if self.rollback else "policy"
         if workload.pod.claims:
-            return "rollback is auto and the new version may have migrated the data on its persistent volume"
-        if any(map(workload.runs_to_completion, containers)):
-            return "rollback is auto and the new init container may have migrated data"
-        return ""
+            return "volume"
+        return "init" if any(map(workload.runs_to_completion, containers)) else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GitSettings:
     repository: str | None
     paths: tuple[str, ...]
-    merge: Merge
+    merge: Review
     labels: tuple[str, ...]
     sync_timeout: timedelta
 
@@ -90,10 +87,6 @@ class GitSettings:
 class GroupSettings:
     label: str
     order: tuple[Globs, ...]
-
-    def key_of(self, workload: Workload) -> Key | None:
-        value = workload.labels.get(self.label)
-        return Key("Group", workload.namespace, value) if value else None
 
     def step_of(self, workload: Workload) -> int:
         """A name that matches no glob goes last."""
@@ -120,6 +113,33 @@ class Policy:
     """Empty if the nodes or the running image decide."""
     git: GitSettings | None = None
     """None to patch the cluster."""
+
+    @property
+    def target(self) -> TargetName:
+        return ("pull_request" if self.git.merge else "commit") if self.git else "patch"
+
+    @property
+    def review(self) -> Review:
+        return self.git.merge if self.git else ""
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether we change the workload itself. Otherwise another tool deploys what we write."""
+        return self.git is None
+
+    def group_of(self, workload: Workload) -> Key | None:
+        value = workload.labels.get(self.group.label) if self.group and not self.notify_only else None
+        return Key("Group", workload.namespace, value) if value else None
+
+    def settings_for(self, workload: Workload, containers: Collection[str]) -> Settings:
+        return Settings(
+            timeout=self.rollout.timeout.total_seconds(),
+            soak=self.rollout.soak.total_seconds(),
+            max_restarts=self.rollout.max_restarts,
+            no_rollback=self.rollout.no_rollback(workload, containers),
+            on_delete=workload.strategy.on_delete,
+            deploy_timeout=self.git.sync_timeout.total_seconds() if self.git else None,
+        )
 
     @property
     def reads_first_seen(self) -> bool:

@@ -20,6 +20,7 @@ class TeamSettings(NamedTuple):
     skip: str = ""
     """Why the container is left alone."""
     limits: tuple[Limits, ...] = ()
+    is_invalid: bool = False
 
 
 def is_true(value: str) -> bool:
@@ -42,7 +43,7 @@ def team_settings(workload: Workload, container: str | None = None) -> TeamSetti
             limits.append(_limits(setting, value[: _MAX_VALUE_LENGTH + 1].strip()))
         except ValueError as error:
             # The team wanted less than the policy allows, and we can't tell how much less.
-            return TeamSettings(f"{key} {error}")
+            return TeamSettings(f"{key} {error}", is_invalid=True)
     return TeamSettings(limits=tuple(limits))
 
 

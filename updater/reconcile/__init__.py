@@ -1,1 +1,1 @@
-"""One reconcile of one workload. `reconciler.py` has the whole path."""
+"""One reconcile of a workload and those that move with it. `reconciler.py` has the whole path."""

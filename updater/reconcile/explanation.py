@@ -6,18 +6,18 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from updater.decide.decider import needs_approval
-from updater.decide.decision import PolicyDecision, ignoring_window
+from updater.decide.decision import PolicyDecision
 from updater.decide.finder import Candidate, Gate, SearchLog
-from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
-from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated
+from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated, ignoring_window
 from updater.model.record import Record
 from updater.model.time import format_instant
 from updater.model.workload import Container, Workload
 from updater.policy.mismatch import mismatches
 from updater.policy.policy import Policies, Policy
-from updater.reconcile.next_steps import describe_next, describe_rollout
+from updater.reconcile.next_steps import Commands, describe_next, describe_rollout
 
 _MAX_UNTRIED = 10
 
@@ -92,9 +92,13 @@ class Explanation:
 class Explainer:
     policies: Policies
     ledger: Ledger
-    workload: Workload
-    entry: Entry
+    state: WorkloadState
     now: datetime
+    commands: Commands
+
+    @property
+    def workload(self) -> Workload:
+        return self.state.workload
 
     async def ask_gates(self, decisions: Sequence[PolicyDecision]) -> dict[str, list[TagAnswer]]:
         """By container. A reconcile stops at a tag's first hold, so this asks the same gates for the rest."""
@@ -158,7 +162,7 @@ class Explainer:
                 else ""
             )
             yield GateAnswer("maintenance", "hold", window.reason + opens)
-        pause = self.ledger.controls.pause_of(policy.name, self.now)
+        pause = self.state.pause(self.ledger.controls, policy.name, first.outcomes, self.now)
         yield GateAnswer("pause", "hold", str(pause)) if pause else GateAnswer("pause", "pass")
         outcome = last.outcomes[container]
         if not outcome.next_version:
@@ -166,10 +170,8 @@ class Explainer:
         found = ignoring_window(outcome)
         if isinstance(found, Updated | Held) and found.image and needs_approval(last):
             # An approval that the daemon has yet to read is in no entry, but the dry run has got past it.
-            is_past = isinstance(outcome, Updated) or (
-                isinstance(found, Held) and found.hold in {"unproven", "concurrency"}
-            )
-            if is_past or found.image.digest in self.entry.approved:
+            is_past = isinstance(outcome, Updated) or (isinstance(found, Held) and found.rule.ends == "turn")
+            if is_past or found.image.digest in self.state.entry.requests.approved:
                 yield GateAnswer("approval", "pass", "it is approved")
             else:
                 yield GateAnswer("approval", "hold", f"{found.next_version} needs `updater approve`")
@@ -179,23 +181,23 @@ class Explainer:
         self, decided: Sequence[tuple[datetime, PolicyDecision]], container: str
     ) -> list[NextStep]:
         steps: dict[str, str | None] = {}
-        if (rollout := self.entry.rollout) and container in rollout.changes:
+        if (rollout := self.state.rollout) and container in rollout.changes:
             steps[describe_rollout(rollout, container)] = None
         for at, decision in decided:
-            what = describe_next(self.workload, self.entry, decision, container)
+            what = describe_next(self.state, decision, container, self.commands)
             steps.setdefault(what, format_instant(at) if at > self.now else None)
         default = NextStep(None, "nothing, until a policy selects it")
         return [NextStep(at, what) for what, at in steps.items() if what] or [default]
 
 
 def _last_gates(decision: PolicyDecision, container: str) -> Iterator[GateAnswer]:
-    outcome, policy, git = decision.outcomes[container], decision.policy, decision.git
+    outcome, policy, plan = decision.outcomes[container], decision.policy, decision.plan
     found = ignoring_window(outcome)
     hold = found.hold if isinstance(found, Held) else ""
-    if git and (edit := git.edits.get(container)) and hold not in {"sync", "review"}:
-        yield GateAnswer("git", "pass", f"{edit.file} on {git.branch} of repository {git.repository}")
+    if plan and (file := plan.files.get(container)) and hold not in {"sync", "review"}:
+        yield GateAnswer("git", "pass", f"{file} on {plan.destination}")
     gates = {
-        "git": ({"sync", "review"}, bool(policy.git and not git)),
+        "git": ({"sync", "review"}, not policy.is_direct and not plan),
         "rollout": ({"rollout"}, False),
         "group": ({"group"}, bool(policy.group)),
         "unproven": ({"unproven"}, True),

@@ -1,59 +1,82 @@
-"""Hands a vanished policy's slots and failed digests on to the policies that take over its workloads."""
+"""Hands what a workload had under one policy on to the policy that takes it over: slots, failures and pauses."""
 
 import asyncio
 
 from updater.kube.workload_cache import WorkloadCache
-from updater.ledger.entries import Applied, Entry
+from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Rollout
 from updater.model.image import ImageRef
+from updater.model.time import Clock
+from updater.model.workload import Key
 from updater.policy.policy import Policies
 
 _MAX_FORMER_POLICIES = 5
 
 
 class PolicyInheritance:
-    def __init__(self, policies: Policies, workloads: WorkloadCache, ledger: Ledger) -> None:
-        self._policies = policies
-        self._workloads = workloads
-        self._ledger = ledger
+    def __init__(self, policies: Policies, workloads: WorkloadCache, ledger: Ledger, clock: Clock) -> None:
+        self._policies, self._workloads, self._ledger, self._clock = policies, workloads, ledger, clock
         self._names = {each.name for each in policies.in_order}
         self._lock = asyncio.Lock()
 
     async def apply(self) -> None:
-        """Comes before every reconcile, since one workload's slot decides whether another may start."""
-        entries = self._ledger.workloads
-        if entries.stored_policies <= self._names or self._ledger.problem:
+        """For the policies that have left the config. It comes before every reconcile, since slots concern all."""
+        ledger, stored = self._ledger, self._ledger.workloads.stored_policies
+        if stored <= self._names or ledger.problem:
             return
         async with self._lock:
             await self._workloads.wait_until_listed()
-            if vanished := entries.stored_policies - self._names:
-                for entry in [each for each in entries if each.policies & vanished]:
-                    entries.put(self._inherit(entry, entry.policies & vanished))
-                entries.stored_policies -= vanished
+            vanished = stored - self._names
+            for state in [each for each in ledger.states() if each.policies & vanished] if vanished else ():
+                former = dict.fromkeys(
+                    [*state.entry.holds.former_policies, *sorted(state.policies & vanished)]
+                )
+                state.set_holds(former_policies=tuple(former)[-_MAX_FORMER_POLICIES:])
+                ledger.workloads.put(state.entry)
+            for name, update in list(ledger.sets) if vanished else ():
+                batches = {
+                    number: each.replace(
+                        members=tuple(
+                            self._inherit(one) if one.policy in vanished else one for one in each.members
+                        )
+                    )
+                    for number, each in update.batches.items()
+                }
+                ledger.sets.put(name, update.replace(batches=batches))
+            stored -= vanished
 
-    def _inherit(self, entry: Entry, vanished: set[str]) -> Entry:
-        heirs, rollout, applied = self._owners(entry), entry.rollout, dict(entry.applied)
-        if rollout and rollout.policy in vanished:
-            heir = next((heirs[name] for name in rollout.changes if name in heirs), rollout.policy)
-            rollout = rollout.replace(policy=heir)
-        for name, each in entry.applied.items():
-            if each.policy in vanished and name in heirs:
-                self._copy_pass(each, heirs[name])
-                applied[name] = each.replace(policy=heirs[name])
-        former = tuple(dict.fromkeys([*entry.former_policies, *sorted(vanished)]))[-_MAX_FORMER_POLICIES:]
-        return entry.replace(rollout=rollout, applied=applied, former_policies=former)
+    def carry_pauses(self, state: WorkloadState, stored: Entry | None) -> None:
+        """A pause covers the containers that its policy had, even if it is renamed or they move to another."""
+        if stored is None or not (self._ledger.controls.all or stored.holds.paused_under):
+            return
+        paused, owners = (
+            {each.policy for each in self._ledger.controls.pauses(self._clock())},
+            self._owners(state.key),
+        )
+        before = [
+            *((name, each.policy) for name, each in stored.offered.items()),
+            *stored.holds.paused_under.items(),
+        ]
+        under = {name: policy for name, policy in before if policy in paused and policy != owners.get(name)}
+        if under != state.entry.holds.paused_under and not self._ledger.problem:
+            state.set_holds(paused_under=under)
 
-    def _owners(self, entry: Entry) -> dict[str, str]:
+    def _inherit(self, rollout: Rollout) -> Rollout:
+        owners = self._owners(rollout.key)
+        heir = next((owners[name] for name in rollout.changes if name in owners), rollout.policy)
+        # Otherwise the next wave would wait for a rollout that has happened already.
+        for change in rollout.changes.values() if rollout.verdict == "passed" else ():
+            known = self._ledger.releases.get(rollout.policy, change.digest)
+            if known and not known.is_bad and not self._ledger.releases.get(heir, change.digest):
+                self._ledger.releases.note(
+                    heir, ImageRef.parse(change.image), known.seen, tag=known.tag, passed=known.passed
+                )
+        return rollout.replace(policy=heir)
+
+    def _owners(self, key: Key) -> dict[str, str]:
         """The policy that now owns each container."""
-        workload = self._workloads.get(entry.key)
+        workload = self._workloads.get(key)
         owners = self._policies.owners(workload) if workload else {}
         return {each.name: policy.name for policy, owned in owners.items() for each in owned}
-
-    def _copy_pass(self, applied: Applied, heir: str) -> None:
-        """Otherwise the next wave would wait for a rollout that has happened already."""
-        releases, digest = self._ledger.releases, applied.change.digest
-        known = releases.get(applied.policy, digest)
-        if applied.verdict == "passed" and known and not known.is_bad and not releases.get(heir, digest):
-            releases.note(
-                heir, ImageRef.parse(applied.change.image), known.seen, tag=known.tag, passed=known.passed
-            )

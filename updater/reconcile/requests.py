@@ -1,72 +1,84 @@
 """Accepts the requests that people leave in a workload's annotations. `commands/requests.py` is the sending side."""
 
-import hashlib
-from dataclasses import replace
+from dataclasses import dataclass
 
 from updater.ledger.entries import SeenRequest, with_digests, without_digests
-from updater.model.request import LIFETIME, Request, Verb
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.model.request import LIFETIME, Request, Verb, checksum_of
+from updater.model.time import Clock
 from updater.model.workload import PREFIX, Workload
 from updater.policy.team_settings import invalid_keys
 from updater.rollout.recorder import Recorder
-from updater.rollout.state import WorkloadState
 
 _MAX_REQUESTERS = 5
 
 
-def checksum_of(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+@dataclass(frozen=True, slots=True)
+class RequestReader:
+    recorder: Recorder
+    ledger: Ledger
+    clock: Clock
+    has_admission_policy: bool
 
+    def accept(self, state: WorkloadState) -> None:
+        """Moves approvals and retries into the ledger, where they outlast the annotation.
 
-def accept_requests(state: WorkloadState, recorder: Recorder, *, has_admission_policy: bool) -> WorkloadState:
-    """Moves approvals and retries into the ledger, where they outlast the annotation.
+        `now` is used by the update that it allows, and `rollback` by the state machine.
+        """
+        state.invalid_annotations += invalid_keys(state.workload)
+        if not state.workload.annotations or self.ledger.problem_for(state.key):
+            return
+        now, requests, holds = self.clock(), state.entry.requests, state.entry.holds
+        for verb in LIFETIME:
+            try:
+                if (request := Request.on(state.workload, verb, now)) and not requests.has_used(
+                    verb, request
+                ):
+                    self._note(state, verb, request)
+            except ValueError as error:
+                state.invalid_annotations.append(str(error))
+        if request := state.request("approve", now):
+            state.set_requests(approved=with_digests(requests.approved, request.digests))
+            self._use(state, "approve", request)
+        if request := state.request("retry", now):
+            state.set_requests(retried=with_digests(requests.retried, request.digests))
+            stalled = {
+                digest: each for digest, each in holds.stalled.items() if digest not in request.digests
+            }
+            state.set_holds(reverted=without_digests(holds.reverted, request.digests), stalled=stalled)
+            self._use(state, "retry", request)
 
-    `now` is used by the update that it allows, and `rollback` by the rollout controller.
-    """
-    if problems := invalid_keys(state.workload):
-        state = replace(state, invalid_annotations=tuple(problems))
-    if not state.workload.annotations or recorder.ledger.problem_for(state.workload.key):
-        return state
-    now, before = recorder.clock(), state.entry
-    for verb in LIFETIME:
-        try:
-            if (request := Request.on(state.workload, verb, now)) and not state.entry.has_used(verb, request):
-                state = _note(state, verb, request, has_admission_policy=has_admission_policy)
-        except ValueError as error:
-            state = replace(state, invalid_annotations=(*state.invalid_annotations, str(error)))
-    if request := state.request("approve", now):
-        state = state.with_entry(approved=with_digests(before.approved, request.digests))
-        state = recorder.use_request(_with_requester(state, request), "approve", request)
-    if request := state.request("retry", now):
-        retried = with_digests(before.retried, request.digests)
-        reverted = without_digests(before.reverted, request.digests)
-        stalled = {digest: each for digest, each in before.stalled.items() if digest not in request.digests}
-        state = state.with_entry(retried=retried, reverted=reverted, stalled=stalled)
-        state = recorder.use_request(_with_requester(state, request), "retry", request)
-    if state.entry is not before:
-        recorder.ledger.put(state.entry)
-    return state
+    def drop_stale_rollback(self, state: WorkloadState) -> None:
+        """Comes after the rollouts have advanced. A request that they may still use stays."""
+        if not state.workload.annotations or not (request := state.request("rollback", self.clock())):
+            return
+        latest = state.latest
+        is_pending = latest and not latest.is_rolling_back and set(latest.digests) <= set(request.digests)
+        if not is_pending and not self.ledger.problem_for(state.key):
+            self.recorder.use_request(state, "rollback", request)
+            state.warnings.append("`updater rollback` did nothing, because its update was no longer in place")
 
+    def _note(self, state: WorkloadState, verb: Verb, request: Request) -> None:
+        """A request is verified when it is first seen, since the workload's generation then moves on."""
+        text, seen = state.workload.annotations[PREFIX + verb], state.entry.requests.seen.get(verb)
+        if seen is None or seen.checksum != checksum_of(text):
+            is_verified = not self.has_admission_policy or _was_admitted_as_new(state.workload, text)
+            seen = SeenRequest(checksum=checksum_of(text), is_verified=is_verified)
+            state.set_requests(seen=state.entry.requests.seen | {verb: seen})
+        if not seen.is_verified and (verb == "approve" or request.force):
+            what = "`updater approve`" if verb == "approve" else "`--force`"
+            state.invalid_annotations.append(
+                f"{what} is ignored, because the workload changed before we read it; send it again"
+            )
 
-def _note(state: WorkloadState, verb: Verb, request: Request, *, has_admission_policy: bool) -> WorkloadState:
-    """A request is verified when it is first seen, since the workload's generation then moves on."""
-    text, seen = state.workload.annotations[PREFIX + verb], state.entry.seen_requests.get(verb)
-    if seen is None or seen.checksum != checksum_of(text):
-        is_verified = not has_admission_policy or _was_admitted_as_new(state.workload, text)
-        seen = SeenRequest(checksum=checksum_of(text), is_verified=is_verified)
-        state = state.with_entry(seen_requests=state.entry.seen_requests | {verb: seen})
-    if not seen.is_verified and (verb == "approve" or request.force):
-        what = "`updater approve`" if verb == "approve" else "`--force`"
-        problem = f"{what} is ignored, because the workload changed before we read it; send it again"
-        return replace(state, invalid_annotations=(*state.invalid_annotations, problem))
-    return state
+    def _use(self, state: WorkloadState, verb: Verb, request: Request) -> None:
+        kept = [each for each in state.entry.requests.requesters.items() if each[0] not in request.digests]
+        added = [(digest, request.requester) for digest in request.digests if request.requester]
+        state.set_requests(requesters=dict([*kept, *added][-_MAX_REQUESTERS:]))
+        self.recorder.use_request(state, verb, request)
 
 
 def _was_admitted_as_new(workload: Workload, text: str) -> bool:
     """The admission policy lets an undo bring back another user's request, but only one of an earlier generation."""
     return workload.kind != "Deployment" or f',"generation":{workload.generation},' in text
-
-
-def _with_requester(state: WorkloadState, request: Request) -> WorkloadState:
-    kept = [each for each in state.entry.requesters.items() if each[0] not in request.digests]
-    added = [(digest, request.requester) for digest in request.digests if request.requester]
-    return state.with_entry(requesters=dict([*kept, *added][-_MAX_REQUESTERS:]))

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from updater.decide.decision import PolicyDecision, ignoring_window
+from updater.decide.decision import PolicyDecision
+from updater.ledger.state import WorkloadState
 from updater.maintenance.maintenance import WindowState
 from updater.model.image import ImageRef
 from updater.model.interning import interned
-from updater.model.outcomes import NoNewVersion, Skipped
+from updater.model.outcomes import NoNewVersion, Skipped, ignoring_window
 from updater.model.workload import PullIdentity, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
-from updater.rollout import phases
-from updater.rollout.state import WorkloadState
+from updater.rollout.health import waits_for_controller, watches_pods
 from updater.sources.limits import Limits
 
 
@@ -31,6 +31,7 @@ class Subscription(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
+    is_decided: bool = False
     failed: bool = False
     """Retry with back-off."""
     requeue: bool = False
@@ -42,33 +43,29 @@ class Result:
     """None if the workload has work in hand, and must be reconciled at every poll."""
 
 
-def result_of(state: WorkloadState, decisions: Sequence[PolicyDecision], *, may_idle: bool) -> Result:
-    windows = [each.window.requeue_at for each in decisions if each.window and each.window.requeue_at]
+def result_of(state: WorkloadState, decisions: Sequence[PolicyDecision] | None, *, may_idle: bool) -> Result:
+    """`decisions` is None if the reconcile made none."""
+    windows = [each.window.requeue_at for each in decisions or () if each.window and each.window.requeue_at]
     return Result(
-        failed=any(each.has_failed for each in decisions),
-        requeue=any(each.is_due for each in decisions) and not phases.awaits_target(state.entry.rollout),
+        is_decided=decisions is not None,
+        failed=state.must_retry or any(each.has_failed for each in decisions or ()),
+        requeue=state.has_started and any(each.is_due for each in decisions or ()),
         requeue_at=state.requeue_at,
         window_opens_at=min(windows, default=None),
-        watched_workload=watched_workload(state),
+        watched_workload=state.workload if watches_pods(state) else None,
         subscriptions=_subscriptions(state, decisions)
         if may_idle and decisions and _is_idle(state)
         else None,
     )
 
 
-def watched_workload(state: WorkloadState) -> Workload | None:
-    return state.workload if phases.watches_pods(state.entry.rollout, state.workload) else None
-
-
 def _is_idle(state: WorkloadState) -> bool:
-    """Whether only a watch event can change what the workload's rollout and pods need from us."""
-    workload, rollout = state.workload, state.entry.rollout
-    if state.entry.proposal or (rollout and not phases.waits_for_controller(rollout, workload)):
+    """Whether only a watch event can change what the workload's rollouts and pods need from us."""
+    status = state.workload.status
+    if state.proposal or (state.rollout and not waits_for_controller(state)) or state.must_retry:
         return False
-    awaits_a_job = workload.status.active_jobs and any(
-        not each.verdict for each in state.entry.applied.values()
-    )
-    return not workload.status.short_of_pods and not awaits_a_job and not state.warnings
+    awaits_a_job = status.active_jobs and any(not each.verdict for each in state.rollouts)
+    return not status.short_of_pods and not awaits_a_job and not state.warnings
 
 
 def _subscriptions(

@@ -1,70 +1,72 @@
-"""Reports each container's current outcome, and stores it for `updater status`."""
+"""Reports what each container is offered, and stores that for `updater status`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from updater.decide.decision import PolicyDecision, ignoring_window
-from updater.ledger.entries import ContainerOutcome
-from updater.ledger.git_changes import GitChange
-from updater.model.outcomes import Held, ImageNotTrusted, MaintenanceNotTriggered, Updated
+from updater.decide.decision import PolicyDecision
+from updater.ledger.entries import Offered
+from updater.ledger.state import WorkloadState
+from updater.model.outcomes import (
+    NO_TRIGGER,
+    Held,
+    ImageNotTrusted,
+    MaintenanceNotTriggered,
+    Skipped,
+    Updated,
+    ignoring_window,
+)
 from updater.model.record import OutcomeName, Record
 from updater.model.text import excerpt, shortened
 from updater.model.time import Clock, format_instant
-from updater.model.workload import Key
 from updater.report.reporter import Reporter
 from updater.rollout.records import ON_DELETE_NOTE
-from updater.rollout.state import WorkloadState
 
-_KEPT_IN_HISTORY = {"ImageNotTrusted", "Held"}
-_BRIEF_HOLDS = {"concurrency", "rollout", "unproven", "sync", "group"}
+Listener = Callable[[WorkloadState, Sequence[PolicyDecision]], None]
+"""For `plan` and `explain`, which show more than the records have."""
+
 _MAX_REASON_LENGTH = 400
+_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed"}
 
 
 @dataclass(frozen=True, slots=True)
 class StatusReporter:
     reporter: Reporter
     clock: Clock
-    dry_run: bool
-    planned_edits: dict[Key, list[GitChange]] = field(default_factory=dict)
-    """What a dry run would commit, for `plan -o diff`."""
-    explained: dict[Key, Sequence[PolicyDecision]] = field(default_factory=dict)
-    """The last decisions of the workloads that `updater explain` has put in here."""
+    on_report: Listener | None = None
 
-    def report(self, state: WorkloadState, decisions: Sequence[PolicyDecision]) -> WorkloadState:
-        if self.dry_run:
-            if state.workload.key in self.explained:
-                self.explained[state.workload.key] = decisions
-            self.planned_edits[state.workload.key] = [
-                each.git for each in decisions if _would_commit(each) and each.git
-            ]
-        entry, stored, records, changed = state.entry, {}, [], []
+    def report(
+        self, state: WorkloadState, decisions: Sequence[PolicyDecision], *, is_single_pass: bool
+    ) -> None:
+        # `Updated` was just logged, and the daemon's next reconcile follows at once with the steady-state outcome.
+        is_only_updated = all(each.is_due and each.updates == each.outcomes for each in decisions)
+        if decisions and is_only_updated and state.has_started and not is_single_pass:
+            return
+        before, offered, records, changed = state.entry.offered, {}, [], []
         for decision in decisions:
             for container in decision.outcomes:
-                record = self._record(state, decision, container)
-                records.append(record)
-                stored[container] = _to_store(record, entry.decisions.get(container))
-                if stored[container] != entry.decisions.get(container):
+                records.append(record := self._record(state, decision, container))
+                offered[container] = new = _to_store(record, decision, before.get(container))
+                if new is not before.get(container):
                     changed.append(container)
-                    if record.outcome in _KEPT_IN_HISTORY and record.hold not in _BRIEF_HOLDS:
-                        entry = entry.with_history(record, self.clock())
-        self.reporter.set_status(state.workload.key, state.workload.uid, records, changed)
-        if not all(each.is_decided for each in entry.seen_requests.values()):
-            seen = {verb: each.replace(is_decided=True) for verb, each in entry.seen_requests.items()}
-            return replace(state, entry=entry.replace(decisions=stored, seen_requests=seen))
-        if changed or len(stored) != len(entry.decisions):
-            return replace(state, entry=entry.replace(decisions=stored))
-        return state
+                    if record.outcome == "ImageNotTrusted" or (
+                        record.outcome == "Held" and new.rule and not new.rule.ends_soon
+                    ):
+                        state.entry = state.entry.with_history(record, self.clock())
+        self.reporter.set_status(state.key, state.workload.uid, records, changed)
+        if not all(each.is_decided for each in state.entry.requests.seen.values()):
+            state.set_requests(
+                seen={verb: each.replace(is_decided=True) for verb, each in state.entry.requests.seen.items()}
+            )
+        if changed or len(offered) != len(before):
+            state.set_entry(offered=offered)
+        if self.on_report:
+            self.on_report(state, decisions)
 
-    def warn(self, key: Key, warnings: Sequence[str]) -> None:
+    def warn(self, state: WorkloadState, warnings: Sequence[str]) -> None:
         """Each warning is logged once, and again when it is over."""
-        text = shortened("; ".join(dict.fromkeys(warnings)))
+        key, text = state.key, shortened("; ".join(dict.fromkeys(warnings)))
         self.reporter.problem(key, text, "warning", kind=key.kind, namespace=key.namespace, name=key.name)
-
-    def forget(self, key: Key) -> None:
-        self.reporter.set_status(key, "", [])
-        self.planned_edits.pop(key, None)
-        self.reporter.warn_team(key, "", [])
-        self.warn(key, [])
+        self.reporter.warn_team(key, state.workload.uid, state.invalid_annotations)
 
     def _record(self, state: WorkloadState, decision: PolicyDecision, container: str) -> Record:
         outcome, workload = decision.outcomes[container], state.workload
@@ -72,45 +74,45 @@ class StatusReporter:
         name: OutcomeName = type(outcome).__name__  # type: ignore[assignment]
         details = {"current_version": outcome.current_version, "next_version": outcome.next_version}
         if isinstance(outcome, MaintenanceNotTriggered):
-            details["pending"] = type(found).__name__
+            details["pending"] = details["reason_code"] = type(found).__name__
             details["next_window"] = format_instant(outcome.next_window) if outcome.next_window else None
         if isinstance(found, Updated | Held | ImageNotTrusted) and found.image:
             details["image"] = str(found.image)
         if isinstance(found, Updated | Held):
             details["verified_by"] = found.verified_by
+        if isinstance(found, Skipped):
+            details["reason_code"] = found.code
         if isinstance(found, Held):
-            details["hold"] = found.hold
-            if found.hold == "reverted" and found.image:
-                redeploy = state.entry.redeployed.get(found.image.digest or "")
-                details["redeployed_by"] = redeploy.by if redeploy else None
-        if decision.git and (edit := decision.git.edits.get(container)):
-            details["file"] = edit.file
-        if (proposal := state.entry.proposal) and proposal.pull_request and container in proposal.changes:
-            details["pull_request"] = proposal.pull_request.url
-        if isinstance(outcome, Updated) and (self.dry_run or decision.policy.notify_only):
-            name, details["previous_image"] = "WouldUpdate", workload.image_of(container)
-            details["trigger"] = None if decision.policy.notify_only else outcome.trigger
-            reason += "; a canary goes first" if decision.canary else ""
-            reason += f"; {ON_DELETE_NOTE}" if workload.strategy.on_delete else ""
-        elif isinstance(outcome, Updated):
+            details |= {"hold": found.hold, "reason_code": found.reason_code}
+            redeploy = state.entry.holds.redeployed.get(found.image.digest or "") if found.image else None
+            details["redeployed_by"] = redeploy.by if redeploy and found.hold == "reverted" else None
+        details["file"] = decision.plan.files.get(container) if decision.plan else None
+        proposals = (each for each in state.rollouts if container in each.changes and each.awaits_review)
+        details["pull_request"] = next((each.receipt.pull_request for each in proposals), None)
+        if isinstance(outcome, Updated) and state.has_started and not decision.policy.notify_only:
             # The rollout has logged its own record, and `status` shows the same words.
             name = "CanaryStarted" if decision.canary else "Updated"
             logged = (each for each in reversed(state.entry.history) if each.outcome == name)
             reason = next((each.reason for each in logged if each.container == container), reason)
-        return Record.about(workload.key, name, decision.policy.name, reason, container=container, **details)
+        elif isinstance(outcome, Updated):
+            name, details["previous_image"] = "WouldUpdate", workload.image_of(container)
+            details["trigger"] = None if decision.policy.notify_only else outcome.trigger
+            reason += "; a canary goes first" if decision.canary else ""
+            reason += f"; {ON_DELETE_NOTE}" if workload.strategy.on_delete else ""
+        return Record.about(state.key, name, decision.policy.name, reason, container=container, **details)
 
 
-def _would_commit(decision: PolicyDecision) -> bool:
-    """Also if it waits only for maintenance to open, or for its turn."""
-    outcomes = map(ignoring_window, decision.outcomes.values())
-    return bool(decision.wanted) or any(
-        isinstance(each, Held) and each.hold in {"concurrency", "unproven"} for each in outcomes
+def _to_store(record: Record, decision: PolicyDecision, before: Offered | None) -> Offered:
+    found, fields = (
+        ignoring_window(decision.outcomes[record.container or ""]),
+        {name: getattr(record, name) for name in _FROM_RECORD},
     )
-
-
-def _to_store(record: Record, before: ContainerOutcome | None) -> ContainerOutcome:
-    fields = {name: getattr(record, name) for name in ContainerOutcome.model_fields}
-    fields["reason"] = excerpt(record.reason, _MAX_REASON_LENGTH)
+    closed = decision.window.why_closed if record.pending and decision.window else NO_TRIGGER
+    fields |= {
+        "reason": excerpt(found.reason if record.pending else record.reason, _MAX_REASON_LENGTH),
+        "code": found.code if isinstance(found, Held | Skipped) else "",
+        "closed": "" if closed == NO_TRIGGER else excerpt(closed, _MAX_REASON_LENGTH),
+    }
     # An unchanged decision keeps the fields that a later release has added to it.
     is_unchanged = before is not None and all(getattr(before, name) == each for name, each in fields.items())
-    return before if before and is_unchanged else ContainerOutcome(**fields)
+    return before if before and is_unchanged else Offered(**fields)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
+from updater.model.holds import HOLDS, USUAL_CODE
 from updater.model.image import ImageRef, describe_versions
 from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record
 from updater.model.text import excerpt
@@ -108,7 +109,8 @@ def defused(text: str) -> str:
 
 def _needs_a_person(record: Record) -> bool:
     is_fault = (record.pending or record.outcome) in FAILURE_OUTCOMES
-    return bool(is_fault or record.unresolved or record.redeployed_by or record.hold in {"approval", "state"})
+    rule = HOLDS[USUAL_CODE[record.hold]] if record.hold else None
+    return bool(is_fault or record.unresolved or record.redeployed_by or (rule and rule.needs_a_person))
 
 
 def _rank(record: Record) -> tuple[bool, bool, int]:

@@ -1,1 +1,1 @@
-"""What happens after the decision to update: the canary, the write, the verdict and the rollback."""
+"""Takes an update set from its first write to its verdict, and back if need be. `machine.py` has the states."""

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
-from updater.ledger.rollouts import Rollout
+from updater.ledger.update_sets import Rollout
 from updater.model.image import digest_of, is_same_image
 from updater.model.pod import Pod
 from updater.model.workload import Workload
@@ -16,19 +16,22 @@ from updater.rollout.diagnosis import fails_to_start, find_earlier_fault
 _MIN_START_UP = timedelta(minutes=5)
 
 
-async def with_baselines(cluster: Cluster, workload: Workload, rollout: Rollout) -> Rollout:
+async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout) -> Rollout:
     """Adds to each change what its container ran, and how it was failing. See `Change`."""
-    if rollout.updated_containers(workload):
-        # Someone merged the change while we were away, and the pods no longer show what came before.
-        return rollout
     if workload.status.active_jobs or workload.status.last_run:
-        fault = await _last_job_failure(cluster, workload)
+        fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
         return rollout.replace(
             changes={name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
         )
     if not workload.status.wanted:
         return rollout
-    pods, patience = await cluster.pods(workload), max(timedelta(seconds=rollout.timeout), _MIN_START_UP)
+    # A person's merge may be deployed before we hear of it, and a pod on the release says nothing of what came before.
+    pods = [
+        pod
+        for pod in await cluster.pods(workload)
+        if not any(each.is_in_place(pod.image_of(name)) for name, each in rollout.changes.items())
+    ]
+    patience = max(timedelta(seconds=rollout.settings.timeout), _MIN_START_UP)
     everything, changes = [each.name for each in workload.containers], {}
     for name, change in rollout.changes.items():
         # An init container is blamed for the faults of those after it, so their earlier faults count too.

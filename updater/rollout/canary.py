@@ -1,103 +1,123 @@
-"""The state machine's phases `canary` and `promoting`. It does no I/O."""
+"""The step of one member while its batch has a canary. One member has it, and the others wait with it. No I/O."""
 
-from updater.ledger.rollouts import Progress, Rollout
+from updater.ledger.update_sets import Rollback, Rollout
 from updater.model.workload import Workload
-from updater.rollout import sync
 from updater.rollout.health import judge
 from updater.rollout.step import (
+    Action,
     Effect,
+    Event,
     Observation,
     Step,
-    Write,
     abandon,
     enter,
     enter_rolling,
+    follow_write,
     has_other_image_changed,
-    is_as_before,
-    is_updated,
     may_have_been_reverted,
+    other_images,
+    rejected,
 )
 
 
+def starting(rollout: Rollout, seen: Observation) -> Step:
+    workload, is_deployment = seen.workload, rollout.has_canary_deployment
+    if (canary := rollout.canary) and (
+        seen.canary_deployment if is_deployment else rollout.is_in_place(workload)
+    ):
+        if Action.START_CANARY in seen.sent:
+            rollout = rollout.replace(other_images=other_images(workload, rollout.changes))
+        event = Event("CanaryStarted", f"{canary.replicas} of {workload.status.wanted} pods")
+        return Step(enter(rollout, "canary"), event=event, effects=(Effect.STARTED,))
+    if Action.START_CANARY in seen.sent or (not is_deployment and may_have_been_reverted(rollout, workload)):
+        return _stopped(rollout, seen)
+    # The write never happened. The next decision starts again.
+    return Step(enter(rollout, "leaving"))
+
+
 def running(rollout: Rollout, seen: Observation) -> Step:
-    workload, promotion = seen.workload, seen.promotion
+    if seen.status.state == "written":
+        return follow_write(rollout.replace(permission=rollout.permission.replace(trigger="merge")), seen)
     if step := _changed_by_someone(rollout, seen):
         return step
-    if why := promotion.withdrawn or _why_outdated(rollout, workload):
-        return Step(enter(rollout, "reverting", why=why))
-    health = judge(rollout, seen)
-    if health.stall:
-        return Step(
-            enter(health.rollout, "reverting", why="the canary stalled", stalled=True),
-            record=("RolloutStalled", f"the canary stalled: {health.stall}"),
-            effects=(Effect.NOT_FIXED if health.was_failing else Effect.STALLED,),
+    if seen.status.state == "rejected":
+        step = rejected(rollout, seen)
+        step.rollout, step.rollback = (
+            rollout,
+            Rollback(cause="Withdrawn", why="someone closed its pull request"),
         )
-    if health.failure:
-        return Step(
-            enter(rollout, "reverting", why="the canary failed"),
-            record=("RolloutFailed", f"the canary failed: {health.failure}"),
-            effects=(Effect.FAILED,),
-            blamed=health.blamed,
-        )
-    manual = rollout.canary and rollout.canary.manual
-    has_passed = (health.soaked and not manual) or (promotion.approved and health.healthy)
-    if has_passed and promotion.trigger:
-        allowed_by = {
-            "trigger": promotion.trigger,
-            "request": promotion.request,
-            "requester": promotion.requester,
-        }
-        return Step(
-            enter(health.rollout, "promoting", generation=workload.generation, **allowed_by), Write.APPLY
-        )
-    return health.wait()
+        return step
+    if seen.rollbacks:
+        return Step(rollout)
+    if why := seen.withdrawn or _why_outdated(rollout, seen.workload):
+        return Step(rollout, rollback=Rollback(cause="Withdrawn", why=why))
+    step, has_passed = Step(rollout), True
+    if rollout.canary:
+        health = judge(rollout, seen)
+        step = health.step("the canary")
+        has_passed = (health.soaked and not rollout.canary.manual) or (seen.is_approved and health.healthy)
+    if (
+        has_passed
+        and seen.permission
+        and step.rollout
+        and not step.rollback
+        and Action.APPLY not in seen.sent
+    ):
+        # The batch is promoted once all of its members ask for that.
+        step.rollout, step.action = step.rollout.replace(permission=seen.permission), Action.APPLY
+    return step
 
 
 def promoting(rollout: Rollout, seen: Observation) -> Step:
-    workload = seen.workload
-    if sync.has_new_commit(rollout, seen):
-        return sync.start_waiting(rollout, seen, "pending")
-    if is_updated(rollout, workload) and not rollout.has_set_partition_of(workload):
-        return enter_rolling(rollout)
-    if seen.delivery.pending:
-        return sync.start_waiting(rollout, seen, "pending")
-    if seen.just_written or (rollout.has_canary_deployment and may_have_been_reverted(rollout, workload)):
-        return abandon(rollout)
+    workload, state = seen.workload, seen.status.state
+    if state == "unknown":
+        return Step(rollout)
+    if rollout.is_in_place(workload) and not rollout.has_set_partition_of(workload):
+        return enter_rolling(rollout, workload)
+    if state == "written" and not rollout.is_direct:
+        return follow_write(rollout, seen)
+    was_sent = Action.APPLY in seen.sent and state != "proposed"
+    if was_sent or (rollout.has_canary_deployment and may_have_been_reverted(rollout, workload)):
+        return abandon(rollout, seen)
     # The write never happened. The canary must be healthy, and the window open, once more.
-    return Step(enter(rollout, "canary"))
+    return Step(enter(rollout, "canary", was_applied=False))
 
 
-def stopped(rollout: Rollout, seen: Observation) -> Step:
-    """The step for when someone has stopped the canary."""
+def _stopped(rollout: Rollout, seen: Observation) -> Step:
     if rollout.has_canary_deployment or not rollout.updated_containers(seen.workload):
-        return abandon(rollout)
+        return abandon(rollout, seen)
     # What is left of our change must go too, or lifting the partition would send it to every pod.
-    return Step(enter(rollout, "reverting", why="someone stopped the canary"), effects=(Effect.HOLD_ALL,))
+    return Step(
+        rollout,
+        reverted=rollout.changes,
+        rollback=Rollback(cause="Withdrawn", why="someone stopped the canary"),
+    )
 
 
 def _changed_by_someone(rollout: Rollout, seen: Observation) -> Step | None:
     workload, deployment = seen.workload, seen.canary_deployment
-    promoted_by_hand = Step(
-        enter(rollout, "rolling", clocks=Progress(), git=rollout.git and rollout.git.replace(was_sent=True)),
-        record=("Updated", "someone promoted the canary by hand"),
-    )
+    is_promoted = rollout.is_in_place(workload)
     if rollout.canary and (ours := rollout.canary.partition) is not None:
         partition = workload.strategy.partition or 0
-        if not is_updated(rollout, workload) or partition > ours:
-            return stopped(rollout, seen)
-        return promoted_by_hand if partition < ours else None
-    if is_updated(rollout, workload):
-        return promoted_by_hand
-    if not is_as_before(rollout, workload):
-        return abandon(rollout)
-    if deployment is None or not deployment.status.wanted or not is_updated(rollout, deployment):
-        return abandon(rollout, "someone removed or changed the canary, so we stopped this update")
+        if not is_promoted or partition > ours:
+            return _stopped(rollout, seen)
+        is_promoted = partition < ours
+    elif not is_promoted and not rollout.is_as_before(workload):
+        return abandon(rollout, seen)
+    if is_promoted:
+        return enter_rolling(rollout, workload, "someone promoted the canary by hand")
+    if rollout.has_canary_deployment and not (
+        deployment and deployment.status.wanted and rollout.is_in_place(deployment)
+    ):
+        return abandon(
+            rollout, seen, "someone removed or changed the canary, so we stopped this update", "CanaryChanged"
+        )
     return None
 
 
 def _why_outdated(rollout: Rollout, workload: Workload) -> str:
     """Why the canary no longer represents the workload. The next decision plans a new one."""
-    if workload.status.wanted <= (workload.strategy.partition or 0):
+    if rollout.canary and workload.status.wanted <= (workload.strategy.partition or 0):
         return "the workload was scaled down while the canary ran"
     if has_other_image_changed(rollout, workload):
         return "another image of the pod changed while the canary ran"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from updater.ledger.rollouts import CheckState, Rollout
+from updater.ledger.update_sets import CheckState, Rollout
 from updater.model.measurement import Measurement
 
 _MAX_STORED_LENGTH = 1000
@@ -35,7 +35,7 @@ def is_due(rollout: Rollout, name: str, every: timedelta, now: datetime) -> bool
 def is_outdated(rollout: Rollout, state: CheckState, now: datetime) -> bool:
     """The soak ends with one more query, since the earlier ones saw little traffic."""
     since = rollout.clocks.healthy_since
-    return since is not None and state.measured_at < since + timedelta(seconds=rollout.soak) <= now
+    return since is not None and state.measured_at < since + timedelta(seconds=rollout.settings.soak) <= now
 
 
 def count_measurements(

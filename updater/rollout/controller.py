@@ -1,222 +1,307 @@
-"""Runs the state machine: observe, take the next step, store it, and send its write to the target."""
+"""Runs the state machine of an update set: observe, take the next step, store it, send its writes, and repeat."""
 
-from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TypeVar
 
-from updater.decide.decision import PolicyDecision
-from updater.git.remote import GitError
-from updater.kube.api import ApiError, Guard
-from updater.kube.workload_cache import WorkloadCache
-from updater.kube.writer import Writer
-from updater.ledger.entries import Entry
+from updater.decide.recheck import WriteNotAllowedError
+from updater.kube.api import ConflictError
 from updater.ledger.ledger import OverwrittenError
-from updater.ledger.rollouts import Rollout
-from updater.ledger.shard import LedgerError
-from updater.manifests.place import NoPlaceError
-from updater.model.record import Record
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Batch, Rollback, Rollout
+from updater.model.errors import CheckError
+from updater.model.text import excerpt
 from updater.model.time import Clock
-from updater.model.workload import Workload
-from updater.rollout import machine, phases, plan
-from updater.rollout.baseline import with_baselines
+from updater.rollout import machine
 from updater.rollout.effects import Effects
-from updater.rollout.finished import (
-    complete_format_1,
-    detect_reverts,
-    judge_first_job,
-    note_first_run,
-)
-from updater.rollout.git_writes import GitWrites
-from updater.rollout.guard import WriteNotAllowedError, write_guard
-from updater.rollout.observer import RolloutObserver
-from updater.rollout.recorder import Recorder
-from updater.rollout.records import step_records
-from updater.rollout.redeploys import Redeploys
-from updater.rollout.rollback_triggers import RollbackTriggers
-from updater.rollout.state import WorkloadState
-from updater.rollout.step import DELETED, Effect, Step, Write
-from updater.rollout.stuck_pods import StuckPods
-from updater.targets.canary_deployment import canary_key, fetch_canary
-from updater.targets.target import Target
+from updater.rollout.observer import Observer
+from updater.rollout.phases import TIME_TO_COME_BACK
+from updater.rollout.recorder import Loaded, Recorder
+from updater.rollout.step import Action, Observation, enter
+from updater.rollout.writes import Attempt, Writes
+from updater.targets.status import UNKNOWN, WriteStatus
+
+T = TypeVar("T")
 
 POD_CHECK_INTERVAL = timedelta(seconds=2)
 """A container's restart may change nothing in its workload's status, so no watch event tells of it."""
 
 _MERGE_RETRY = timedelta(seconds=5)
+_SECONDS_TO_CONFIRM_A_MERGE = 8
+_MAX_ERROR_LENGTH = 400
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class RolloutController:
-    target: Target
-    observer: RolloutObserver
+    observer: Observer
+    writes: Writes
     effects: Effects
     recorder: Recorder
-    redeploys: Redeploys
-    git: GitWrites
-    rollback_triggers: RollbackTriggers
-    stuck_pods: StuckPods
-    workloads: WorkloadCache
-    writer: Writer
     clock: Clock
 
-    async def start(self, state: WorkloadState, decision: PolicyDecision) -> WorkloadState:
-        """Stores the decision's updates as a new rollout, writes them, and goes on until it has to wait."""
-        rollout = self.git.shared_lines.with_common_rollback(
-            plan.for_decision(state.workload, decision, self.clock())
+    async def advance(self, loaded: Loaded, name: str) -> None:
+        """Continues what earlier reconciles started, even if no policy selects the members any more."""
+        await self._run(loaded, name, defaultdict(Attempt))
+
+    async def propose(self, loaded: Loaded, name: str, batches: Mapping[str, Batch]) -> Mapping[str, Attempt]:
+        """Offers each batch for review. It takes the place of the stored one only if the target takes it."""
+        attempts: dict[str, Attempt] = defaultdict(Attempt)
+        await _all(
+            self._send(loaded, name, *each, Action.PROPOSE, attempts[each[0]]) for each in batches.items()
         )
-        if self.recorder.ledger.writable:
-            rollout = await with_baselines(self.observer.cluster, state.workload, rollout)
-        rollout, before = (
-            rollout.replace(requester=state.requester_of(rollout.digests, decision.request)),
-            state.entry,
-        )
-        if replaced := state.entry.rollout:
-            state = self.effects.apply(state, replaced, Effect.REMEMBER_UPDATE)
-        guard = write_guard(
-            decision.policy, state.workload, decision.request, self.recorder.ledger.controls, self.clock
-        )
-        state = await self._write(state, machine.first_step(rollout), before, guard)
-        return await self._allow_server_side_apply(await self._run(state, just_written=True))
+        await self._run(loaded, name, attempts, only=batches)
+        return attempts
 
-    async def advance(self, state: WorkloadState) -> WorkloadState:
-        """Continues what earlier reconciles started, even if no policy selects the workload any more."""
-        state = detect_reverts(await self.redeploys.note(state), self.effects)
-        if not self.recorder.ledger.writable or self.recorder.ledger.problem_for(state.workload.key):
-            return state
-        state = await self.stuck_pods.confirm_deletion(state)
-        state = await self.git.follow_proposal(state)
-        if state.request("rollback", self.clock()):
-            state = await self._roll_back_on_request(state)
-        state = await judge_first_job(
-            note_first_run(complete_format_1(state, self.observer.policies)),
-            self.observer.cluster,
-            self.effects,
-        )
-        if found := await self.rollback_triggers.find(state):
-            state = self._apply_step(*found)
-        if state.entry.rollout:
-            state = detect_reverts(await self._run(state), self.effects)
-        state = await self._remove_orphaned_canary(state)
-        return await self._allow_server_side_apply(await self.stuck_pods.delete_after_rollback(state))
+    async def start(self, loaded: Loaded, name: str, batches: Mapping[str, Batch]) -> Mapping[str, Attempt]:
+        """Writes each batch or starts its canary, and goes on until it has to wait."""
+        attempts: dict[str, Attempt] = defaultdict(Attempt)
+        before = loaded.sets[name]
+        # Before anything is awaited, so that other reconciles see the slot and the release as taken.
+        self.recorder.put_set(loaded, name, before.replace(batches=before.batches | dict(batches)))
 
-    def end_for_deletion(self, entry: Entry, rollout: Rollout) -> None:
-        """Logs that the rollout has ended with its workload."""
-        gone = WorkloadState(Workload(*entry.key, entry.uid), entry)
-        self._apply_step(
-            gone, rollout, Step(None, record=None if rollout.phase == "leaving" else ("Skipped", DELETED))
-        )
+        async def begin(number: str, batch: Batch) -> None:
+            action = Action.START_CANARY if batch.members[0].canary else Action.APPLY
+            await self._send(
+                loaded, name, number, batch, action, attempts[number], before.batches.get(number)
+            )
 
-    async def _run(self, state: WorkloadState, *, just_written: bool = False) -> WorkloadState:
-        """Takes steps until the rollout ends or has to wait."""
-        while rollout := state.entry.rollout:
-            state, step = await self._take_step(state, rollout, just_written=just_written)
-            if step.rollout and step.waits_in(rollout.phase) and not step.record:
-                return state.requeue(self._next_observation(step.rollout))
-            just_written = step.write is not None
-        return state
+        await _all(begin(*each) for each in batches.items())
+        await self._run(loaded, name, attempts, only=batches)
+        return attempts
 
-    def _next_observation(self, rollout: Rollout) -> datetime | None:
-        """For a write that is on its way. None if a watch event or the next poll is soon enough."""
-        if not phases.is_pending(rollout) or rollout.git is None:
-            return None
-        is_merge_due = rollout.git.merge == "auto" and not rollout.git.commit
-        return self.clock() + _MERGE_RETRY if is_merge_due else rollout.clocks.deadline
+    async def withdraw(self, loaded: Loaded, name: str, number: str, why: str) -> None:
+        """Ends a batch that is only proposed."""
+        batch, rollback = loaded.sets[name].batches[number], Rollback(cause="Withdrawn", why=why)
+        leaving = tuple(enter(each, "leaving", rollback=rollback) for each in batch.members)
+        self._put(loaded, name, number, batch.replace(members=leaving))
+        await self._run(loaded, name, defaultdict(Attempt), only=[number])
 
-    async def _take_step(
-        self, state: WorkloadState, rollout: Rollout, *, just_written: bool = False
-    ) -> tuple[WorkloadState, Step]:
-        state, observation = await self.observer.observe(state, rollout, just_written=just_written)
-        step = machine.next_step(rollout, observation)
-        if step.write is Write.APPLY and step.rollout:
-            state, may_promote = await self.git.may_promote(state, step.rollout)
-            step = step if may_promote else Step(rollout.replace(clocks=step.rollout.clocks))
-        if step.write:
-            return await self._write(state, step, state.entry, self._guard(state.workload, step)), step
-        return self._apply_step(state, rollout, step), step
+    async def _run(
+        self, loaded: Loaded, name: str, attempts: dict[str, Attempt], only: Iterable[str] | None = None
+    ) -> None:
+        """Takes steps until every batch has to wait. One that fails holds up no other."""
+        due = set(loaded.sets[name].batches if only is None else only)
+        while numbers := [each for each in loaded.sets[name].batches if each in due]:
+            observed = await _all(self._observe(loaded, name, each, attempts[each]) for each in numbers)
+            before = loaded.sets[name]
+            step = machine.next_step(
+                before, {number: each for number, each in zip(numbers, observed, strict=True) if each}
+            )
+            await self._apply(loaded, name, step)
+            actions = {number: each for number, each in step.actions.items() if not attempts[number].error}
+            await _all(
+                self._send(
+                    loaded,
+                    name,
+                    number,
+                    step.update.batches[number],
+                    each,
+                    attempts[number],
+                    before.batches[number],
+                )
+                for number, each in actions.items()
+            )
+            moved = (
+                each
+                for each in numbers
+                if _phases(before.batches[each]) != _phases(step.update.batches.get(each))
+            )
+            due = {*actions, *moved} if step.update.failure == before.failure else set(step.update.batches)
+        self._conclude(loaded, name, attempts)
 
-    def _apply_step(self, state: WorkloadState, rollout: Rollout, step: Step) -> WorkloadState:
-        if step.rollout == rollout:
-            return state
-        for effect in step.effects:
-            state = self.effects.apply(state, rollout, effect, step.blamed)
-        if step.rollout is None:
-            self.effects.waiters.notify(rollout.policy)
-            self.effects.waiters.notify(rollout.slot or rollout.policy)
-        records = step_records(state.workload, step.recorded(rollout), *step.record) if step.record else []
-        if unresolved := step.unresolved(rollout):
-            records = [replace(each, unresolved=unresolved) for each in records]
-        return self.recorder.emit(state.with_entry(rollout=step.rollout), *records)
-
-    async def _write(
-        self, state: WorkloadState, step: Step, before: Entry, guard: Guard | None
-    ) -> WorkloadState:
-        """Stores the step, and then sends its write. If that is certain to have failed, `before` is restored."""
-        if step.rollout and step.write in {Write.APPLY, Write.REVERT}:
-            state, rollout = await self.git.prepare(state, step.rollout, is_revert=step.write is Write.REVERT)
-            step = replace(step, rollout=rollout)
-            before = before.replace(proposal=state.entry.proposal, history=state.entry.history)
-        state = state.with_entry(rollout=step.rollout)
+    async def _observe(
+        self, loaded: Loaded, name: str, number: str, attempt: Attempt
+    ) -> Sequence[Observation]:
+        """Nothing if the batch must stay as it is."""
+        batch = loaded.sets[name].batches[number]
+        members = [(loaded.states[each.key], each) for each in batch.members]
+        status = await self._status(loaded, name, number, attempt)
+        seen = [
+            Observation(
+                workload=state.workload,
+                now=self.clock(),
+                gone=state.gone,
+                may_wait=loaded.lookup_deadline is not None,
+                others=[other for other in state.rollouts if other is not rollout],
+                status=status,
+                sent=attempt.sent,
+            )
+            for state, rollout in members
+        ]
         try:
-            await self.recorder.commit(state)
-            workload = await self._send(state.workload, step, guard)
-        except OverwrittenError:
-            raise
-        except (ApiError, GitError, NoPlaceError, WriteNotAllowedError, LedgerError) as error:
+            observed = await _all(
+                self.observer.observe(*member, each, loaded.lookup_deadline)
+                for member, each in zip(members, seen, strict=True)
+            )
+        except CheckError as error:
+            attempt.error = attempt.error or error
+            return ()
+        return seen if all(observed) else ()
+
+    async def _status(self, loaded: Loaded, name: str, number: str, attempt: Attempt) -> WriteStatus:
+        """The target is asked once for each direction, and only if a phase depends on its answer."""
+        batch = loaded.sets[name].batches[number]
+        is_revert = any(each.is_rolling_back for each in batch.members)
+        if attempt.status and attempt.is_revert == is_revert:
+            return attempt.status
+        if attempt.error or not any(
+            _needs_status(batch, each, loaded.states[each.key]) for each in batch.members
+        ):
+            return UNKNOWN
+        attempt.status, attempt.is_revert = UNKNOWN, is_revert
+        deadline = loaded.deadline()
+        if deadline and any(
+            each.is_in_place(loaded.states[each.key].workload)
+            for each in batch.members
+            if not each.was_applied
+        ):
+            deadline += _SECONDS_TO_CONFIRM_A_MERGE
+        try:
+            async with asyncio.timeout_at(deadline):
+                attempt.status = await self.writes.status(loaded, name, number)
+        except TimeoutError:
+            pass
+        except CheckError as error:
+            if any(each.was_applied for each in batch.members):
+                attempt.error = error
+            else:
+                _warn(loaded, batch, f"its pull request can't be followed: {error}")
+        return attempt.status
+
+    async def _apply(self, loaded: Loaded, name: str, step: machine.SetStep) -> None:
+        changed = []
+        for move in step.moves:
+            state = loaded.states[move.rollout.key]
+            entry = state.entry
+            self.effects.apply(state, move)
+            changed += [state] * (
+                state.entry.holds is not entry.holds or state.entry.requests is not entry.requests
+            )
+        await self.recorder.store_entries(changed, name)
+        if step.update is not loaded.sets[name]:
+            self.recorder.put_set(loaded, name, step.update)
+
+    async def _send(
+        self,
+        loaded: Loaded,
+        name: str,
+        number: str,
+        batch: Batch,
+        action: Action,
+        attempt: Attempt,
+        before: Batch | None = None,
+    ) -> None:
+        """If a new write is certain not to have happened, the batch is again as it was `before`."""
+        is_new = action in {Action.START_CANARY, Action.APPLY}
+        has_begun = False
+        try:
+            async with asyncio.timeout_at(loaded.deadline() if action is Action.CANCEL else None):
+                if is_new and batch.members[0].phase == "starting":
+                    batch = await self._with_baselines(loaded, name, number, batch)
+                guard = await self.writes.guard(loaded, batch) if is_new else None
+                has_begun = True
+                status = await self.writes.send(loaded, name, number, batch, action, guard)
+        except TimeoutError:
+            attempt.sent.add(action)
+        except CheckError as error:
+            attempt.error, attempt.status, attempt.failed = error, UNKNOWN, action
             # After a timeout or a 5xx the write may have happened. The next reconcile finds out.
-            if not isinstance(error, ApiError | GitError) or error.refused:
-                self.recorder.ledger.put(before)
-            raise
-        return replace(state, workload=workload, patched=state.patched or workload is not state.workload)
+            if is_new and (error.refused or not has_begun) and not isinstance(error, OverwrittenError):
+                self._put(loaded, name, number, before)
+        else:
+            attempt.sent.add(action)
+            if status:
+                attempt.status, attempt.is_revert = (
+                    status,
+                    any(each.is_rolling_back for each in batch.members),
+                )
+            if action is Action.CANCEL and status and status.state == "unknown" and status.pull_request:
+                why = batch.members[0].rollback
+                details = {
+                    "pull_request": status.pull_request,
+                    "reason": why.why if why else "it is no longer needed",
+                }
+                self.recorder.log("closed a pull request", batch.members[0].key, **details)
 
-    async def _send(self, workload: Workload, step: Step, guard: Guard | None) -> Workload:
-        match step.write, step.rollout:
-            case Write.APPLY, Rollout() as rollout:
-                async with self.git.shared_lines.starting_sharers(rollout):
-                    return await self.target.apply(workload, rollout, guard)
-            case Write.REVERT, Rollout() as rollout:
-                return await self.target.revert(workload, rollout)
-            case Write.START_CANARY, Rollout() as rollout:
-                return await self.target.start_canary(workload, rollout, guard)
-            case Write.REMOVE_CANARY, Rollout() as rollout:
-                return await self.target.remove_canary(workload, rollout)
-        raise AssertionError(step)
-
-    def _guard(self, workload: Workload, step: Step) -> Guard | None:
-        """A promotion needs open maintenance. A rollback doesn't."""
-        rollout = step.rollout if step.write is Write.APPLY else None
-        policy = rollout and self.observer.policy_of(rollout, workload)
-        return (
-            write_guard(policy, workload, rollout.request, self.recorder.ledger.controls, self.clock)
-            if rollout and policy
-            else None
+    async def _with_baselines(self, loaded: Loaded, name: str, number: str, batch: Batch) -> Batch:
+        members = await _all(
+            self.observer.with_baseline(loaded.states[each.key].workload, each) for each in batch.members
         )
+        if any(new is not old for new, old in zip(members, batch.members, strict=True)):
+            batch = batch.replace(members=tuple(members))
+            self._put(loaded, name, number, batch)
+        return batch
 
-    async def _roll_back_on_request(self, state: WorkloadState) -> WorkloadState:
-        # Whether the first write happened decides what there is to roll back.
-        if (rollout := state.entry.rollout) and rollout.phase == "starting":
-            state, _ = await self._take_step(state, rollout)
-        if (request := state.request("rollback", self.clock())) is None:
-            return state
-        state = self.recorder.use_request(state, "rollback", request)
-        if found := self.rollback_triggers.on_request(state, request):
-            return self._apply_step(*found)
-        return state.warn("`updater rollback` did nothing, because its update was no longer in place")
+    def _conclude(self, loaded: Loaded, name: str, attempts: Mapping[str, Attempt]) -> None:
+        """Notes what went wrong, and when to look again. Raises if the reconcile must start afresh."""
+        for failure in (each.error for each in attempts.values()):
+            if isinstance(failure, ConflictError | WriteNotAllowedError):
+                raise failure
+        for number, batch in loaded.sets[name].batches.items():
+            if (attempt := attempts.get(number)) is None:
+                continue
+            problem = str(attempt.error or (attempt.status.refusal if attempt.status else ""))
+            if attempt.failed is Action.CANCEL:
+                _warn(loaded, batch, f"its pull request is no longer needed, and can't be closed: {problem}")
+            for rollout in batch.members:
+                state = loaded.states[rollout.key]
+                if attempt.error and attempt.failed is not Action.CANCEL and rollout.phase != "proposed":
+                    state.error = problem
+                state.must_retry |= attempt.error is not None
+                self._requeue(state, rollout, batch)
+            error = excerpt(problem, _MAX_ERROR_LENGTH)
+            if any(each.error != error for each in batch.members):
+                self._put(
+                    loaded,
+                    name,
+                    number,
+                    batch.replace(members=tuple(each.replace(error=error) for each in batch.members)),
+                )
 
-    async def _allow_server_side_apply(self, state: WorkloadState) -> WorkloadState:
-        """A patch makes us the owner of `image`, and Helm 4 refuses to change a field that another owns."""
-        if not state.workload.blocks_apply or not self.recorder.ledger.writable:
-            return state
-        try:
-            return replace(state, workload=await self.writer.give_up_ownership(state.workload))
-        except ApiError as error:
-            return state.warn(f"the next server-side apply may fail with a conflict: {error}")
+    def _requeue(self, state: WorkloadState, rollout: Rollout, batch: Batch) -> None:
+        """For what no watch event tells of."""
+        if rollout.missing_since:
+            state.requeue(rollout.missing_since + TIME_TO_COME_BACK)
+        elif rollout.is_pending:
+            is_merge_due = batch.review == "auto" and not rollout.receipt.commit
+            state.requeue(self.clock() + _MERGE_RETRY if is_merge_due else rollout.clocks.deadline)
+        elif rollout.is_unconfirmed or rollout.phase == "leaving":
+            state.requeue(self.clock() + _MERGE_RETRY)
 
-    async def _remove_orphaned_canary(self, state: WorkloadState) -> WorkloadState:
-        """A canary Deployment is left without a rollout only if the ledger was lost."""
-        workload = state.workload
-        if state.entry.rollout or not self.workloads.get(canary_key(workload)):
-            return state
-        if (canary := await fetch_canary(self.workloads, workload, self.recorder.ledger.instance)) is None:
-            return state
-        await self.writer.delete(canary)
-        reason = f"removed the canary {canary.name}, because the ledger has no rollout for it"
-        return self.recorder.emit(state, Record.about(workload.key, "RolledBack", "", reason))
+    def _put(self, loaded: Loaded, name: str, number: str, batch: Batch | None) -> None:
+        self.recorder.put_set(loaded, name, loaded.sets[name].with_batch(number, batch))
+
+
+def _needs_status(batch: Batch, rollout: Rollout, state: WorkloadState) -> bool:
+    match rollout.phase:
+        case "proposed" | "promoting":
+            return True
+        case "starting":
+            return not rollout.canary
+        case "canary" | "leaving":
+            return bool(batch.state) and not rollout.was_applied and not state.workload.deleting
+        case "pending":
+            return not rollout.is_in_place(state.workload)
+        case "revert-pending":
+            return bool(rollout.updated_containers(state.workload)) or not rollout.receipt.commit
+        case "rolling":
+            return not rollout.is_direct and rollout.is_as_before(state.workload)
+    return False
+
+
+def _phases(batch: Batch | None) -> list[str]:
+    return [each.phase for each in batch.members] if batch else []
+
+
+def _warn(loaded: Loaded, batch: Batch, text: str) -> None:
+    for each in batch.members:
+        loaded.states[each.key].warnings.append(text)
+
+
+async def _all(jobs: Iterable[Awaitable[T]]) -> Sequence[T]:
+    """Most sets have one member, for which a task would cost more than the job."""
+    waiting = list(jobs)
+    return await asyncio.gather(*waiting) if waiting[1:] else [await each for each in waiting]

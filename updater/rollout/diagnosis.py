@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from updater.ledger.rollouts import Rollout
+from updater.ledger.update_sets import Rollout
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Status
 
@@ -82,9 +82,26 @@ def find_crash(rollout: Rollout, pods: Sequence[Pod]) -> Diagnosis | None:
                 )
             if _crashed_after_ready(rollout, pod, container):
                 return Diagnosis(_describe(pod, container, " after it had been ready"), container.name)
-            if container.restarts >= rollout.max_restarts and (container.crash or container.fault):
+            if container.restarts >= rollout.settings.max_restarts and (container.crash or container.fault):
                 return Diagnosis(_describe(pod, container), container.name)
     return None
+
+
+def find_crash_loop(rollout: Rollout, pods: Sequence[Pod], now: datetime) -> Diagnosis | None:
+    for pod in pods:
+        for container in (each for each in updated_containers(rollout, pod) if each.is_crash_looping(now)):
+            return Diagnosis(_describe(pod, container), container.name)
+    return None
+
+
+def has_run(rollout: Rollout, pods: Sequence[Pod]) -> bool:
+    """Whether a process of the release has started, even in a pod that is on its way out."""
+    return any(
+        pod.ready or (each.has_run and not _never_started(each))
+        for pod in pods
+        for each in updated_containers(rollout, pod)
+        if rollout.changes[each.name].is_in_place(each.image)
+    )
 
 
 def why_stuck(rollout: Rollout, status: Status, pods: Sequence[Pod], create_failure: str) -> Diagnosis:
@@ -126,6 +143,19 @@ def fails_to_start(container: ContainerStatus) -> bool:
 
 def _crashed_at(container: ContainerStatus) -> float:
     return crash.finished.timestamp() if (crash := container.crash) and crash.finished else 0
+
+
+def _never_started(container: ContainerStatus) -> bool:
+    """The kubelet counts a failure to start as an exit. Only the last is known, so the others need a lasting cause."""
+    crash = None if container.running else container.crash
+    if crash is None or not _can_never_start(container):
+        return False
+    is_lasting = any(
+        each in f"{crash.message} {container.message}" for each in (*_IMAGE_DEFECTS, "no such file")
+    )
+    return (crash.reason in _NEVER_STARTS or "exec format error" in crash.message) and (
+        is_lasting or not container.restarts
+    )
 
 
 def _can_never_start(container: ContainerStatus) -> bool:

@@ -1,173 +1,164 @@
-"""Carries out the effects of a step: holds, verdicts and the memory of finished updates."""
+"""Carries out the effects of a step: the holds on a workload, and the verdict on a release."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Literal
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
-from updater.ledger.entries import Applied, Stall, with_digests, without_digests
-from updater.ledger.rollouts import Change, GroupRelease, Rollout
+from updater.decide.gates import describe_redeploy
+from updater.ledger.entries import DeletedPods, Redeploy, Stall, with_digests, without_digests
+from updater.ledger.releases import Releases
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.time import Clock
+from updater.policy.policy import Policies
+from updater.rollout.machine import Move
 from updater.rollout.recorder import Recorder
-from updater.rollout.state import WorkloadState
-from updater.rollout.step import Effect
+from updater.rollout.records import describe
+from updater.rollout.step import Effect, Event
 from updater.rollout.waiters import Waiters
+from updater.sources.version import parse_version
 
 _MIN_STALL_BACKOFF = timedelta(seconds=30)
 _MAX_STALL_BACKOFF = timedelta(hours=6)
-_MAX_STALLS = 5
+_MAX_REMEMBERED = 5
+# A redeploy this soon after we applied the update again comes from a controller that reverts every change.
+_CONTROLLER_INTERVAL = timedelta(minutes=15)
 
 
 @dataclass(frozen=True, slots=True)
 class Effects:
     recorder: Recorder
+    releases: Releases
+    policies: Policies
     waiters: Waiters
+    clock: Clock
 
-    def apply(
-        self, state: WorkloadState, rollout: Rollout, effect: Effect, blamed: str = ""
-    ) -> WorkloadState:
-        entry = state.entry
-        match effect:
-            case Effect.STARTED:
-                if rollout.request and not entry.has_used("now", rollout.request):
-                    state = self.recorder.use_request(state, "now", rollout.request)
-                # Forgets the pods that we deleted, so that a rollback may delete them again.
-                return state.with_entry(
-                    approved=without_digests(entry.approved, rollout.digests), freed={}, freed_for=""
-                )
-            case Effect.REMEMBER_UPDATE:
-                now, names = self.recorder.clock(), rollout.updated_containers(state.workload)
-                git = rollout.git and rollout.git.before_revert().replace(sharers=())
-                applied = {
-                    name: Applied(
-                        policy=rollout.policy,
-                        at=now,
-                        change=rollout.changes[name],
-                        has_run=rollout.has_run,
-                        group=rollout.group,
-                        no_rollback=rollout.no_rollback,
-                        git=git,
-                    )
-                    for name in names
-                }
-                return state.with_entry(applied=entry.applied | applied)
-            case Effect.FORGET_UPDATE:
-                kept = {
-                    name: each
-                    for name, each in entry.applied.items()
-                    if name not in rollout.changes or each.change.image != rollout.changes[name].image
-                }
-                return state.with_entry(applied=kept)
-            case Effect.NOT_REVERTED:
-                return _give_up_rollback(state, rollout)
-            case Effect.STALLED | Effect.NOT_FIXED:
-                return self.hold_as_stalled(state, rollout, retries=effect is Effect.STALLED)
-            case Effect.HOLD_CHANGED | Effect.HOLD_ALL:
-                spared = rollout.updated_containers(state.workload) if effect is Effect.HOLD_CHANGED else []
-                for name in (each for each in rollout.changes if each not in spared):
-                    state = self.hold_as_reverted(state, rollout.policy, name, rollout.changes[name])
-                return state
-            case Effect.PASSED | Effect.FAILED:
-                return self._conclude(
-                    state, rollout, "passed" if effect is Effect.PASSED else "failed", blamed
-                )
+    def apply(self, state: WorkloadState, move: Move) -> None:
+        rollout, step = move.rollout, move.step
+        for name in sorted(step.reverted):
+            if name in move.seen.redeployed_by:
+                self._note_redeploy(state, rollout, name, move.seen.redeployed_by[name])
+            self._hold_as_reverted(state, rollout, name)
+        for effect in step.effects:
+            match effect:
+                case Effect.STARTED:
+                    self._use_permission(state, rollout)
+                case Effect.ROLLBACK_REQUEST_USED if request := state.request("rollback", self.clock()):
+                    self.recorder.use_request(state, "rollback", request)
+                case Effect.STALLED | Effect.NOT_FIXED:
+                    self._hold_as_stalled(state, rollout, retries=effect is Effect.STALLED)
+                case Effect.PASSED | Effect.FAILED:
+                    self._conclude(state, rollout, step.blamed, has_passed=effect is Effect.PASSED)
+        self.recorder.emit(state, *move.records())
+        if step.effects or step.reverted or not (step.rollout and step.rollout.phase == rollout.phase):
+            self.waiters.notify(rollout.policy)
 
-    def _conclude(
-        self, state: WorkloadState, rollout: Rollout, verdict: Literal["passed", "failed"], blamed: str
-    ) -> WorkloadState:
+    def _use_permission(self, state: WorkloadState, rollout: Rollout) -> None:
+        entry, request = state.entry, rollout.permission.request
+        if request and not entry.requests.has_used("now", request):
+            self.recorder.use_request(state, "now", request)
+        if entry.requests.approved:
+            state.set_requests(approved=without_digests(entry.requests.approved, rollout.digests))
+        if entry.deleted_pods.uids:
+            # So that a rollback may delete them again.
+            state.set_entry(deleted_pods=DeletedPods(unconfirmed=entry.deleted_pods.unconfirmed))
+
+    def _conclude(self, state: WorkloadState, rollout: Rollout, blamed: str, *, has_passed: bool) -> None:
+        holds, requests, digests, now = state.entry.holds, state.entry.requests, rollout.digests, self.clock()
         for name, change in rollout.changes.items():
-            if blamed in {"", name}:
-                state = self.record_result(state, rollout.policy, name, change, verdict, rollout.started)
-            else:
-                # It failed together with another container, so it is held on this workload alone.
-                failed = with_digests(state.entry.failed, [change.digest])
-                state = with_verdict(state, name, change, verdict).with_entry(failed=failed)
-        state = self.note_group_failure(state, rollout.group) if verdict == "failed" else state
-        requesters = {
-            digest: each for digest, each in state.entry.requesters.items() if digest not in rollout.digests
-        }
-        return state.with_entry(
-            retried=without_digests(state.entry.retried, rollout.digests), requesters=requesters
+            image = ImageRef.parse(change.image)
+            if has_passed:
+                self.releases.note_pass(rollout.policy, image, now, rollout.started)
+                for policy in (
+                    (rollout.policy, *holds.former_policies) if change.digest in requests.retried else ()
+                ):
+                    self._clear_failure(policy, image, rollout)
+            # One that failed only together with another container is held on this workload alone.
+            elif blamed in {"", name}:
+                known = self.releases.get(rollout.policy, change.digest)
+                replaced = (change.previous_digest or digest_of(change.previous)) if change.keeps_tag else ""
+                where = (known and known.failed) or str(state.key)
+                self.releases.note(rollout.policy, image, now, failed=where, failed_at=now, replaced=replaced)
+                self.waiters.notify_users_of(change.digest)
+        state.set_holds(
+            failed=without_digests(holds.failed, digests)
+            if has_passed
+            else with_digests(holds.failed, digests),
+            stalled={digest: each for digest, each in holds.stalled.items() if digest not in digests},
+        )
+        state.set_requests(
+            retried=without_digests(requests.retried, digests),
+            requesters={
+                digest: each for digest, each in requests.requesters.items() if digest not in digests
+            },
         )
 
-    def note_group_failure(self, state: WorkloadState, group: GroupRelease | None) -> WorkloadState:
-        if group is None:
-            return state
-        self.waiters.notify(group.key)
-        return state.with_entry(failed_group=group.replace(at=self.recorder.clock()))
+    def _clear_failure(self, policy: str, image: ImageRef, retry: Rollout) -> None:
+        """A healthy retry disproves what was known when it began, and not a failure that came later."""
+        known = self.releases.get(policy, image.digest)
+        if known and known.is_bad and not (known.failed_at and known.failed_at > retry.started):
+            self.releases.note(policy, image, self.clock(), failed="", failed_at=None, taken_back=False)
+            self.waiters.notify_users_of(known.digest)
 
-    def hold_as_reverted(
-        self, state: WorkloadState, policy: str, container: str, change: Change
-    ) -> WorkloadState:
-        image, redeployed = state.workload.image_of(container), dict(state.entry.redeployed)
+    def _hold_as_stalled(self, state: WorkloadState, rollout: Rollout, *, retries: bool) -> None:
+        stalled = state.entry.holds.stalled
+        attempts = (
+            max((each.attempts for digest, each in stalled.items() if digest in rollout.digests), default=0)
+            + 1
+        )
+        first = min(max(timedelta(seconds=rollout.settings.timeout), _MIN_STALL_BACKOFF), _MAX_STALL_BACKOFF)
+        retry_at = self.clock() + min(first * 2 ** min(attempts - 1, 10), _MAX_STALL_BACKOFF)
+        stall = Stall(attempts=attempts, retry_at=retry_at if retries else None)
+        kept = [each for each in stalled.items() if each[0] not in rollout.digests][-_MAX_REMEMBERED:]
+        state.set_holds(stalled=dict(kept) | dict.fromkeys(rollout.digests, stall))
+
+    def _hold_as_reverted(self, state: WorkloadState, rollout: Rollout, container: str) -> None:
+        change, image = rollout.changes[container], state.workload.image_of(container)
+        redeployed = dict(state.entry.holds.redeployed)
         if change.is_in_place(image):
             # `updater rollback` is a person's decision, whatever came before.
             redeployed.pop(change.digest, None)
-            state = state.with_entry(redeployed=redeployed)
         if (redeploy := redeployed.get(change.digest)) and redeploy.reapply:
-            return state
+            return
         # Going back speaks against the release, also for the next wave. Going on to a third image doesn't.
         if not redeploy and (is_same_image(image, change.previous) or change.is_in_place(image)):
-            releases, now = self.recorder.ledger.releases, self.recorder.clock()
-            releases.note(policy, ImageRef.parse(change.image), now, taken_back=True)
-        return state.with_entry(reverted=with_digests(state.entry.reverted, [change.digest]))
+            self.releases.note(rollout.policy, ImageRef.parse(change.image), self.clock(), taken_back=True)
+        state.set_holds(
+            redeployed=redeployed, reverted=with_digests(state.entry.holds.reverted, [change.digest])
+        )
 
-    def hold_as_stalled(self, state: WorkloadState, rollout: Rollout, *, retries: bool) -> WorkloadState:
-        earlier = [each.attempts for digest, each in state.entry.stalled.items() if digest in rollout.digests]
-        attempts = max(earlier, default=0) + 1
-        first = min(max(timedelta(seconds=rollout.timeout), _MIN_STALL_BACKOFF), _MAX_STALL_BACKOFF)
-        retry_at = self.recorder.clock() + min(first * 2 ** min(attempts - 1, 10), _MAX_STALL_BACKOFF)
-        stall = Stall(attempts=attempts, retry_at=retry_at if retries else None)
-        kept = [each for each in state.entry.stalled.items() if each[0] not in rollout.digests][-_MAX_STALLS:]
-        for name, change in rollout.changes.items():
-            state = with_verdict(state, name, change, "stalled")
-        return state.with_entry(stalled=dict(kept) | dict.fromkeys(rollout.digests, stall))
-
-    def record_result(
-        self,
-        state: WorkloadState,
-        policy: str,
-        container: str,
-        change: Change,
-        verdict: Literal["passed", "failed"],
-        started: datetime,
-    ) -> WorkloadState:
-        """Records a verdict on the workload, and on the release for the whole policy."""
-        entry, releases, now = state.entry, self.recorder.ledger.releases, self.recorder.clock()
-        known, image = releases.get(policy, change.digest), ImageRef.parse(change.image)
-        if verdict == "failed":
-            where = (known and known.failed) or str(entry.key)
-            replaced = (change.previous_digest or digest_of(change.previous)) if change.keeps_tag else ""
-            releases.note(policy, image, now, failed=where, failed_at=now, replaced=replaced)
-            self.waiters.notify_users_of(change.digest)
-            failed = with_digests(entry.failed, [change.digest])
-        else:
-            releases.note_pass(policy, image, now, started)
-            failed = without_digests(entry.failed, [change.digest])
-            for name in (policy, *entry.former_policies) if change.digest in entry.retried else ():
-                self._clear_failure(name, image, started)
-        self.waiters.notify(policy)
-        stalled = {digest: each for digest, each in entry.stalled.items() if digest != change.digest}
-        return with_verdict(state, container, change, verdict).with_entry(failed=failed, stalled=stalled)
-
-    def _clear_failure(self, policy: str, image: ImageRef, retry_started: datetime) -> None:
-        """A healthy retry disproves what was known when it began, and not a failure that came later."""
-        releases = self.recorder.ledger.releases
-        known = releases.get(policy, image.digest)
-        if known and known.is_bad and not (known.failed_at and known.failed_at > retry_started):
-            releases.note(policy, image, self.recorder.clock(), failed="", failed_at=None, taken_back=False)
-            self.waiters.notify_users_of(known.digest)
+    def _note_redeploy(self, state: WorkloadState, rollout: Rollout, container: str, tool: str) -> None:
+        """Tells a routine redeploy that replaces our patch from a person's decision to undo it."""
+        change, redeployed = rollout.changes[container], dict(state.entry.holds.redeployed)
+        earlier, policy = redeployed.pop(change.digest, None), self.policies.named(rollout.policy)
+        is_soon = self.clock() - (rollout.finished or rollout.started) < _CONTROLLER_INTERVAL
+        is_repeated = bool(earlier and earlier.reapply and is_soon)
+        reapply = bool(policy and policy.rollout.reapply_after_redeploy) and not is_repeated
+        redeploy, running = (
+            Redeploy(by=tool, reapply=reapply, is_repeated=is_repeated),
+            state.workload.image_of(container),
+        )
+        state.set_holds(
+            redeployed=dict(
+                [*redeployed.items(), *[(change.digest, redeploy)] * bool(tool)][-_MAX_REMEMBERED:]
+            )
+        )
+        if tool and _is_downgrade(change, running):
+            event = Event("Held", describe_redeploy(redeploy, ImageRef.parse(change.image).tag), "Redeployed")
+            undone = rollout.replace(changes={container: change.replace(previous=running)})
+            [record] = describe(event, undone, state.workload)
+            self.recorder.emit(state, replace(record, hold="reverted", redeployed_by=tool, trigger=None))
 
 
-def _give_up_rollback(state: WorkloadState, rollout: Rollout) -> WorkloadState:
-    applied = dict(state.entry.applied)
-    for name in rollout.updated_containers(state.workload):
-        verdict = "failed" if applied[name].change.digest in state.entry.failed else "stalled"
-        applied[name] = applied[name].replace(verdict=verdict, group=None)
-    return state.with_entry(applied=applied)
-
-
-def with_verdict(state: WorkloadState, container: str, change: Change, verdict: str) -> WorkloadState:
-    applied = state.entry.applied.get(container)
-    if applied is None or applied.change != change:
-        return state
-    return state.with_entry(applied=state.entry.applied | {container: applied.replace(verdict=verdict)})
+def _is_downgrade(change: Change, running: str) -> bool:
+    """A pipeline that deploys the same version, a newer one or another image has taken nothing back."""
+    try:
+        ours, theirs = ImageRef.parse(change.image), ImageRef.parse(running)
+    except ValueError:
+        return False
+    if running == change.previous and (theirs.digest or not change.keeps_tag):
+        return True
+    versions = [parse_version(each.tag or "") for each in (ours, theirs)]
+    return bool(
+        ours.path == theirs.path and versions[0] and versions[1] and versions[1].rank < versions[0].rank
+    )

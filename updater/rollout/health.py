@@ -1,38 +1,71 @@
-"""Judges a rollout or a canary: as `kubectl rollout status` does, then by its pods and metrics. No I/O."""
+"""The one verdict on a release: for a rollout, a canary, a CronJob's Job, and pods that no rollout watches. No I/O.
 
+It goes as `kubectl rollout status` does, and then by the pods and the metrics.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from updater.ledger.rollouts import Progress, Rollout
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Progress, Rollback, Rollout
+from updater.model.pod import Job, Pod
 from updater.model.time import format_duration
-from updater.model.workload import Workload
-from updater.rollout import progress
+from updater.model.workload import Status, Workload
 from updater.rollout.checks import count_measurements
-from updater.rollout.diagnosis import Diagnosis, find_crash, updated_pods, why_stuck
-from updater.rollout.step import Observation, Step
+from updater.rollout.diagnosis import (
+    Diagnosis,
+    count_exits,
+    find_crash,
+    find_crash_loop,
+    has_run,
+    short_uid,
+    updated_pods,
+    why_stuck,
+)
+from updater.rollout.step import Effect, Event, Observation, Step
+
+_MAX_READY_PODS = 200
+_MIN_CLOCK_STEP_SECONDS = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
     rollout: Rollout
     """The rollout, with its progress brought up to date."""
+    code: str = ""
+    """The reason code of a failure or a stall."""
     failure: str = ""
     """What the release did wrong."""
     blamed: str = ""
     """The container that did it. Empty if it may be any of the updated ones."""
     stall: str = ""
     """Why the rollout can't go on, if the release is not to blame."""
-    was_failing: bool = False
-    """The stall is a fault that the workload had before the update."""
     no_data: str = ""
     """Set once, when a metric check has had no data for `timeout`."""
     healthy: bool = False
     """The pods are ready, and the metric checks pass."""
     soaked: bool = False
 
-    def wait(self) -> Step:
-        """The step for a rollout that has no verdict yet."""
-        return Step(self.rollout, record=("RolloutStalled", self.no_data) if self.no_data else None)
+    def step(self, subject: str) -> Step:
+        """For a rollout that hasn't passed. `subject` is what was judged, such as `the canary`."""
+        if not self.failure and not self.stall:
+            return Step(
+                self.rollout, event=Event("RolloutStalled", self.no_data, "NoData") if self.no_data else None
+            )
+        verdict = "failed" if self.failure else "stalled"
+        rollback = Rollback(
+            cause="RolloutFailed" if self.failure else "RolloutStalled", why=f"{subject} {verdict}"
+        )
+        detail = f"{rollback.why}: " * self.rollout.is_in_canary + (self.failure or self.stall)
+        stalled = Effect.NOT_FIXED if self.code == "FailingBefore" else Effect.STALLED
+        return Step(
+            self.rollout.replace(verdict=verdict),
+            event=Event("RolloutFailed" if self.failure else "RolloutStalled", detail, self.code),
+            effects=(Effect.FAILED if self.failure else stalled,),
+            blamed=self.blamed,
+            rollback=rollback,
+        )
 
 
 def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
@@ -58,26 +91,72 @@ def waits_for_a_person(workload: Workload) -> bool:
     return bool(workload.status.unfinished) and (workload.paused or workload.strategy.on_delete)
 
 
+def waits_for_controller(state: WorkloadState) -> bool:
+    """Whether the workload's controller has yet to see our patch. No timeout runs until it has."""
+    return (
+        (rollout := state.rollout) is not None
+        and rollout.phase == "rolling"
+        and not state.workload.status.observed
+    )
+
+
+def watches_pods(state: WorkloadState) -> bool:
+    """Whether a pod's restart, or a deadline, could change the workload's rollout without any watch event."""
+    if (rollout := state.rollout) is None or rollout.phase not in {"canary", "rolling", "recovering"}:
+        return False
+    return not waits_for_controller(state) and (
+        rollout.phase == "canary" or not waits_for_a_person(state.workload)
+    )
+
+
 def judge(rollout: Rollout, seen: Observation) -> Health:
-    workload, pods = judged_workload(rollout, seen), updated_pods(rollout, seen.pods)
+    """A rollout that is done has no deadline, and its pods have a past: only a crash loop counts against it."""
+    workload, pods, is_done = (
+        judged_workload(rollout, seen),
+        updated_pods(rollout, seen.pods),
+        rollout.phase == "done",
+    )
+    if seen.job:
+        return _job(rollout, seen.job)
     if not workload.status.observed:
         return Health(rollout)
-    rollout = rollout.replace(has_run=progress.has_run(rollout, pods))
+    if not rollout.has_run and has_run(rollout, seen.pods):
+        rollout = rollout.replace(has_run=True)
     for container, failure in seen.wrong_digest.items():
-        return Health(rollout, failure=failure, blamed=container)
-    if waits_for_a_person(workload):
+        return Health(rollout, "WrongDigest", failure, container)
+    is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
+    if (
+        crash := find_crash_loop(rollout, pods, seen.now)
+        if is_done
+        else is_ours_to_judge and find_crash(rollout, pods)
+    ):
+        return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
+    if waits_for_a_person(workload) or (is_done and (workload.status.unfinished or not pods)):
         return Health(rollout.replace(clocks=Progress(ready_pods=rollout.clocks.ready_pods)))
-    if not workload.paused and not workload.strategy.on_delete and (crash := find_crash(rollout, pods)):
-        return _blame(rollout, crash, crash.text)
-    clocks = progress.track_deadline(rollout.clocks, workload.status, rollout.timeout, seen.now)
-    clocks = clocks.replace(ready_pods=progress.track_ready_pods(rollout, pods))
+    clocks = rollout.clocks
+    if not is_done:
+        clocks = track_deadline(clocks, workload.status, rollout.settings.timeout, seen.now)
+        clocks = clocks.replace(ready_pods=_track_ready_pods(rollout, pods))
     if workload.status.unfinished:
         return _unfinished(rollout.replace(clocks=clocks), workload, seen)
-    return _soaking(rollout.replace(clocks=progress.track_soak(clocks, pods, seen.now)), workload, seen)
+    return _soaking(rollout.replace(clocks=_track_soak(clocks, pods, seen.now)), workload, seen)
+
+
+def _job(rollout: Rollout, job: Job) -> Health:
+    if not job.failure:
+        return Health(rollout, healthy=True, soaked=True)
+    reason = f"the first Job on this image, {job.name}, failed: {job.failure}"
+    if any(each.earlier_fault for each in rollout.changes.values()):
+        return Health(
+            rollout,
+            "FailingBefore",
+            stall=f"the CronJob was failing before the update, which didn't fix it: {reason}",
+        )
+    return Health(rollout, "JobFailed", reason)
 
 
 def _unfinished(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
-    status, now, timeout = workload.status, seen.now, timedelta(seconds=rollout.timeout)
+    status, now, timeout = workload.status, seen.now, timedelta(seconds=rollout.settings.timeout)
     deadline = rollout.clocks.deadline or now
     # A ready pod must wait for `minReadySeconds` before the controller goes on.
     is_any_ready = any(pod.ready for pod in updated_pods(rollout, seen.pods))
@@ -92,7 +171,7 @@ def _unfinished(rollout: Rollout, workload: Workload, seen: Observation) -> Heal
     started, last_progress = cause.starting_since, deadline - timeout
     if started and now - started < started - last_progress and now < deadline + timeout:
         return Health(rollout)
-    health = _blame(rollout, cause, f"{limit}: {cause.text}")
+    health = _blame(rollout, cause, f"{limit}: {cause.text}", "NoProgress")
     return _check_before_stall(health, seen) if is_any_ready and not cause.container else health
 
 
@@ -101,20 +180,21 @@ def _check_before_stall(stalled: Health, seen: Observation) -> Health:
     results = count_measurements(stalled.rollout, seen.measurements, seen.now)
     rollout = stalled.rollout.replace(clocks=stalled.rollout.clocks.replace(checks=results.states))
     if results.failure or (results.waiting_for and not results.no_data):
-        return Health(rollout, failure=results.failure)
+        return Health(rollout, "CheckBreached", results.failure)
     return stalled
 
 
-def _blame(rollout: Rollout, cause: Diagnosis, reason: str) -> Health:
+def _blame(rollout: Rollout, cause: Diagnosis, reason: str, code: str) -> Health:
     if not cause.container:
-        return Health(rollout, stall=reason)
+        return Health(rollout, code, stall=reason)
     change = rollout.changes[cause.container]
     if (earlier := change.earlier_fault) and (change.could_not_start or not cause.is_image_defect):
         stall = (
             f"the workload was failing before the update, which didn't fix it: {reason}; before, {earlier}"
         )
-        return Health(rollout, stall=stall, was_failing=True)
-    return Health(rollout, failure=reason, blamed=cause.container)
+        # Pods that were ready for a while don't show that such a release has served.
+        return Health(rollout.replace(clocks=Progress()), "FailingBefore", stall=stall)
+    return Health(rollout, code, reason, cause.container)
 
 
 def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
@@ -122,12 +202,68 @@ def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
         return Health(rollout, healthy=True, soaked=True)
     results = count_measurements(rollout, seen.measurements, seen.now)
     clocks = rollout.clocks.replace(checks=results.states)
+    if results.failure:
+        return Health(rollout.replace(clocks=clocks), "CheckBreached", results.failure)
     healthy_for = (seen.now - (clocks.healthy_since or seen.now)).total_seconds()
-    is_overdue = bool(results.no_data) and healthy_for >= rollout.timeout and not clocks.reported_no_data
+    is_overdue = (
+        bool(results.no_data) and healthy_for >= rollout.settings.timeout and not clocks.reported_no_data
+    )
     return Health(
         rollout.replace(clocks=clocks.replace(reported_no_data=True) if is_overdue else clocks),
-        failure=results.failure,
         no_data=f"{results.no_data}; the rollout keeps its slot, and goes on asking" if is_overdue else "",
         healthy=not results.waiting_for,
-        soaked=not results.waiting_for and healthy_for >= rollout.soak,
+        soaked=not results.waiting_for and healthy_for >= rollout.settings.soak,
     )
+
+
+def correct_for_clock_step(clocks: Progress, clock: tuple[str, float]) -> Progress:
+    """Moves the stored times along with the wall clock, if that has jumped since this process wrote them."""
+    if clocks.clock is None or clocks.clock[0] != clock[0]:
+        return clocks.replace(clock=clock)
+    if abs(seconds := clock[1] - clocks.clock[1]) < _MIN_CLOCK_STEP_SECONDS:
+        return clocks
+    step = timedelta(seconds=seconds)
+    return clocks.replace(
+        clock=clock,
+        deadline=clocks.deadline and clocks.deadline + step,
+        healthy_since=clocks.healthy_since and clocks.healthy_since + step,
+        checks={
+            name: each.replace(measured_at=each.measured_at + step) for name, each in clocks.checks.items()
+        },
+    )
+
+
+def track_deadline(clocks: Progress, status: Status, timeout: float, now: datetime) -> Progress:
+    """Only a new best counts as progress, so that a flapping pod can't put the deadline off for ever."""
+    progress = 2 * status.updated + status.ready - status.existing
+    update: dict[str, object] = {"updated": status.updated}
+    if status.unfinished and clocks.healthy_since and clocks.deadline:
+        update |= {"healthy_since": None, "deadline": clocks.deadline + (now - clocks.healthy_since)}
+    if clocks.progress is None or progress > clocks.progress:
+        update |= {"progress": progress, "deadline": now + timedelta(seconds=timeout)}
+    elif status.updated < clocks.updated:
+        # Someone restarted it or scaled it down, and the old best is out of reach.
+        update["progress"] = progress
+    return clocks.replace(**update)
+
+
+def _track_soak(clocks: Progress, pods: Sequence[Pod], now: datetime) -> Progress:
+    """The soak starts again if a pod was unready for a while between two observations."""
+    last = clocks.last_ready
+    has_flapped = last is not None and any(pod.created <= last < pod.since for pod in pods)
+    since = now if has_flapped else clocks.healthy_since or now
+    return clocks.replace(healthy_since=since, last_ready=max((pod.since for pod in pods), default=None))
+
+
+def _track_ready_pods(rollout: Rollout, pods: Sequence[Pod]) -> dict[str, int]:
+    """For each pod that has been ready, how often its updated containers have exited so far.
+
+    A later, higher count is a crash. The caller has just found no crash, so an exit by a reboot is absorbed here.
+    """
+    known = rollout.clocks.ready_pods
+    newest = sorted(
+        (pod for pod in pods if pod.ready or short_uid(pod) in known), key=lambda pod: pod.created
+    )
+    seen = {short_uid(pod): count_exits(rollout, pod) for pod in newest[-_MAX_READY_PODS:]}
+    # With none left, the old ones still show that the release has served.
+    return seen or known

@@ -1,191 +1,217 @@
-"""The rollout's state machine: given the stored rollout and an observation, the next step. It does no I/O.
+"""The state machine of an update set: given the stored set and what was observed, the next step. It does no I/O.
 
-    starting ─┬────────────────────────┬─► [pending] ─► rolling ─► done
-              └─► canary ─► promoting ─┘                   │
-                    └─► reverting ◄────────────────────────┘
-                            └─► [revert-pending] ─► recovering ─► done
+Each member goes through these phases. Those of one batch share their writes, and are judged one by one.
 
-The phases in brackets wait for a write that takes time to reach the workload, as a commit does. From any phase, a
-rollout that someone else has overridden goes to `leaving`, which removes its canary.
+    [proposed] ─► starting ─┬────────────────────────┬─► [pending] ─► rolling ─► done
+                            └─► canary ─► promoting ─┘       │           │        │
+                                  └─► reverting ◄────────────┴───────────┴────────┘
+                                          └─► [revert-pending] ─► recovering ─► (out)
+
+The phases in brackets wait for someone else: a person who merges, or a tool that deploys. From any phase, a member
+that someone has overridden goes to `leaving`, which removes its canary and ends its proposal.
 
 A phase is stored before its write is sent, and each write is idempotent. So a restart at any moment finds
 either a write to repeat or a result to recognise.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from updater.ledger.rollouts import Phase, Rollout
-from updater.model.requester import Requester
-from updater.model.workload import Workload
-from updater.rollout import canary, rollback, sync
-from updater.rollout.health import Health, judge
-from updater.rollout.progress import correct_for_clock_step
-from updater.rollout.step import (
-    DELETED,
-    Effect,
-    Observation,
-    Step,
-    Write,
-    abandon,
-    enter,
-    enter_rolling,
-    has_other_image_changed,
-    is_as_before,
-    is_updated,
-    may_have_been_reverted,
-    other_images,
-)
+from updater.ledger.update_sets import NO_PROGRESS, Batch, Receipt, Rollback, Rollout, UpdateSet
+from updater.model.record import NOT_ROLLED_BACK, Record
+from updater.rollout.phases import member_step
+from updater.rollout.records import describe
+from updater.rollout.rollback import Kept, why_kept
+from updater.rollout.step import Action, Effect, Event, Observation, Step, enter, enter_pending, finish
+
+_MAY_GO_BACK = {"proposed", "canary", "pending", "rolling", "done"}
+_USE_A_PROPOSAL = {"proposed", "starting", "canary", "promoting", "reverting", "revert-pending"}
 
 
-def first_step(rollout: Rollout) -> Step:
-    return Step(rollout, Write.START_CANARY if rollout.canary else Write.APPLY)
+class Move(NamedTuple):
+    """One member's part of a step."""
+
+    rollout: Rollout
+    """As it was before."""
+    seen: Observation
+    step: Step
+    news: Sequence[Event]
+    """What the target has to tell, before the step's own event."""
+
+    def records(self) -> Iterator[Record]:
+        before, after = self.rollout, self.step.rollout
+        for event in filter(None, [*self.news, self.step.event]):
+            # Only the next state knows who merged, and which containers have arrived.
+            is_forward = after and after.phase in {"pending", "rolling"} and not before.is_rolling_back
+            yield from describe(event, after if after and is_forward else before, self.seen.workload)
 
 
-def next_step(rollout: Rollout, seen: Observation) -> Step:
-    if seen.workload.deleting and rollout.phase != "leaving":
-        return Step(enter(rollout, "leaving"), record=("Skipped", DELETED))
-    if seen.clock:
-        rollout = rollout.replace(clocks=correct_for_clock_step(rollout.clocks, seen.clock))
-    return _PHASES[rollout.phase](rollout, seen)
+class SetStep(NamedTuple):
+    update: UpdateSet
+    """It is stored before the actions are sent."""
+    actions: Mapping[str, Action]
+    """By batch."""
+    moves: Sequence[Move]
 
 
-def roll_back_on_request(rollout: Rollout, requester: Requester | None) -> Step | None:
-    """The step for `updater rollback`. None if there is nothing left to roll back."""
-    if rollout.phase not in {"canary", "promoting", "pending", "rolling"}:
-        return None
-    reverting = enter(
-        rollout, "reverting", trigger="rollback", why="someone ran `updater rollback`", requester=requester
+def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> SetStep:
+    """`seen` has an observation for each member of a batch. A batch without any stays as it is."""
+    # 1. Each member takes its own step.
+    moves = {number: list(map(_move, update.batches[number].members, each)) for number, each in seen.items()}
+    actions = {}
+    for number, members in moves.items():
+        batch = update.batches[number]
+        # 2. A batch goes back as one, if something asks for that and the rule allows it.
+        _go_back(members, update.failure)
+        # 3. A canary stands for its whole batch, and so does each write.
+        _keep_together(batch, members)
+        if action := _action(batch, members):
+            actions[number] = action
+        following = tuple(each.step.rollout for each in members if each.step.rollout)
+        if following != batch.members:
+            update = update.with_batch(number, batch.replace(members=following))
+    # 4. One member's failure is the whole set's. The others go back in their next step.
+    everyone = [move for each in moves.values() for move in each]
+    if update.order and not update.failure and (failure := _failure(update, everyone)):
+        update = update.replace(failure=failure, keeps_slot=False)
+    return SetStep(update, actions, everyone)
+
+
+def _move(rollout: Rollout, seen: Observation) -> Move:
+    """First notes what is new of the write: its proposal, or its commit."""
+    status, receipt, news = seen.status, rollout.receipt, []
+    is_followed = seen.accepted or (rollout.phase in _USE_A_PROPOSAL and not seen.workload.deleting)
+    if is_followed and (status.commit or status.pull_request):
+        images = tuple(each.image for each in rollout.changes.values())
+        # After a restart, it may have been merged before we could say that it was opened.
+        if (status.is_current and images != receipt.proposed) or (
+            status.pull_request and not receipt.pull_request
+        ):
+            news.append(Event("Proposed", "changed" if receipt.proposed else "opened"))
+            receipt = receipt.replace(proposed=images)
+        if status.commit and not receipt.commit:
+            news.append(Event("Committed"))
+            receipt = receipt.replace(commit=status.commit)
+            rollout = enter_pending(rollout, rollout.phase, seen.now) if rollout.is_pending else rollout
+        rollout = rollout.replace(
+            receipt=receipt.replace(pull_request=status.pull_request or receipt.pull_request)
+        )
+        seen.accepted = seen.accepted and seen.accepted.replace(receipt=rollout.receipt)
+    return Move(rollout, seen, member_step(rollout, seen), news)
+
+
+def _failure(update: UpdateSet, moves: Sequence[Move]) -> str:
+    for before, _, step, _ in moves:
+        version = update.versions.get(f"{before.key.namespace}/{before.group}", "the release")
+        if Effect.FAILED in step.effects:
+            return f"{version} failed on {before.key}"
+        if step.rollout and (rollback := step.rollout.rollback) and rollback.cause == "FailedElsewhere":
+            return f"{version} is taken back from {before.key}"
+    return ""
+
+
+def _go_back(moves: Sequence[Move], failure: str) -> None:
+    members = [(move, after) for move in moves if (after := move.step.rollout) and after.phase != "leaving"]
+    rollouts, kept = [after for _, after in members], {}
+    for asker, rollback in _asked(members, failure):
+        if (kept_now := why_kept(rollouts, rollback.cause)) is None:
+            for move, after in members:
+                _start_rollback(move, after, rollback, asker)
+            return
+        kept[rollback.cause] = kept_now
+    for move, after in members:
+        if move.step.rollback:
+            _stay(move, after, kept[move.step.rollback.cause])
+
+
+def _asked(
+    members: Sequence[tuple[Move, Rollout]], failure: str
+) -> Iterator[tuple[Rollout | None, Rollback]]:
+    """The reasons to go back, each with the member whose verdict it is."""
+    yield from ((after, move.step.rollback) for move, after in members if move.step.rollback)
+    # What comes from outside is still there later, so it waits for an unconfirmed write or another rollout.
+    if not all(after.phase in _MAY_GO_BACK and not after.missing_since for _, after in members):
+        return
+    if any(
+        other.is_in_flight for move, after in members if after.phase == "done" for other in move.seen.others
+    ):
+        return
+    if all(len(after.undone) == len(after.changes) for _, after in members):
+        return
+    tried = [after.rollback for _, after in members if after.rollback]
+    for each in (rollback for move, _ in members for rollback in move.seen.rollbacks):
+        is_new_block = each.block and all(each.block != earlier.block for earlier in tried)
+        if each.cause == "Requested" or is_new_block or not tried:
+            yield None, each
+    if failure and not tried and not any(after.verdict == "failed" for _, after in members):
+        yield None, Rollback(cause="SetFailed", why=f"{failure}, which is in the same group")
+
+
+def _start_rollback(move: Move, rollout: Rollout, rollback: Rollback, asker: Rollout | None) -> None:
+    step = move.step
+    if move.step.rollback and move.step.rollback.cause == rollback.cause:
+        rollback = move.step.rollback
+    elif asker:
+        rollback = rollback.replace(why=f"{rollback.why} on {asker.key}, which shares its line in Git")
+    step.action = None
+    if not rollout.was_applied and not rollout.canary:
+        step.rollout = enter(rollout, "leaving", rollback=rollback)
+        return
+    permission = rollout.permission
+    if rollback.cause == "Requested" or rollout.phase == "done":
+        permission = permission.replace(trigger="rollback")
+    if rollback.cause == "Requested":
+        step.reverted, step.effects = rollout.changes, (*step.effects, Effect.ROLLBACK_REQUEST_USED)
+    receipt = Receipt(destination=rollout.receipt.destination)
+    step.rollout = enter(
+        rollout,
+        "reverting",
+        rollback=rollback,
+        permission=permission,
+        receipt=receipt,
+        clocks=NO_PROGRESS,
+        undone=(),
     )
-    return Step(reverting, effects=(Effect.HOLD_ALL,))
 
 
-def take_back(rollout: Rollout, why: str, requester: Requester | None = None) -> Step | None:
-    """The step for a block, or for a failure in the workload's group. It holds nothing on the workload itself."""
-    if rollout.phase not in {"canary", "pending", "rolling"}:
-        return None
-    return Step(enter(rollout, "reverting", why=why, requester=requester), effects=(Effect.FORGET_UPDATE,))
-
-
-def take_back_for_failure_elsewhere(rollout: Rollout, failure: str) -> Step:
-    """The step for a workload that has a release, hasn't been judged on it, and has seen it fail elsewhere."""
-    return Step(
-        enter(rollout, "reverting", why=f"the same release {failure}"), effects=(Effect.FORGET_UPDATE,)
+def _stay(move: Move, rollout: Rollout, kept: Kept) -> None:
+    step, why = move.step, kept.describe(rollout.key)
+    stays = (
+        "it is not rolled back, because"
+        if kept.member
+        else "the release stays, because" * (kept.why != "job")
     )
+    if step.event:
+        step.event = step.event._replace(
+            detail=f"{step.event.detail}; {f'{stays} {why}'.strip()}", unresolved=NOT_ROLLED_BACK
+        )
+    step.rollout = rollout if rollout.phase == "done" else finish(rollout, move.seen.now)
 
 
-def _starting(rollout: Rollout, seen: Observation) -> Step:
-    workload = seen.workload
-    if sync.has_new_commit(rollout, seen):
-        return sync.start_waiting(rollout, seen, "pending")
-    is_written = (
-        bool(seen.canary_deployment) if rollout.has_canary_deployment else is_updated(rollout, workload)
-    )
-    if is_written:
-        if seen.just_written:
-            # If another image changed with our write, an admission webhook did that, and not a person.
-            rollout = rollout.replace(other_images=other_images(workload, rollout.changes))
-        if rollout.canary:
-            size = f"{rollout.canary.replicas} of {workload.status.wanted} pods"
-            return Step(enter(rollout, "canary"), record=("CanaryStarted", size), effects=(Effect.STARTED,))
-        return enter_rolling(rollout)
-    if seen.delivery.pending:
-        return sync.start_waiting(rollout, seen, "pending")
-    if seen.just_written or (not rollout.has_canary_deployment and may_have_been_reverted(rollout, workload)):
-        return canary.stopped(rollout, seen) if rollout.canary else abandon(rollout)
-    # The write never happened. The next decision starts again.
-    return Step(enter(rollout, "leaving"))
+def _keep_together(batch: Batch, moves: Sequence[Move]) -> None:
+    rollouts = [each.step.rollout for each in moves]
+    if not any(rollouts) and batch.state:
+        # They stay until the target has ended what is open, so that a reconcile comes back to it.
+        for each in moves:
+            each.step.rollout = enter(each.rollout, "leaving", canary=None)
+    elif not all(each and each.is_in_canary for each in rollouts):
+        for move, rollout in zip(moves, rollouts, strict=True):
+            if rollout and rollout.is_in_canary:
+                move.step.rollout, move.step.action = enter(rollout, "leaving"), None
 
 
-def _pending(rollout: Rollout, seen: Observation) -> Step:
-    """The old image is no sign of a revert here, however long it stays: only the target can tell."""
-    if is_updated(rollout, seen.workload):
-        return enter_rolling(rollout.replace(other_images=other_images(seen.workload, rollout.changes)))
-    if sync.is_reverted_by_sharer(rollout, seen) or _may_take_back(rollout, seen):
-        return take_back_for_failure_elsewhere(rollout, seen.failed_elsewhere)
-    if seen.delivery.pending:
-        return sync.keep_waiting(rollout, seen)
-    if seen.delivery.lost:
-        return sync.without_git(rollout, seen)
-    return abandon(rollout, "someone withdrew the update before it reached the workload")
-
-
-def _may_take_back(rollout: Rollout, seen: Observation) -> bool:
-    """A shared line stays, since another workload's pods may have run it."""
-    is_free = not (rollout.has_run or rollout.never_rollback or rollout.is_shared)
-    return is_free and bool(seen.failed_elsewhere)
-
-
-def _rolling(rollout: Rollout, seen: Observation) -> Step:
-    workload = seen.workload
-    if sync.is_reverted_by_sharer(rollout, seen) and is_as_before(rollout, workload):
-        return take_back_for_failure_elsewhere(rollout, seen.failed_elsewhere)
-    if seen.delivery.pending and is_as_before(rollout, workload):
-        # Someone undid it in the cluster alone, and the next sync will bring it back.
-        return sync.wait_again(rollout, seen)
-    # If another image has changed, a failure could be that image's fault.
-    if not is_updated(rollout, workload) or has_other_image_changed(rollout, workload):
-        return abandon(rollout)
-    if rollout.canary:
-        if not seen.just_written:
-            return Step(rollout, Write.REMOVE_CANARY)
-        rollout = rollout.replace(canary=None)
-    health = judge(rollout, seen)
-    rollout = health.rollout
-    if health.failure:
-        return _failed(rollout, health.failure, health.blamed)
-    if workload.status.observed and _may_take_back(rollout, seen):
-        return take_back_for_failure_elsewhere(rollout, seen.failed_elsewhere)
-    if health.stall:
-        return _stalled(health)
-    return _rolled_out(workload) if health.soaked else health.wait()
-
-
-def _failed(rollout: Rollout, failure: str, blamed: str) -> Step:
-    if rollout.no_rollback:
-        reason = f"{failure}; it is not rolled back, because {rollout.no_rollback}"
-        effects = (Effect.REMEMBER_UPDATE, Effect.FAILED)
-        return Step(None, record=("RolloutFailed", reason), effects=effects, blamed=blamed)
-    reverting = enter(rollout, "reverting", why="the rollout failed")
-    return Step(reverting, record=("RolloutFailed", failure), effects=(Effect.FAILED,), blamed=blamed)
-
-
-def _stalled(health: Health) -> Step:
-    """A release that has served stays. One that never has is rolled back, where that is safe."""
-    rollout, hold = health.rollout, Effect.NOT_FIXED if health.was_failing else Effect.STALLED
-    if rollout.never_rollback or (rollout.no_rollback and rollout.has_run):
-        stays = f"it is not rolled back, because {rollout.no_rollback}"
-    elif rollout.is_shared:
-        stays = "the release stays, because other workloads share its line in Git"
-    elif rollout.clocks.ready_pods and not health.was_failing:
-        stays = "the release stays, because the pods that could run it became ready"
-    else:
-        reverting = enter(rollout, "reverting", why="the rollout stalled", stalled=True)
-        return Step(reverting, record=("RolloutStalled", health.stall), effects=(hold,))
-    return Step(
-        None, record=("RolloutStalled", f"{health.stall}; {stays}"), effects=(Effect.REMEMBER_UPDATE, hold)
-    )
-
-
-def _rolled_out(workload: Workload) -> Step:
-    if workload.status.wanted <= (workload.strategy.partition or 0):
-        unproven = "no pod is due to run the new image yet"
-        return Step(None, record=("RolledOut", unproven), effects=(Effect.REMEMBER_UPDATE,))
-    healthy = "the updated pods are ready and stayed healthy"
-    return Step(None, record=("RolledOut", healthy), effects=(Effect.REMEMBER_UPDATE, Effect.PASSED))
-
-
-def _leaving(rollout: Rollout, seen: Observation) -> Step:
-    return Step(rollout, Write.REMOVE_CANARY) if rollout.canary and not seen.just_written else Step(None)
-
-
-_PHASES: dict[Phase, Callable[[Rollout, Observation], Step]] = {
-    "starting": _starting,
-    "canary": canary.running,
-    "promoting": canary.promoting,
-    "pending": _pending,
-    "rolling": _rolling,
-    "reverting": rollback.reverting,
-    "revert-pending": rollback.revert_pending,
-    "recovering": rollback.recovering,
-    "leaving": _leaving,
-}
+def _action(batch: Batch, moves: Sequence[Move]) -> Action | None:
+    asked, seen = {each.step.action for each in moves}, moves[0].seen
+    if asked == {Action.APPLY}:
+        if batch.review and seen.status.state != "mergeable":
+            return None if Action.PROPOSE in seen.sent else Action.PROPOSE
+        for move in moves:
+            generation = move.seen.workload.generation
+            move.step.rollout = move.step.rollout and enter(
+                move.step.rollout, "promoting", generation=generation, was_applied=True
+            )
+        return Action.APPLY
+    if action := next((each for each in Action if each in asked and each is not Action.APPLY), None):
+        return action
+    is_in_use = any(each.step.rollout and each.step.rollout.phase in _USE_A_PROPOSAL for each in moves)
+    return Action.CANCEL if batch.state and not is_in_use and Action.CANCEL not in seen.sent else None

@@ -1,53 +1,217 @@
-"""What other code may ask about a rollout's phase. Only this package compares phases."""
+"""The step of one member in each phase of an update. `canary.py` and `rollback.py` have the other phases. No I/O."""
 
-from updater.ledger.rollouts import Rollout
-from updater.model.workload import Workload
-from updater.rollout.health import waits_for_a_person
+from collections.abc import Callable
+from datetime import timedelta
 
-WITH_PODS = {"canary", "rolling", "recovering"}
+from updater.ledger.update_sets import NO_PROGRESS, Phase, Rollout
+from updater.rollout import canary, rollback
+from updater.rollout.health import correct_for_clock_step, judge
+from updater.rollout.step import (
+    Action,
+    Effect,
+    Event,
+    Observation,
+    Step,
+    abandon,
+    enter,
+    enter_pending,
+    enter_rolling,
+    finish,
+    follow_write,
+    has_other_image_changed,
+    keep_waiting,
+    may_have_been_reverted,
+    rejected,
+)
+
+TIME_TO_COME_BACK = timedelta(seconds=10)
+"""For a workload that is replaced: `kubectl replace --force` deletes it first, and some deployers do too."""
 
 
-def is_unconfirmed(rollout: Rollout | None) -> bool:
-    """Whether an update was about to be sent, and it is unknown whether it was."""
-    return rollout is not None and rollout.phase in {"starting", "promoting"}
+def member_step(rollout: Rollout, seen: Observation) -> Step:
+    workload = seen.workload
+    if seen.accepted:
+        return follow_write(seen.accepted, seen)
+    # What is in Git belongs to the workload's name. A patch and a canary belong to the object.
+    follows_name = not rollout.is_direct and not rollout.canary and rollout.phase != "leaving"
+    if workload.deleting or (workload.uid != rollout.uid and not follows_name):
+        return _deleted(rollout, seen, may_come_back=follows_name and seen.may_wait)
+    if workload.uid != rollout.uid or rollout.missing_since:
+        clocks = rollout.clocks if rollout.is_pending else NO_PROGRESS
+        rollout = rollout.replace(uid=workload.uid, missing_since=None, clocks=clocks, other_images=None)
+    if seen.clock:
+        rollout = rollout.replace(clocks=correct_for_clock_step(rollout.clocks, seen.clock))
+    return _PHASES[rollout.phase](rollout, seen)
 
 
-def awaits_target(rollout: Rollout | None) -> bool:
-    return rollout is not None and rollout.phase == "pending"
+def _deleted(rollout: Rollout, seen: Observation, *, may_come_back: bool) -> Step:
+    since = rollout.missing_since or seen.now
+    if may_come_back and seen.now < since + TIME_TO_COME_BACK:
+        return Step(rollout.replace(missing_since=since))
+    has_canary = rollout.canary and not seen.gone and seen.workload.uid == rollout.uid
+    if rollout.phase == "leaving":
+        return (
+            Step(rollout, Action.REMOVE_CANARY)
+            if has_canary and Action.REMOVE_CANARY not in seen.sent
+            else Step(None)
+        )
+    reason = f"{seen.gone or 'the workload was deleted'}, so its rollout has ended"
+    event = Event("Skipped", reason, "WorkloadDeleted") if rollout.is_in_flight else None
+    return Step(enter(rollout, "leaving", missing_since=None), event=event)
 
 
-def is_pending(rollout: Rollout | None) -> bool:
-    """Whether an update or its revert is on its way to the workload."""
-    return rollout is not None and rollout.phase in {"pending", "revert-pending"}
+def _proposed(rollout: Rollout, seen: Observation) -> Step:
+    """It waits for a person, or for a decision that starts it."""
+    if seen.status.state == "rejected":
+        return rejected(rollout, seen)
+    return Step(enter(rollout, "leaving") if seen.status.state == "lost" else rollout)
 
 
-def is_in_canary(rollout: Rollout | None) -> bool:
-    """Whether a canary runs that has not been promoted."""
-    return (
-        rollout is not None
-        and rollout.canary is not None
-        and rollout.phase in {"starting", "canary", "promoting"}
+def _starting(rollout: Rollout, seen: Observation) -> Step:
+    if rollout.canary:
+        return canary.starting(rollout, seen)
+    match seen.status.state:
+        case "unknown":
+            return Step(rollout)
+        case "proposed":
+            return Step(enter(rollout, "proposed", was_applied=False))
+        case "rejected":
+            return rejected(rollout, seen)
+    if rollout.is_in_place(seen.workload) or (seen.status.state == "written" and not rollout.is_direct):
+        return follow_write(rollout, seen)
+    if Action.APPLY in seen.sent or may_have_been_reverted(rollout, seen.workload):
+        return abandon(rollout, seen)
+    # The write never happened. The next decision starts again.
+    return Step(enter(rollout, "leaving", was_applied=False))
+
+
+def _pending(rollout: Rollout, seen: Observation) -> Step:
+    """The old image is no sign of a revert here, however long it stays: only the target can tell."""
+    if rollout.is_in_place(seen.workload):
+        return enter_rolling(rollout, seen.workload)
+    if seen.status.state == "lost":
+        return _pending_without_target(rollout, seen)
+    if seen.status.state in {"absent", "rejected"}:
+        return abandon(
+            rollout, seen, "someone withdrew the update before it reached the workload", "WriteWithdrawn"
+        )
+    return keep_waiting(rollout, seen)
+
+
+def _pending_without_target(rollout: Rollout, seen: Observation) -> Step:
+    """For a write that the target no longer shows whole. It may still arrive, so only the workload can tell."""
+    if arrived := rollout.updated_containers(seen.workload):
+        step = enter_rolling(
+            rollout.replace(changes={name: rollout.changes[name] for name in arrived}), seen.workload
+        )
+        step.reverted = rollout.changes.keys() - arrived
+        return step
+    if not rollout.is_as_before(seen.workload):
+        return abandon(rollout, seen)
+    if rollout.clocks.deadline and seen.now < rollout.clocks.deadline:
+        return Step(rollout)
+    reason = f"we stopped following the commit, because {seen.status.detail}; if it arrives, nobody judges it"
+    return Step(
+        enter(rollout, "leaving"),
+        event=Event("RolloutStalled", reason, "WriteLost"),
+        reverted=rollout.changes,
     )
 
 
-def has_overtaken_canary(rollout: Rollout | None, workload: Workload) -> bool:
-    """Whether the whole workload has got the release while its canary still ran."""
-    if rollout is None or rollout.phase != "canary" or rollout.has_set_partition_of(workload):
-        return False
-    return len(rollout.updated_containers(workload)) == len(rollout.changes)
+def _rolling(rollout: Rollout, seen: Observation) -> Step:
+    workload = seen.workload
+    if rollout.settings.on_delete and any(
+        each.was_applied and each.started > rollout.started for each in seen.others
+    ):
+        return Step(finish(rollout, seen.now))
+    if (
+        not rollout.is_direct
+        and rollout.is_as_before(workload)
+        and seen.status.state in {"unknown", "written"}
+    ):
+        return _undone_in_cluster(rollout, seen)
+    # If another image has changed, a failure could be that image's fault.
+    if not rollout.is_in_place(workload) or has_other_image_changed(rollout, workload):
+        return abandon(rollout, seen)
+    if rollout.canary:
+        if Action.REMOVE_CANARY not in seen.sent:
+            return Step(rollout, Action.REMOVE_CANARY)
+        rollout = rollout.replace(canary=None)
+    health = judge(rollout, seen)
+    if not health.soaked:
+        return health.step("the rollout")
+    if workload.status.wanted <= (workload.strategy.partition or 0):
+        return Step(
+            finish(health.rollout, seen.now),
+            event=Event("RolledOut", "no pod is due to run the new image yet", "NoPods"),
+        )
+    event = Event("RolledOut", "the updated pods are ready and stayed healthy")
+    return Step(
+        finish(health.rollout.replace(verdict="passed"), seen.now), event=event, effects=(Effect.PASSED,)
+    )
 
 
-def is_rolling_back(rollout: Rollout | None) -> bool:
-    return rollout is not None and rollout.phase in {"reverting", "revert-pending", "recovering"}
+def _undone_in_cluster(rollout: Rollout, seen: Observation) -> Step:
+    """The next sync will bring the release back."""
+    if seen.status.state == "unknown":
+        return Step(rollout)
+    reason = (
+        "someone undid the update in the cluster, and Git still holds it; `updater rollback` reverts it there"
+    )
+    return Step(
+        enter_pending(rollout, "pending", seen.now), event=Event("RolloutStalled", reason, "UndoneInCluster")
+    )
 
 
-def waits_for_controller(rollout: Rollout, workload: Workload) -> bool:
-    """Whether the workload's controller has yet to see our patch. No timeout runs until it has."""
-    return rollout.phase == "rolling" and not workload.status.observed
+def _done(rollout: Rollout, seen: Observation) -> Step:
+    """Someone may yet revert it, a newer release may replace it, and a CronJob's verdict is still to come."""
+    newer = [each for each in seen.others if each.phase == "done" and each.started > rollout.started]
+    changing = {name for each in seen.others if each.is_in_flight for name in each.changes}
+    kept = [name for name in rollout.changes if not any(name in each.changes for each in newer)]
+    in_place = rollout.updated_containers(seen.workload)
+    undone = tuple(
+        name for name in kept if (name in rollout.undone if name in changing else name not in in_place)
+    )
+    if len(kept) < len(rollout.changes) or undone != rollout.undone:
+        changes = {name: rollout.changes[name] for name in kept if not (rollout.is_direct and name in undone)}
+        rest = rollout.replace(changes=changes, undone=() if rollout.is_direct else undone)
+        return Step(rest if changes else None, reverted=set(undone) - set(rollout.undone))
+    if seen.no_rollback and not rollout.settings.no_rollback:
+        rollout = rollout.replace(settings=rollout.settings.replace(no_rollback=seen.no_rollback))
+    if rollout.verdict or changing or undone:
+        return Step(rollout)
+    status = seen.workload.status
+    if not rollout.has_run and (seen.job or status.active_jobs or (status.observed and status.updated)):
+        rollout = rollout.replace(has_run=True)
+    if seen.job is None:
+        return Step(rollout)
+    health = judge(rollout, seen)
+    return (
+        Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
+        if health.soaked
+        else health.step("its Job")
+    )
 
 
-def watches_pods(rollout: Rollout | None, workload: Workload) -> bool:
-    """Whether a pod's restart, or a deadline, could change the rollout without any watch event."""
-    if rollout is None or rollout.phase not in WITH_PODS or waits_for_controller(rollout, workload):
-        return False
-    return rollout.phase == "canary" or not waits_for_a_person(workload)
+def _leaving(rollout: Rollout, seen: Observation) -> Step:
+    """It removes its canary. What is left of its update in the workload is remembered."""
+    if rollout.canary and Action.REMOVE_CANARY not in seen.sent:
+        return Step(rollout, Action.REMOVE_CANARY)
+    in_place = rollout.updated_containers(seen.workload) if rollout.was_applied or rollout.canary else []
+    changes = {name: rollout.changes[name] for name in in_place}
+    return Step(finish(rollout.replace(changes=changes), seen.now) if changes else None)
+
+
+_PHASES: dict[Phase, Callable[[Rollout, Observation], Step]] = {
+    "proposed": _proposed,
+    "starting": _starting,
+    "canary": canary.running,
+    "promoting": canary.promoting,
+    "pending": _pending,
+    "rolling": _rolling,
+    "done": _done,
+    "reverting": rollback.reverting,
+    "revert-pending": rollback.revert_pending,
+    "recovering": rollback.recovering,
+    "leaving": _leaving,
+}

@@ -1,16 +1,39 @@
-"""Writes what happens to a workload to both the audit log and its entry in the ledger."""
+"""Holds what one reconcile has loaded, and writes its changes to the ledger and the audit log."""
 
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from updater.ledger.ledger import Ledger
+from updater.ledger.entries import Entry
+from updater.ledger.ledger import Ledger, rollouts_by_key
 from updater.ledger.shard import LedgerError
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.record import Record
 from updater.model.request import Request, Verb
 from updater.model.requester import Requester
 from updater.model.time import Clock
+from updater.model.workload import Key
 from updater.report.reporter import Reporter
-from updater.rollout import phases
-from updater.rollout.state import WorkloadState
+from updater.rollout.health import watches_pods
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """The workloads of one reconcile, and their update sets. Only `Recorder.put_set` changes a set."""
+
+    states: dict[Key, WorkloadState]
+    sets: dict[str, UpdateSet]
+    """By name."""
+    lookup_deadline: float | None = None
+    """While pods are watched, we stop waiting for other servers at this time of the event loop's clock.
+
+    None in a single pass, which has no later reconcile to use their answers.
+    """
+
+    def deadline(self) -> float | None:
+        """For a request that must not delay a verdict on pods."""
+        return self.lookup_deadline if any(map(watches_pods, self.states.values())) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,35 +42,65 @@ class Recorder:
     reporter: Reporter
     clock: Clock
 
-    def emit(self, state: WorkloadState, *records: Record) -> WorkloadState:
-        """Logs the records, and adds them to the history. The entry is saved, so that no retry repeats them."""
-        entry = state.entry
+    def emit(self, state: WorkloadState, *records: Record) -> None:
+        """Logs the records, and adds them to the history."""
         for record in records:
             self.reporter.emit(record, state.workload.uid)
-            entry = entry.with_history(record, self.clock())
-        self.ledger.put(entry)
-        return replace(state, entry=entry, saved=entry)
+            state.entry = state.entry.with_history(record, self.clock())
 
-    def use_request(self, state: WorkloadState, verb: Verb, request: Request) -> WorkloadState:
-        """Logs the request, and marks it as used. The caller saves the entry."""
-        now, words = self.clock(), " ".join([verb, *["--force"] * request.force, *request.digests])
-        self.reporter.log.message(
-            "info",
-            "request",
-            request=words,
-            **state.workload.key._asdict(),
-            **(request.requester or Requester()).fields,
-        )
-        return replace(state, entry=state.entry.with_used(verb, request, now))
+    def log(self, text: str, key: Key, **details: str) -> None:
+        self.reporter.log.message("info", text, **details, **key._asdict())
 
-    async def commit(self, state: WorkloadState) -> None:
-        """Returns once the entry is stored. It comes before each write, so that a crash never hides a change."""
-        self.ledger.put(state.entry)
-        rollout = state.entry.rollout
-        releases = [(rollout.policy, each) for each in rollout.digests] if rollout else ()
+    def use_request(self, state: WorkloadState, verb: Verb, request: Request) -> None:
+        """Logs the request, and marks it as used."""
+        words = " ".join([verb, *["--force"] * request.force, *request.digests])
+        self.log("request", state.key, request=words, **(request.requester or Requester()).fields)
+        state.set_entry(requests=state.entry.requests.with_used(verb, request, self.clock()))
+
+    def put_entry(self, state: WorkloadState) -> None:
+        if state.entry is not state.saved and not self.ledger.problem:
+            self.ledger.workloads.put(state.entry)
+            state.saved = state.entry
+
+    def put_set(self, loaded: Loaded, name: str, update: UpdateSet) -> None:
+        before, loaded.sets[name] = loaded.sets.get(name, update), update
+        self._put(name, update)
+        rollouts = rollouts_by_key(loaded.sets.values())
+        for key in {each.key for one in (before, update) for each in one.rollouts()}:
+            loaded.states[key].rollouts = rollouts.get(key, ())
+
+    def keep_history(self, entry: Entry) -> None:
+        if not self.ledger.problem:
+            self.ledger.workloads.keep_history(entry, self.clock())
+
+    def finish(self, loaded: Loaded) -> None:
+        """Ends a reconcile. Of a workload that is gone, only the history stays."""
+        for state in loaded.states.values():
+            if not state.gone:
+                self.put_entry(state)
+            elif not self.ledger.problem:
+                self.keep_history(state.entry)
+                self.ledger.workloads.forget(state.key)
+
+    async def store_entries(self, states: Iterable[WorkloadState], name: str) -> None:
+        """Comes before the set of this name changes. A crash may then repeat a step, but never loses its holds."""
+        for state in states:
+            self.put_entry(state)
+            if self.ledger.workloads.shard_of(state.key) is not self.ledger.sets.shard_of(name):
+                with contextlib.suppress(LedgerError):
+                    await self.ledger.commit(state.key, _releases(state.rollouts))
+
+    async def store_set(self, loaded: Loaded, name: str, *, is_optional: bool = False) -> None:
+        """Returns once it is stored. It comes before each write, so that a crash never hides a change."""
         try:
-            await self.ledger.commit(state.workload.key, releases)
+            await self.ledger.commit(name, _releases(loaded.sets[name].rollouts()))
         except LedgerError:
-            # A rollback goes ahead unstored. After a crash it would look like a person's, which holds the release too.
-            if not phases.is_rolling_back(rollout) or self.ledger.problem:
+            if not is_optional or self.ledger.problem:
                 raise
+
+    def _put(self, name: str, update: UpdateSet) -> None:
+        self.ledger.sets.put(name, update)
+
+
+def _releases(rollouts: Iterable[Rollout]) -> set[tuple[str, str]]:
+    return {(each.policy, digest) for each in rollouts for digest in each.digests}

@@ -1,66 +1,139 @@
-"""The state machine's phases `reverting`, `revert-pending` and `recovering`. It does no I/O."""
+"""The one rule for whether a release may go back, and the step of one member in each phase of a rollback. No I/O."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Literal, NamedTuple
 
 from updater.kube.kinds import KINDS
-from updater.ledger.rollouts import Progress, Rollout
+from updater.kube.kinds.cron_job import CRON_JOB
+from updater.ledger.update_sets import NO_PROGRESS, Cause, Rollout
 from updater.model.pod import CRASH_LOOP
-from updater.rollout import sync
+from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
+from updater.model.workload import Key
 from updater.rollout.diagnosis import updated_pods, why_unhealthy
-from updater.rollout.health import waits_for_a_person
-from updater.rollout.progress import track_deadline
-from updater.rollout.step import Effect, Observation, Step, Write, abandon, enter, is_as_before
+from updater.rollout.health import track_deadline, waits_for_a_person
+from updater.rollout.step import Action, Event, Observation, Step, abandon, enter, enter_pending, keep_waiting
 
 _PULL_PATIENCE = timedelta(minutes=1)
+_WHY_KEPT = {
+    "policy": "the policy has rollback: false",
+    "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
+    "init": "rollback is auto and the new init container may have migrated data",
+    "job": "a CronJob is not rolled back for its own failure",
+    "shared": "other workloads share its line in Git",
+    "served": "the pods that could run it became ready",
+    "running": "its pods run it",
+}
+
+
+class Kept(NamedTuple):
+    why: Literal["policy", "volume", "init", "job", "shared", "served", "running"]
+    member: Key | None = None
+    """The one that must keep the release, if the reason isn't the whole batch's."""
+
+    def describe(self, key: Key) -> str:
+        there = f"{self.member} shares the line in Git, and there " if self.member not in {None, key} else ""
+        return there + _WHY_KEPT[self.why]
+
+
+def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
+    """Why a batch stays on its release although `cause` asks it to go back. One write takes it back for all or none."""
+    if cause in {"Requested", "Withdrawn"} or not any(each.was_applied for each in members):
+        return None
+    judged = {each.key.kind for each in members if each.verdict in {"failed", "stalled"}}
+    if cause in {"RolloutFailed", "RolloutStalled"} and judged == {CRON_JOB.name}:
+        return Kept("job")
+    # Once the image has started anywhere, it may be starting on the others right now.
+    has_run = any(each.has_run for each in members)
+    for each in members:
+        if (protected := each.settings.no_rollback) and (has_run or protected == "policy"):
+            return Kept(protected, each.key)
+    if cause == "RolloutStalled" and members[1:]:
+        return Kept("shared")
+    if cause == "RolloutStalled" and members[0].clocks.ready_pods:
+        return Kept("served")
+    # A CronJob's next Job is still to come, so it gains by going back.
+    if cause == "FailedElsewhere" and any(
+        each.verdict or (each.has_run and each.key.kind != CRON_JOB.name) for each in members
+    ):
+        return Kept("running")
+    return None
 
 
 def reverting(rollout: Rollout, seen: Observation) -> Step:
-    if seen.just_written:
-        if seen.delivery.lost and rollout.updated_containers(seen.workload):
-            return _not_reverted(rollout, seen.delivery.lost)
-        if seen.delivery.lost and not is_as_before(rollout, seen.workload):
-            return abandon(rollout)
-        if seen.delivery.pending or sync.has_new_commit(rollout, seen):
-            return sync.start_waiting(rollout, seen, "revert-pending")
-        return _reverted(rollout, seen)
-    if not rollout.updated_containers(seen.workload) and not is_as_before(rollout, seen.workload):
-        return abandon(rollout)
+    if Action.REVERT in seen.sent:
+        return _follow_revert(rollout, seen)
+    if not rollout.updated_containers(seen.workload) and not rollout.is_as_before(seen.workload):
+        return abandon(rollout, seen)
     # If the rollout stalled before a pod ran the release, the old pods are still there, and a pin would replace them.
-    moved = seen.moved_tags if rollout.has_run or not rollout.stalled else frozenset()
+    pins = seen.pins if rollout.has_run or not rollout.has_stalled else {}
     pinned = {
-        name: each.replace(previous=f"{each.previous}@{each.previous_digest}", previous_digest="")
+        name: each.replace(previous=f"{each.previous}@{pins[name]}", previous_digest="")
         for name, each in rollout.changes.items()
-        if name in moved
+        if name in pins
     }
-    return Step(rollout.replace(changes=rollout.changes | pinned), Write.REVERT)
+    return Step(rollout.replace(changes=rollout.changes | pinned), Action.REVERT)
 
 
 def revert_pending(rollout: Rollout, seen: Observation) -> Step:
-    if sync.has_new_commit(rollout, seen):
-        return sync.start_waiting(rollout, seen, "revert-pending")
-    if seen.delivery.awaits_merge and not seen.just_written:
-        return Step(rollout, Write.REVERT)
-    if seen.delivery.pending:
-        return sync.keep_waiting(rollout, seen)
+    if seen.status.state == "proposed" and Action.REVERT not in seen.sent:
+        return Step(rollout, Action.REVERT)
+    return _follow_revert(rollout, seen)
+
+
+def _follow_revert(rollout: Rollout, seen: Observation) -> Step:
+    state, is_updated = seen.status.state, bool(rollout.updated_containers(seen.workload))
+    if rollout.is_direct or not rollout.was_applied:
+        return _reverted(rollout, seen)
+    if state in {"absent", "rejected"}:
+        return _not_reverted(rollout, seen, "someone withdrew the rollback before it reached the workload")
+    if state == "lost" and is_updated:
+        return _not_reverted(rollout, seen, seen.status.detail)
+    if is_updated or state == "proposed" or (state == "unknown" and not rollout.receipt.commit):
+        is_waiting = rollout.phase == "revert-pending"
+        return (
+            keep_waiting(rollout, seen)
+            if is_waiting
+            else Step(enter_pending(rollout, "revert-pending", seen.now))
+        )
+    return _reverted(rollout, seen) if rollout.is_as_before(seen.workload) else abandon(rollout, seen)
+
+
+def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
+    """If the update has yet to reach the workload, it is judged when it does."""
     if rollout.updated_containers(seen.workload):
-        withdrawn = "someone withdrew the rollback before it reached the workload"
-        return _not_reverted(rollout, seen.delivery.lost or withdrawn)
-    return _reverted(rollout, seen) if is_as_before(rollout, seen.workload) else abandon(rollout)
+        kept = enter(rollout, "leaving", verdict="failed" if rollout.verdict == "failed" else "stalled")
+    else:
+        kept = enter_pending(rollout.replace(verdict=""), "pending", seen.now)
+    return Step(
+        kept,
+        event=Event(
+            "RolloutFailed", f"it is not rolled back, because {why}", "RevertFailed", NOT_ROLLED_BACK
+        ),
+    )
+
+
+def _reverted(rollout: Rollout, seen: Observation) -> Step:
+    workload, cause = seen.workload, rollout.rollback
+    is_only_canary = rollout.has_canary_deployment and not rollout.was_applied
+    replaces_pods = workload.status.wanted and not workload.strategy.on_delete and not is_only_canary
+    following = enter(rollout, "recovering", canary=None, clocks=NO_PROGRESS) if replaces_pods else None
+    return Step(following, event=Event("RolledBack", cause.why, cause.cause) if cause else None)
 
 
 def recovering(rollout: Rollout, seen: Observation) -> Step:
-    workload, status = seen.workload, seen.workload.status
-    if not is_as_before(rollout, workload):
+    workload, status, timeout = seen.workload, seen.workload.status, rollout.settings.timeout
+    if not rollout.is_as_before(workload):
         return Step(None)
     if not status.observed:
         return Step(rollout)
     if not status.unfinished or waits_for_a_person(workload):
         return Step(None)
-    rollout = rollout.replace(clocks=track_deadline(rollout.clocks, status, rollout.timeout, seen.now))
+    rollout = rollout.replace(clocks=track_deadline(rollout.clocks, status, timeout, seen.now))
     failed = updated_pods(rollout, seen.pods)
     restored = [pod for pod in seen.pods if not pod.terminating and pod not in failed]
-    waited = seen.now - (rollout.clocks.deadline or seen.now) + timedelta(seconds=rollout.timeout)
-    limit = timedelta(seconds=rollout.timeout + workload.strategy.min_ready_seconds)
+    waited = seen.now - (rollout.clocks.deadline or seen.now) + timedelta(seconds=timeout)
+    limit = timedelta(seconds=timeout + workload.strategy.min_ready_seconds)
     # The old image is broken too. Waiting would only hold up a fix, unless a stuck pod is still to be deleted.
     reasons = {each.waiting for pod in restored for each in pod.containers}
     is_broken = CRASH_LOOP in reasons or ("ImagePullBackOff" in reasons and waited >= _PULL_PATIENCE)
@@ -69,22 +142,6 @@ def recovering(rollout: Rollout, seen: Observation) -> Step:
         return Step(rollout)
     unready = [pod for pod in restored if not pod.ready] or seen.pods
     why = why_unhealthy(status, unready, seen.create_failure)
+    outcome: OutcomeName = "RolloutStalled" if rollout.has_stalled else "RolloutFailed"
     reason = f"the workload is still unhealthy after the rollback: {why}"
-    return Step(None, record=("RolloutStalled" if rollout.stalled else "RolloutFailed", reason))
-
-
-def _not_reverted(rollout: Rollout, why: str) -> Step:
-    reason = f"it is not rolled back, because {why}"
-    return Step(
-        enter(rollout, "leaving"),
-        record=("RolloutFailed", reason),
-        effects=(Effect.REMEMBER_UPDATE, Effect.NOT_REVERTED),
-    )
-
-
-def _reverted(rollout: Rollout, seen: Observation) -> Step:
-    workload = seen.workload
-    is_only_canary = rollout.has_canary_deployment and not (rollout.git and rollout.git.was_sent)
-    replaces_pods = workload.status.wanted and not workload.strategy.on_delete and not is_only_canary
-    following = enter(rollout, "recovering", canary=None, clocks=Progress()) if replaces_pods else None
-    return Step(following, record=("RolledBack", rollout.why))
+    return Step(None, event=Event(outcome, reason, "StillUnhealthy", STILL_UNHEALTHY))

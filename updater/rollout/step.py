@@ -1,177 +1,195 @@
-"""The input and the output of the rollout's state machine, and the helpers that its phases share."""
+"""What the state machine sees of one member, and the step that it takes for it."""
 
 import zlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
+from typing import NamedTuple
 
-from updater.ledger.rollouts import Phase, Progress, Rollout
-from updater.model.delivery import Delivery
-from updater.model.image import is_same_image
+from updater.ledger.update_sets import NO_PROGRESS, NoRollback, Permission, Phase, Progress, Rollback, Rollout
 from updater.model.measurement import Measurement
-from updater.model.pod import Pod
-from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
-from updater.model.request import Request
-from updater.model.requester import Requester
+from updater.model.pod import Job, Pod
+from updater.model.record import OutcomeName
+from updater.model.time import format_duration
 from updater.model.workload import Workload
-
-DELETED = "the workload was deleted, so its rollout has ended"
-IMAGE_CHANGED = "someone else changed an image, so we stopped following this update"
+from updater.targets.status import UNKNOWN, WriteStatus
 
 
-class Write(Enum):
-    """A method of the target."""
+class Action(Enum):
+    """A write for a whole batch. If its members ask for several, the first of these goes first."""
 
-    APPLY = auto()
     REVERT = auto()
     START_CANARY = auto()
     REMOVE_CANARY = auto()
+    PROPOSE = auto()
+    APPLY = auto()
+    CANCEL = auto()
 
 
 class Effect(Enum):
-    """A change to the ledger, apart from the rollout itself."""
+    """A change to the ledger, apart from the set itself."""
 
     STARTED = auto()
     """Uses up the approval and the `updater now` that let the update start."""
-    REMEMBER_UPDATE = auto()
-    """Remembers the update, so that a later revert is noticed and `updater rollback` can undo it."""
-    FORGET_UPDATE = auto()
-    """Keeps our own rollback of a finished update from counting as someone's revert."""
+    ROLLBACK_REQUEST_USED = auto()
     PASSED = auto()
     FAILED = auto()
     STALLED = auto()
     """Holds the release on this workload, for longer with each stall."""
-    NOT_REVERTED = auto()
-    """Keeps a rollback that can't be made from being tried again and again."""
     NOT_FIXED = auto()
     """Holds the release on this workload, until someone retries it."""
-    HOLD_CHANGED = auto()
-    """Holds the release as `reverted` for each container that someone has given another image."""
-    HOLD_ALL = auto()
-    """Holds the release as `reverted` for every container."""
 
 
-@dataclass(frozen=True, slots=True)
-class Promotion:
-    """What a canary's promotion depends on, apart from its health."""
+class Event(NamedTuple):
+    """It becomes an audit record for each container."""
 
-    withdrawn: str = ""
-    """Why the release must not be promoted any more."""
-    approved: bool = False
-    trigger: str | None = None
-    """None while maintenance is closed."""
-    request: Request | None = None
-    requester: Requester | None = None
+    outcome: OutcomeName
+    detail: str = ""
+    code: str = ""
+    unresolved: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Observation:
+    """The observer fills in only what the member's phase needs."""
+
     workload: Workload
     now: datetime
-    just_written: bool = False
-    """The previous step's write has just succeeded. Otherwise much may have happened since, even a crash."""
-    delivery: Delivery = Delivery()  # noqa: RUF009 - immutable
-    wrong_digest: Mapping[str, str] = field(default_factory=dict)
-    """By container: how a pod shows that a tag which was written alone names another build than we verified."""
-    canary_deployment: Workload | None = None
+    gone: str = ""
+    """Why the workload can't be read any more."""
+    may_wait: bool = True
+    """False in a single pass, after which nobody looks again."""
+    others: Sequence[Rollout] = ()
+    """The workload's other rollouts."""
+
+    status: WriteStatus = UNKNOWN
+    sent: Collection[Action] = ()
+    """What has just succeeded. Otherwise much may have happened since the last step, even a crash."""
+    accepted: Rollout | None = None
+    """The rollout as it would begin now, if a person has accepted its proposal."""
+
     pods: Sequence[Pod] = ()
-    promotion: Promotion = Promotion()
+    canary_deployment: Workload | None = None
+    job: Job | None = None
+    """A CronJob's first Job to finish on the release."""
     measurements: Mapping[str, Measurement | None] = field(default_factory=dict)
     """For each of the policy's metric checks: its new result, if it has one."""
+    wrong_digest: Mapping[str, str] = field(default_factory=dict)
+    """By container: how a pod shows that a tag which was written alone names another build than we verified."""
     create_failure: str = ""
     """Why the workload's controller can't create a pod."""
-    failed_elsewhere: str = ""
-    """Where the release has failed under this policy, as the end of a sentence."""
-    moved_tags: frozenset[str] = frozenset()
-    """The containers whose previous reference may no longer name the digest that their pods ran."""
     clock: tuple[str, float] | None = None
     """See `Progress.clock`."""
+    redeployed_by: Mapping[str, str] = field(default_factory=dict)
+    """For each container that has lost our patch: the deploy tool that did it, or "" for a person."""
+
+    withdrawn: str = ""
+    """Why a canary must not be promoted any more."""
+    permission: Permission | None = None
+    """None while a canary may not be promoted."""
+    is_approved: bool = False
+
+    rollbacks: list[Rollback] = field(default_factory=list)
+    """What asks for the release to go back, apart from its own verdict."""
+    no_rollback: NoRollback = ""
+    """As the policy and the workload are now."""
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """For each container whose previous reference may no longer name what its pods ran: the digest of that."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     rollout: Rollout | None
-    """The next state. It is stored before `write` is sent. None ends the rollout."""
-    write: Write | None = None
-    record: tuple[OutcomeName, str] | None = None
-    """An outcome for the audit log, with its reason."""
+    """The next state. It is stored before `action` is sent. None takes the member out of its batch."""
+    action: Action | None = None
+    event: Event | None = None
     effects: tuple[Effect, ...] = ()
+    reverted: Collection[str] = ()
+    """The containers on which the release is held as `reverted` from now on."""
     blamed: str = ""
     """With `Effect.FAILED`: the container whose release fails for the whole policy. Empty for all of them."""
-
-    def recorded(self, before: Rollout) -> Rollout:
-        """The state that the record describes. Only the next one has a commit that this step has found."""
-        after = self.rollout
-        return (
-            after
-            if after and after.git and after.phase in {"pending", "revert-pending", "rolling"}
-            else before
-        )
-
-    def unresolved(self, before: Rollout) -> str | None:
-        """For the record's field of this name."""
-        if not self.record or self.record[0] not in {"RolloutFailed", "RolloutStalled"}:
-            return None
-        if Effect.REMEMBER_UPDATE in self.effects:
-            return NOT_ROLLED_BACK
-        return STILL_UNHEALTHY if before.phase == "recovering" else None
-
-    def waits_in(self, phase: Phase) -> bool:
-        """Whether the rollout stays in this phase, with nothing to do until the next observation."""
-        return self.write is None and self.rollout is not None and self.rollout.phase == phase
+    rollback: Rollback | None = None
+    """Asks that the batch go back. Whether it may is for `rollback.why_kept` to say."""
 
 
 def enter(rollout: Rollout, phase: Phase, **changes: object) -> Rollout:
-    if phase == "reverting":
-        changes = {"requester": None, "git": rollout.git and rollout.git.before_revert()} | changes
     return rollout.replace(phase=phase, **changes)
 
 
-def enter_rolling(rollout: Rollout) -> Step:
-    """The step for when the workload names the new images, with or without a canary before."""
-    reason = "the canary was promoted" if rollout.canary else ""
+def enter_rolling(rollout: Rollout, workload: Workload, detail: str = "") -> Step:
+    """The step for when the workload names the new images."""
+    # If another image changed with our write, an admission webhook or the same sync did that, and not a person.
+    rolling = enter(
+        rollout,
+        "rolling",
+        clocks=NO_PROGRESS,
+        was_applied=True,
+        other_images=other_images(workload, rollout.changes),
+    )
+    detail = detail or "the canary was promoted" * bool(rollout.canary)
+    return Step(rolling, event=Event("Updated", detail), effects=(Effect.STARTED,))
+
+
+def enter_pending(rollout: Rollout, phase: Phase, now: datetime) -> Rollout:
+    """Starts the wait for another tool to deploy the update or its revert."""
+    deadline = now + timedelta(seconds=rollout.settings.deploy_timeout or 0)
+    return enter(rollout, phase, clocks=Progress(deadline=deadline))
+
+
+def follow_write(rollout: Rollout, seen: Observation) -> Step:
+    """The step for when the target holds the update."""
+    if rollout.is_in_place(seen.workload):
+        return enter_rolling(rollout, seen.workload)
     return Step(
-        enter(rollout, "rolling", clocks=Progress()), record=("Updated", reason), effects=(Effect.STARTED,)
+        enter_pending(rollout.replace(was_applied=True), "pending", seen.now), effects=(Effect.STARTED,)
     )
 
 
-def abandon(rollout: Rollout, reason: str = IMAGE_CHANGED) -> Step:
+def keep_waiting(rollout: Rollout, seen: Observation) -> Step:
+    """A late deploy is reported once. It may still come, so the rollout stays and keeps its slot."""
+    if rollout.clocks.deadline is None or seen.now < rollout.clocks.deadline or seen.status is UNKNOWN:
+        return Step(rollout)
+    what, limit = (
+        "the revert" if rollout.is_rolling_back else "the commit",
+        rollout.settings.deploy_timeout or 0,
+    )
+    late = f"{what} has not reached the workload within {format_duration(timedelta(seconds=limit))}"
+    reason = "; ".join(filter(None, [late, seen.status.detail, "it is followed when it arrives"]))
+    return Step(rollout.replace(clocks=NO_PROGRESS), event=Event("RolloutStalled", reason, "NotDeployed"))
+
+
+def finish(rollout: Rollout, now: datetime) -> Rollout:
+    return enter(rollout, "done", finished=now, clocks=NO_PROGRESS, canary=None, was_applied=True)
+
+
+def abandon(
+    rollout: Rollout,
+    seen: Observation,
+    reason: str = "someone else changed an image, so we stopped following this update",
+    code: str = "ImageChanged",
+) -> Step:
     """Leaves the workload to whoever changed it."""
-    return Step(
-        enter(rollout, "leaving"),
-        record=("Skipped", reason),
-        effects=(Effect.HOLD_CHANGED, Effect.REMEMBER_UPDATE),
-    )
+    changed = rollout.changes.keys() - rollout.updated_containers(seen.workload)
+    return Step(enter(rollout, "leaving"), event=Event("Skipped", reason, code), reverted=changed)
 
 
-def is_updated(rollout: Rollout, workload: Workload) -> bool:
-    return len(rollout.updated_containers(workload)) == len(rollout.changes)
-
-
-def is_as_before(rollout: Rollout, workload: Workload) -> bool:
-    return all(
-        is_same_image(workload.image_of(name), each.previous) for name, each in rollout.changes.items()
-    )
+def rejected(rollout: Rollout, seen: Observation) -> Step:
+    reason = f"we stopped following {seen.status.pull_request}, because {seen.status.detail}"
+    return abandon(rollout, seen, reason, "ProposalRejected")
 
 
 def may_have_been_reverted(rollout: Rollout, workload: Workload) -> bool:
-    """Two new generations may be our write and someone's undo. With fewer, our write never happened."""
-    return not rollout.git and workload.generation >= rollout.generation + 2
+    """Two new generations may be our patch and someone's undo. With fewer, our patch never happened."""
+    return rollout.is_direct and workload.generation >= rollout.generation + 2
 
 
 def other_images(workload: Workload, changed: Collection[str]) -> int:
     """A checksum of the images that the rollout doesn't change; 0 if there are none."""
     # Without the host and the path's prefix, which an admission webhook may rewrite.
-    return _checksum(
-        each.image.rpartition("/")[2] for each in workload.containers if each.name not in changed
-    )
+    images = (each.image.rpartition("/")[2] for each in workload.containers if each.name not in changed)
+    return zlib.crc32(" ".join(images).encode())
 
 
 def has_other_image_changed(rollout: Rollout, workload: Workload) -> bool:
-    in_format_1 = _checksum(each.image for each in workload.containers if each.name not in rollout.changes)
-    return rollout.other_images not in {other_images(workload, rollout.changes), in_format_1}
-
-
-def _checksum(images: Iterable[str]) -> int:
-    return zlib.crc32(" ".join(images).encode())
+    return rollout.other_images not in {None, other_images(workload, rollout.changes)}

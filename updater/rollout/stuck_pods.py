@@ -4,27 +4,29 @@ The StatefulSet controller waits for an unhealthy pod for ever, even if that pod
 template has been fixed since.
 """
 
+import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 from updater.decide.decision import PolicyDecision, is_failure
-from updater.kube.api import ConflictError, Guard
-from updater.kube.cluster import Cluster
+from updater.decide.recheck import Rechecker
+from updater.kube.api import ConflictError
 from updater.kube.kinds import KINDS
-from updater.kube.kinds.stateful_set import partition_patch
 from updater.kube.workload_cache import WorkloadCache
-from updater.kube.writer import Writer
-from updater.ledger.entries import Deletion
+from updater.ledger.entries import DeletedPods, Deletion
+from updater.ledger.ledger import Ledger
+from updater.ledger.shard import LedgerError
+from updater.ledger.state import WorkloadState
 from updater.maintenance.unhealthy import UnhealthyTrigger
 from updater.model.outcomes import Skipped
 from updater.model.pod import Pod
 from updater.model.record import Record
 from updater.model.time import Clock
 from updater.model.workload import Workload
-from updater.rollout.guard import write_guard
+from updater.rollout.observer import Observer
 from updater.rollout.recorder import Recorder
-from updater.rollout.state import WorkloadState
+from updater.targets.target import ClusterWrites, Guard
 
 _MAX_REMEMBERED = 200
 _ATTEMPTS = 3
@@ -73,97 +75,95 @@ class _Permission:
     guard: Guard | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class StuckPods:
-    cluster: Cluster
+    observer: Observer
     workloads: WorkloadCache
-    writer: Writer
+    cluster: ClusterWrites
+    rechecker: Rechecker
     recorder: Recorder
+    ledger: Ledger
     clock: Clock
 
-    async def delete_after_rollback(self, state: WorkloadState) -> WorkloadState:
+    async def delete_after_rollback(self, state: WorkloadState) -> None:
         """Needs no window, and gives the pods of the failed release no grace period."""
-        if (rollout := state.entry.rollout) and rollout.phase == "recovering":
-            return await self._unblock(state, _Permission(rollout.policy, "rollback", timedelta()))
-        return state
+        if (rollout := state.rollout) and rollout.phase == "recovering":
+            await self._unblock(state, _Permission(rollout.policy, "rollback", timedelta()))
 
-    async def delete_in_window(
-        self, state: WorkloadState, decisions: Sequence[PolicyDecision]
-    ) -> WorkloadState:
+    async def delete_in_window(self, state: WorkloadState, decisions: Sequence[PolicyDecision]) -> None:
         """Needs a policy whose maintenance is certainly open, and a reconcile in which no check failed."""
-        is_recovering = state.entry.rollout and state.entry.rollout.phase == "recovering"
-        if not state.workload.status.short_of_pods or not self.recorder.ledger.writable or is_recovering:
-            return state
-        if self.recorder.ledger.problem_for(state.workload.key):
-            return state
-        decision = next(filter(_may_delete_pod, decisions), None)
+        if not state.workload.status.short_of_pods or self.ledger.problem_for(state.key):
+            return
+        decision, is_recovering = (
+            next(filter(_may_delete_pod, decisions), None),
+            state.rollout and state.rollout.phase == "recovering",
+        )
         outcomes = (outcome for each in decisions for outcome in each.outcomes.values())
-        if decision is None or decision.window is None or any(map(is_failure, outcomes)):
-            return state
-        policy, controls = decision.policy, self.recorder.ledger.controls
-        if controls.pause_of(policy.name, self.clock()):
-            return state
+        if decision is None or decision.window is None or is_recovering or any(map(is_failure, outcomes)):
+            return
+        policy = decision.policy
+        if state.pause(self.ledger.controls, policy.name, decision.outcomes, self.clock()):
+            return
         delays = [each.duration for each in policy.maintenance.triggers if isinstance(each, UnhealthyTrigger)]
-        guard = write_guard(policy, state.workload, decision.request, controls, self.clock, strict=True)
-        grace = min(delays, default=_DEFAULT_GRACE)
-        return await self._unblock(state, _Permission(policy.name, decision.window.trigger, grace, guard))
+        guard = self.rechecker.guard(state, policy, decision.outcomes, decision.request, strict=True)
+        await self._unblock(
+            state,
+            _Permission(policy.name, decision.window.trigger, min(delays, default=_DEFAULT_GRACE), guard),
+        )
 
-    async def confirm_deletion(self, state: WorkloadState) -> WorkloadState:
+    async def confirm_deletion(self, state: WorkloadState) -> None:
         """Logs a deletion whose response was lost."""
-        if (deletion := state.entry.deleting) is None:
-            return state
-        pods = await self.cluster.pods(state.workload)
-        return self._finish(state, is_gone=all(pod.uid != deletion.uid or pod.terminating for pod in pods))
+        deletion = state.entry.deleted_pods.unconfirmed
+        if deletion and not state.gone and (pods := await self.observer.pods(state.workload)) is not None:
+            self._finish(state, is_gone=all(pod.uid != deletion.uid or pod.terminating for pod in pods))
 
-    async def _unblock(self, state: WorkloadState, permission: _Permission) -> WorkloadState:
+    async def _unblock(self, state: WorkloadState, permission: _Permission) -> None:
         workload, note = state.workload, ""
         can_get_stuck = KINDS[workload.kind].blocks_on_unready_pod and not workload.strategy.on_delete
         if not can_get_stuck or not workload.status.short_of_pods:
-            return state
-        state, pod = await self._find(state, permission)
+            return
+        pod = await self._find(state, permission)
         if pod and state.workload.strategy.partition is None:
-            patched = await self.writer.patch(state.workload, partition_patch(0), permission.guard)
-            self.recorder.reporter.log.message(
-                "info", "set partition: 0, to free a stuck pod", **workload.key._asdict()
+            state.workload, state.is_patched = (
+                await self.cluster.reset_partition(state.workload, permission.guard),
+                True,
             )
+            self.recorder.log("set partition: 0, to free a stuck pod", state.key)
             note = "; first set partition: 0, without which the pod would come back on the old revision"
-            state, pod = await self._find(replace(state, workload=patched, patched=True), permission)
+            pod = await self._find(state, permission)
         # A crashing pod changes often, so after a conflict it is simply read again.
         for _ in range(_ATTEMPTS):
             if pod is None:
                 break
-            state = await self._store_intent(state, permission, pod, note)
+            await self._store_intent(state, permission, pod, note)
             try:
-                is_gone = await self.writer.delete_pod(workload.namespace, pod, permission.guard)
+                is_gone = await self.cluster.delete_pod(workload, pod, permission.guard)
             except ConflictError:
                 is_gone = False
-            state = self._finish(state, is_gone=is_gone)
-            state, pod = (state, None) if is_gone else await self._find(state, permission)
-        return state
+            self._finish(state, is_gone=is_gone)
+            pod = None if is_gone else await self._find(state, permission)
 
-    async def _find(self, state: WorkloadState, permission: _Permission) -> tuple[WorkloadState, Pod | None]:
-        if state.patched:
+    async def _find(self, state: WorkloadState, permission: _Permission) -> Pod | None:
+        if state.is_patched:
             generation = state.workload.generation
-            state = replace(state, workload=await self.workloads.wait_until_observed(state.workload))
+            state.workload = await self.workloads.wait_until_observed(state.workload)
             if state.workload.generation != generation:
-                return state, None
-        workload = state.workload
-        if not workload.status.observed:
-            return state, None
-        pods, deleted = await self.cluster.pods(workload), _deleted_before(state)
+                return None
+        workload, deleted = state.workload, _deleted_before(state)
+        if not workload.status.observed or not (pods := await self.observer.pods(workload)):
+            return None
         pod = next_to_delete(workload, pods, deleted)
         if not pod and (again := next_to_delete(workload, pods, {})) and again.name in deleted:
-            state = state.warn(
+            state.warnings.append(
                 f"pod {again.name} is stuck again; it was deleted once for this revision, so it stays"
             )
         is_broken = pod and (pod.fault or any(each.is_crash_looping(self.clock()) for each in pod.containers))
         if pod and not is_broken and self.clock() < pod.since + permission.grace:
-            return state.requeue(pod.since + permission.grace), None
-        return state, pod
+            state.requeue(pod.since + permission.grace)
+            return None
+        return pod
 
-    async def _store_intent(
-        self, state: WorkloadState, permission: _Permission, pod: Pod, note: str
-    ) -> WorkloadState:
+    async def _store_intent(self, state: WorkloadState, permission: _Permission, pod: Pod, note: str) -> None:
         revision, earlier = (
             state.workload.status.revision,
             list(_deleted_before(state).items())[-_MAX_REMEMBERED:],
@@ -175,19 +175,24 @@ class StuckPods:
         deletion = Deletion(
             pod=pod.name, uid=pod.uid, policy=permission.policy, trigger=permission.trigger, reason=reason
         )
-        state = state.with_entry(
-            freed=dict([*earlier, (pod.name, pod.uid)]), freed_for=revision, deleting=deletion
+        state.set_entry(
+            deleted_pods=DeletedPods(
+                revision=revision, uids=dict([*earlier, (pod.name, pod.uid)]), unconfirmed=deletion
+            )
         )
-        await self.recorder.commit(state)
-        return state
+        self.recorder.put_entry(state)
+        # A rollback waits for no ledger.
+        with contextlib.suppress(*[LedgerError] * (permission.guard is None)):
+            await self.ledger.commit(state.key)
 
-    def _finish(self, state: WorkloadState, *, is_gone: bool) -> WorkloadState:
-        deletion, state = state.entry.deleting, state.with_entry(deleting=None)
-        if deletion is None or not is_gone:
-            return state
-        details = {"pod": deletion.pod, "trigger": deletion.trigger}
-        record = Record.about(state.workload.key, "PodDeleted", deletion.policy, deletion.reason, **details)
-        return self.recorder.emit(state, record)
+    def _finish(self, state: WorkloadState, *, is_gone: bool) -> None:
+        deletion = state.entry.deleted_pods.unconfirmed
+        state.set_entry(deleted_pods=state.entry.deleted_pods.replace(unconfirmed=None))
+        if deletion and is_gone:
+            details = {"pod": deletion.pod, "trigger": deletion.trigger}
+            self.recorder.emit(
+                state, Record.about(state.key, "PodDeleted", deletion.policy, deletion.reason, **details)
+            )
 
 
 def _may_delete_pod(decision: PolicyDecision) -> bool:
@@ -198,4 +203,5 @@ def _may_delete_pod(decision: PolicyDecision) -> bool:
 
 
 def _deleted_before(state: WorkloadState) -> Mapping[str, str]:
-    return state.entry.freed if state.entry.freed_for == state.workload.status.revision else {}
+    deleted = state.entry.deleted_pods
+    return deleted.uids if deleted.revision == state.workload.status.revision else {}

@@ -30,9 +30,14 @@ class Waiters:
     def requeue(self, key: Key) -> None:
         self._due.append(key)
 
+    def pop_requested(self) -> list[Key]:
+        """Only those that `requeue` has named."""
+        due, self._due = self._due, []
+        return due
+
     def pop_due(self) -> Iterable[Key]:
-        due, changed, digests = self._due, self._changed, self._digests
-        self._due, self._changed, self._digests = [], set(), set()
+        due, changed, digests = self.pop_requested(), self._changed, self._digests
+        self._changed, self._digests = set(), set()
         due += [key for subject in changed for key in self._waiting.pop(subject, ())]
         for workload in self._workloads if digests else ():
             if any(digest_of(each.image) in digests for each in workload.containers):

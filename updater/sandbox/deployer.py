@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Literal
 
 import yaml
@@ -50,7 +51,7 @@ class Deployer:
         self._gitea.git(self.checkout, "pull", "--ff-only")
         if (revision := self._gitea.git(self.checkout, "rev-parse", "HEAD").strip()) == self._revision:
             return
-        items = [self._marked(each) for each in yaml.safe_load_all(self._render()) if each]
+        items = [self._marked(each) for each in yaml.safe_load_all(self.render(self.checkout)) if each]
         manager = "argocd-controller" if self._tool == "argo" else "kustomize-controller"
         listed = json.dumps(
             {"apiVersion": "v1", "kind": "List", "items": [*self._owners(items, revision), *items]}
@@ -82,8 +83,8 @@ class Deployer:
             stop.set()
             await task
 
-    def _render(self) -> str:
-        folder, env = self.checkout / self._path, environment(self._namespace.directory)
+    def render(self, checkout: Path) -> str:
+        folder, env = checkout / self._path, environment(self._namespace.directory)
         if (folder / "Chart.yaml").exists():
             return run(
                 [program("helm"), "template", self.name, folder, f"--namespace={self._namespace.namespace}"],

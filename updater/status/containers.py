@@ -1,44 +1,15 @@
-"""Works out each container's state from its workload's ledger entry. Every view of the fleet starts here."""
+"""Works out each container's state from what it runs and what it is offered. Every view of the fleet starts here."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from updater.ledger.entries import Applied, ContainerOutcome, Entry
-from updater.ledger.rollouts import Change, Rollout
+from updater.ledger.entries import Entry, Offered
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
-from updater.model.workload import PREFIX, Key
-from updater.rollout import phases
-from updater.status.states import State
+from updater.model.workload import Key
+from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, STATES, WINDOW, State
 
-_BY_HOLD = {
-    "state": State.LEDGER,
-    "failed": State.FAILED,
-    "stalled": State.STALLED,
-    "reverted": State.REVERTED,
-    "approval": State.APPROVAL,
-    "review": State.REVIEW,
-    "paused": State.PAUSED,
-    "blocked": State.BLOCKED,
-    "platform": State.PLATFORM,
-    "downgrade": State.DOWNGRADE,
-    "sync": State.SYNC,
-    "wave": State.WAVE,
-    "unproven": State.UNPROVEN,
-    "group": State.GROUP,
-    "concurrency": State.CONCURRENCY,
-    "rollout": State.ROLLOUT,
-    "age": State.AGE,
-}
-_BY_OUTCOME = {
-    "CheckFailed": State.CHECK_FAILED,
-    "ImageNotTrusted": State.UNTRUSTED,
-    "Skipped": State.SKIPPED,
-    "NoNewVersion": State.CURRENT,
-    "WouldUpdate": State.WOULD_UPDATE,
-}
-_CLOSED_WINDOW = re.compile(r"^no trigger is open; |the next window opens at \S+; ")
-_RUNS_FAILED = re.compile(r"the running image failed its rollout(?!.*healthy here)")
 _FAULTS = {"RolloutFailed", "RolloutStalled"}
 
 
@@ -58,6 +29,7 @@ class ContainerView(NamedTuple):
     next_window: str = ""
     group: str = ""
     can_roll_back: bool = False
+    paused_under: str = ""
 
     @property
     def repository(self) -> str:
@@ -77,47 +49,78 @@ def outcome_text(outcome: str, hold: str | None, pending: str | None) -> str:
     return f"{outcome} ({detail})" if detail else outcome
 
 
-def containers_of(entry: Entry) -> Iterator[ContainerView]:
-    rollout = entry.rollout
-    for name in dict.fromkeys([*entry.decisions, *(rollout.changes if rollout else ())]):
-        if rollout and name in rollout.changes:
-            yield in_flight(entry, name, rollout)
-        else:
-            yield container_status(entry, name, entry.decisions[name])
+def containers_of(state: WorkloadState) -> Iterator[ContainerView]:
+    rollout = state.rollout
+    # One that is leaving has no release in hand, and is shown only if it is stuck.
+    changes = rollout.changes if rollout and (rollout.phase != "leaving" or rollout.error) else {}
+    for name in dict.fromkeys([*state.entry.offered, *changes]):
+        yield in_flight(state, name, rollout) if rollout and name in changes else at_rest(state, name)
 
 
-def container_status(
-    entry: Entry, container: str, decision: ContainerOutcome, running: str = ""
-) -> ContainerView:
-    """For a container without a rollout in flight. `running` is its image, if the caller knows it."""
-    applied = entry.applied.get(container)
-    if applied and (applied.is_undone or (running and not applied.change.is_in_place(running))):
-        applied = None
-    # This comes before the outcome, which may be about a later release or a closed window.
-    if applied and applied.verdict in {"failed", "stalled"}:
-        return _left_in_place(entry, container, decision, applied)
-    state, running = _state_of(entry, decision), running or (applied.change.image if applied else "")
-    image, (old, new) = decision.image or running, _versions(decision, running)
-    reason = _CLOSED_WINDOW.sub("", decision.reason) if decision.pending else decision.reason
-    if state is State.RUNS_FAILED and new:
-        image, new = running, ""
-    if state is State.CURRENT and new:
-        old, new = (new if decision.outcome == "Updated" else old), ""
-    pending = "WouldUpdate" if decision.pending == "Updated" else decision.pending
-    if state is State.FAILED or state is State.STALLED:
-        reason = "; ".join(filter(None, [_last_fault(entry, container, decision.next_version), reason]))
+def at_rest(state: WorkloadState, container: str) -> ContainerView:
+    """For a container without a rollout in flight. What it runs comes before what it is offered."""
+    entry, ours = state.entry, state.finished(container)
+    offered, running = entry.offered[container], entry.running.get(container)
+    can_roll_back = ours is not None and ours is state.latest
+    if ours and ours.verdict in {"failed", "stalled"}:
+        return _left_in_place(entry, container, ours)._replace(can_roll_back=can_roll_back)
+    runs = ours.changes[container].image if ours else running.image if running else ""
+    shown, image, (old, new) = _state_of(offered), offered.image or runs, _versions(offered, runs)
+    reason = "; ".join(filter(None, [offered.closed, offered.reason]))
+    if running and running.problem in RUNS_A_BAD_RELEASE:
+        if RUNS_A_BAD_RELEASE[running.problem] is not shown:
+            reason = ". Next: ".join(filter(None, [running.note, reason if new or not running.note else ""]))
+        shown, image, old, new = RUNS_A_BAD_RELEASE[running.problem], runs, offered.current_version or "", ""
+    elif shown is CURRENT and new:
+        old, new = (new if offered.outcome == "Updated" else old), ""
+    elif offered.hold in {"failed", "stalled"}:
+        reason = "; ".join(filter(None, [_last_fault(entry, container, offered.next_version), reason]))
     return ContainerView(
         entry.key,
         container,
-        decision.policy,
-        state,
+        offered.policy,
+        shown,
         reason,
-        outcome_text(decision.outcome, decision.hold, pending),
+        outcome_text(
+            offered.outcome, offered.hold, "WouldUpdate" if offered.pending == "Updated" else offered.pending
+        ),
         old,
         new,
         image,
-        (decision.next_window or "") if state is State.WINDOW else "",
-        can_roll_back=bool(applied) and container in entry.last_applied(),
+        (offered.next_window or "") if shown is WINDOW else "",
+        can_roll_back=can_roll_back,
+        paused_under=entry.holds.paused_under.get(container, ""),
+    )
+
+
+def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> ContainerView:
+    shown, reason, receipt = "OnDelete" if rollout.settings.on_delete else "Rolling", "", rollout.receipt
+    if rollout.rollback and rollout.is_rolling_back:
+        shown = "RevertFailed" if rollout.error and rollout.phase != "recovering" else "RollingBack"
+        reason = rollout.rollback.why + f"; {receipt.pull_request} is not merged" * rollout.awaits_review
+    elif rollout.is_in_canary:
+        shown = "ManualCanary" if state.awaits_promotion else "Canary"
+    elif rollout.error:
+        shown = "WriteFailed"
+    elif rollout.is_pending:
+        shown, reason = (
+            "Syncing",
+            f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request,
+        )
+    change = rollout.changes[container]
+    old, new = versions_of(change)
+    reason = "; ".join(filter(None, [reason, rollout.error]))
+    return ContainerView(
+        state.key,
+        container,
+        rollout.policy,
+        STATES[shown],
+        reason,
+        "",
+        old,
+        new,
+        change.image,
+        group=rollout.group,
     )
 
 
@@ -129,54 +132,29 @@ def versions_of(change: Change) -> tuple[str, str]:
     return describe_versions(old, new) if old and new else (change.previous, change.image)
 
 
-def _state_of(entry: Entry, decision: ContainerOutcome) -> State:
-    outcome = decision.pending or decision.outcome
-    if decision.hold in {"failed", "blocked"} and not decision.next_version:
-        return State.RUNS_FAILED if decision.hold == "failed" else State.RUNS_BLOCKED
-    # While a later release waits, only the reason tells that the running one has failed elsewhere.
-    if _RUNS_FAILED.search(decision.reason):
-        return State.RUNS_FAILED
-    if decision.hold == "reverted" and digest_of(decision.image or "") in entry.redeployed:
-        return State.REDEPLOYED
-    if decision.hold:
-        return _BY_HOLD.get(decision.hold, State.OTHER)
-    if outcome == "Updated":
+def _state_of(offered: Offered) -> State:
+    if offered.reason_code == "Updated":
         # An update without a rollout has ended already, as a CronJob's does.
-        return State.WINDOW if decision.pending else State.CURRENT
-    if outcome == "Skipped" and decision.reason.startswith(PREFIX):
-        return State.INVALID_ANNOTATION
-    return _BY_OUTCOME.get(outcome, State.OTHER)
+        return WINDOW if offered.pending else CURRENT
+    return STATES.get(offered.reason_code, STATES["Other"])
 
 
-def _versions(decision: ContainerOutcome, running: str) -> tuple[str, str]:
-    old, new = decision.current_version or "", decision.next_version or ""
-    if old == new and (image := parse_image(decision.image or "")):
-        # The ledger has the running digest only if we deployed it, but the reason may name it.
-        named = re.search(r"to replace (\S+@sha256:[0-9a-f]{12})", decision.reason)
-        before = parse_image(running) or ImageRef(image.repository, image.tag)
-        old, new = describe_versions(before, image)
-        return named[1] if named else old, new
+def _versions(offered: Offered, running: str) -> tuple[str, str]:
+    old, new = offered.current_version or "", offered.next_version or ""
+    if old == new and (image := parse_image(offered.image or "")):
+        return describe_versions(parse_image(running) or ImageRef(image.repository, image.tag), image)
     return old, new
 
 
-def _left_in_place(
-    entry: Entry, container: str, decision: ContainerOutcome, applied: Applied
-) -> ContainerView:
-    old, new = versions_of(applied.change)
-    reason = _last_fault(entry, container, new.partition("@")[0]) or f"the rollout {applied.verdict}"
-    if decision.next_version and decision.image != applied.change.image:
-        reason += f". Next: {decision.reason}"
+def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView:
+    change, offered = ours.changes[container], entry.offered[container]
+    old, new = versions_of(change)
+    reason = _last_fault(entry, container, new.partition("@")[0]) or f"the rollout {ours.verdict}"
+    if offered.next_version and offered.image != change.image:
+        reason += f". Next: {offered.whole_reason}"
+    shown = STATES["LeftFailed" if ours.verdict == "failed" else "LeftStalled"]
     return ContainerView(
-        entry.key,
-        container,
-        applied.policy,
-        State.LEFT_FAILED if applied.verdict == "failed" else State.LEFT_STALLED,
-        reason,
-        old=old,
-        new=new,
-        image=applied.change.image,
-        group=applied.group.key.name if applied.group else "",
-        can_roll_back=container in entry.last_applied(),
+        entry.key, container, ours.policy, shown, reason, "", old, new, change.image, group=ours.group
     )
 
 
@@ -184,32 +162,4 @@ def _last_fault(entry: Entry, container: str, version: str | None) -> str:
     faults = (each for each in reversed(entry.history) if each.outcome in _FAULTS)
     return next(
         (each.reason for each in faults if (each.container, each.next_version) == (container, version)), ""
-    )
-
-
-def in_flight(entry: Entry, container: str, rollout: Rollout) -> ContainerView:
-    state, reason = State.ROLLING, ""
-    if phases.is_rolling_back(rollout):
-        state, reason = State.ROLLING_BACK, rollout.why
-    elif rollout.canary and phases.is_in_canary(rollout):
-        approved = all(each in entry.approved for each in rollout.digests)
-        state = State.MANUAL_CANARY if rollout.canary.manual and not approved else State.CANARY
-    elif rollout.git and phases.is_pending(rollout):
-        state, git = State.SYNCING, rollout.git
-        reason = f"commit {git.commit[:12]} is not deployed yet" if git.commit else ""
-        reason = reason or (git.pull_request.url if git.pull_request else "")
-    elif rollout.on_delete:
-        state = State.ON_DELETE
-    change = rollout.changes[container]
-    old, new = versions_of(change)
-    return ContainerView(
-        entry.key,
-        container,
-        rollout.policy,
-        state,
-        reason,
-        old=old,
-        new=new,
-        image=change.image,
-        group=rollout.group.key.name if rollout.group else "",
     )

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from updater.ledger.controls import controls_name
-from updater.ledger.entries import MAX_HISTORY, Entry, HistoryItem
+from updater.ledger.entries import Entry, HistoryItem
 from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
 from updater.model.time import format_instant
@@ -55,6 +55,5 @@ def control_rows(ledger: Ledger, now: datetime) -> Iterator[HistoryRow]:
 
 def complete_since(entries: Iterable[Entry]) -> datetime | None:
     """The time before which some of these entries may have lost records. None if none has."""
-    # An earlier release dropped records without saying so.
-    shortened = (each for each in entries if each.is_history_cut or len(each.history) >= MAX_HISTORY)
+    shortened = (each for each in entries if each.is_history_cut)
     return max((each.history[0].at for each in shortened if each.history), default=None)

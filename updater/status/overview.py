@@ -10,7 +10,7 @@ from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
 from updater.model.workload import Key
 from updater.status.containers import ContainerView
-from updater.status.states import SECTIONS, Section, State
+from updater.status.states import RUNS_A_BAD_RELEASE, SECTIONS, SKIPPED, Section, State
 
 _MAX_VERSIONS = 3
 
@@ -83,7 +83,7 @@ def overview_of(containers: Iterable[ContainerView]) -> Overview:
         rows[each.state, each.next_window].setdefault(_release_of(each), []).append(each)
         # A skipped sidecar doesn't make its workload a skipped one.
         known = worst.setdefault(each.key, each.state)
-        if known is State.SKIPPED or (each.state is not State.SKIPPED and each.state.rank < known.rank):
+        if known is SKIPPED or (each.state is not SKIPPED and each.state.rank < known.rank):
             worst[each.key] = each.state
     sections: dict[Section, list[StateRows]] = {}
     for state, window in sorted(rows, key=lambda each: (each[0].rank, each[1])):
@@ -120,7 +120,7 @@ def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]
 
 
 def _release_of(status: ContainerView) -> tuple[str, ...]:
-    if status.new or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}:
+    if status.new or status.state in RUNS_A_BAD_RELEASE.values():
         return status.repository, status.new or status.old, digest_of(status.image)
     # Without a release, the reason is what the containers have in common.
     return status.repository, status.reason

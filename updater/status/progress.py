@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from updater.ledger.entries import Entry
 from updater.ledger.policy_summary import PolicySummary
+from updater.ledger.state import WorkloadState
 from updater.model.image import digest_of
 from updater.status.containers import ContainerView, parse_image, versions_of
-from updater.status.states import SECTIONS, Section, State
+from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SECTIONS, STATES, Section, State
 
 
 class Wave(NamedTuple):
@@ -47,33 +47,39 @@ class ReleaseProgress:
     urgency: State
 
 
-def releases_taken(entry: Entry, containers: Sequence[ContainerView]) -> Iterator[ContainerView]:
+def releases_taken(state: WorkloadState, containers: Sequence[ContainerView]) -> Iterator[ContainerView]:
     """The releases that the workload's containers have, apart from those that their states are about."""
     in_hand = {(each.container, digest_of(each.image)) for each in containers if is_in_progress(each)}
-    for name, applied in entry.applied.items():
-        if not applied.is_undone and (name, applied.change.digest) not in in_hand:
+    for name in dict.fromkeys(each.container for each in containers):
+        ours, running = state.finished(name), state.entry.running.get(name)
+        if ours and (name, (change := ours.changes[name]).digest) not in in_hand:
             yield ContainerView(
-                entry.key,
+                state.key,
                 name,
-                applied.policy,
-                State.CURRENT,
+                ours.policy,
+                CURRENT,
                 "",
-                new=versions_of(applied.change)[1],
-                image=applied.change.image,
-                group=applied.group.key.name if applied.group else "",
+                new=versions_of(change)[1],
+                image=change.image,
+                group=ours.group,
             )
-    for name, soak in entry.soaks.items():
-        if name not in entry.applied and (name, soak.digest) not in in_hand:
-            state = {"passed": State.CURRENT, "rolling": State.ROLLING, "failed": State.RUNS_FAILED}[
+        elif not ours and running and (soak := running.soak) and (name, soak.digest) not in in_hand:
+            shown = {"passed": CURRENT, "rolling": STATES["Rolling"], "failed": STATES["Crashing"]}[
                 soak.state
             ]
-            image = f"{soak.image.partition('@')[0]}@{soak.digest}"
-            yield ContainerView(entry.key, name, soak.policy, state, "", image=image)
+            yield ContainerView(
+                state.key,
+                name,
+                soak.policy,
+                shown,
+                "",
+                image=f"{running.image.partition('@')[0]}@{soak.digest}",
+            )
 
 
 def is_in_progress(status: ContainerView) -> bool:
-    is_about_a_release = bool(status.new) or status.state in {State.RUNS_FAILED, State.RUNS_BLOCKED}
-    return is_about_a_release and status.state is not State.CURRENT and bool(digest_of(status.image))
+    is_about_a_release = bool(status.new) or status.state in RUNS_A_BAD_RELEASE.values()
+    return is_about_a_release and status.state is not CURRENT and bool(digest_of(status.image))
 
 
 def progress_of(

@@ -1,6 +1,5 @@
 """Builds the commands that deal with a row, quoted so that they are safe to paste into a shell."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +11,6 @@ from updater.status.overview import Row
 
 Command = list[str]
 """Quoted words, each flag together with its value. A line may break between them."""
-
-_COMMAND_IN_TEXT = re.compile(r"`updater ([^`]+)`")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +37,9 @@ class Remedies:
                     self.for_workload("explain", first.key)
                 ]
             case "resume":
-                return self._resume(row.policies)
+                return self._resume(
+                    [*row.policies, *filter(None, (each.paused_under for each in row.containers))]
+                )
             case "unblock":
                 return [self._command("unblock", _release(first))]
             case "approve" | "retry" | "now" as verb if len(row.keys) > 1:
@@ -59,15 +58,14 @@ class Remedies:
             return _quoted([*words, *flag_words(config=self.config), *self.flags])
         return self._command(*words)
 
-    def in_text(self, text: str, policy: str) -> str:
-        """Completes the commands in a sentence about one of the policy's containers."""
-
-        def complete(found: re.Match[str]) -> str:
-            resumes = self._resume([policy]) if found[1] == "resume" else []
-            commands = resumes or [self._command(*found[1].split())]
-            return " with ".join(f"`{' '.join(each)}`" for each in commands)
-
-        return _COMMAND_IN_TEXT.sub(complete, text)
+    def in_sentence(self, verb: str, *words: str) -> str:
+        """For `resume`, the words are the policies that may be paused."""
+        commands = (
+            (self._resume(words) or [self._command(verb)])
+            if verb == "resume"
+            else [self._command(verb, *words)]
+        )
+        return " with ".join(f"`{' '.join(each)}`" for each in commands)
 
     def _resume(self, policies: Sequence[str]) -> list[Command]:
         names = [each for each in self.paused_policies if each in {"", *policies}]

@@ -1,10 +1,10 @@
-"""The states that a container is shown in, with the most urgent first."""
+"""The states that a container is shown in. Those of a held release come from the table of holds."""
 
-from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from updater.model.holds import HOLDS, Command
 
 Section = Literal["problem", "rolling", "available", "waiting", "skipped", "current"]
-Remedy = Literal["", "rollback", "retry", "approve", "now", "explain", "history", "resume", "unblock"]
 
 SECTIONS: dict[Section, str] = {
     "problem": "Problems",
@@ -14,56 +14,64 @@ SECTIONS: dict[Section, str] = {
     "skipped": "Skipped",
     "current": "Current",
 }
+_FIRST_RANKS: dict[int, Section] = {
+    0: "problem",
+    20: "rolling",
+    30: "available",
+    40: "waiting",
+    80: "skipped",
+    90: "current",
+}
 
 
-class State(Enum):
-    LEFT_FAILED = "problem", "Failed, not rolled back", "rollback"
-    LEFT_STALLED = "problem", "Stalled, not rolled back", "rollback"
-    RUNS_FAILED = "problem", "Runs a failed release", "rollback"
-    RUNS_BLOCKED = "problem", "Runs a blocked release", "rollback"
-    ROLLING_BACK = "problem", "Rolling back", "history"
-    LEDGER = "problem", "The ledger can't be used", "explain"
-    UNTRUSTED = "problem", "Release not trusted", "explain"
-    CHECK_FAILED = "problem", "Check failed", "explain"
-    INVALID_ANNOTATION = "problem", "Left alone; its annotation can't be read", "explain"
-    FAILED = "problem", "Release failed; stays on the old version", "retry"
-    STALLED = "problem", "Rollout stalled; stays on the old version", "retry"
-    REDEPLOYED = "problem", "Undone by a redeploy", "retry"
+class State(NamedTuple):
+    name: str
+    rank: int
+    """Lower is more urgent."""
+    label: str
+    remedy: Command = ""
 
-    MANUAL_CANARY = "rolling", "Canary, promoted only by approval", "approve"
-    CANARY = "rolling", "Canary", ""
-    SYNCING = "rolling", "On its way through Git", ""
-    ON_DELETE = "rolling", "Updated; waits for someone to delete the pods", ""
-    ROLLING = "rolling", "Replacing pods", ""
-
-    WOULD_UPDATE = "available", "Would update", ""
-
-    APPROVAL = "waiting", "For a person to approve", "approve"
-    REVIEW = "waiting", "For a pull request to be merged", ""
-    PAUSED = "waiting", "For the pause to end", "resume"
-    BLOCKED = "waiting", "For a fix or an unblock; the release is blocked", "unblock"
-    REVERTED = "waiting", "For a fix or a retry; someone took the release back", "retry"
-    PLATFORM = "waiting", "For a build for every platform", ""
-    DOWNGRADE = "waiting", "For the source to name a newer version", ""
-    SYNC = "waiting", "For a commit to be deployed", ""
-    WAVE = "waiting", "For the earlier wave", ""
-    UNPROVEN = "waiting", "For a safer workload to go first", ""
-    GROUP = "waiting", "For the rest of the group", ""
-    CONCURRENCY = "waiting", "For a slot under maxConcurrent", ""
-    ROLLOUT = "waiting", "For an earlier rollout", ""
-    AGE = "waiting", "For minAge to pass", ""
-    WINDOW = "waiting", "For a maintenance window", "now"
-    OTHER = "waiting", "For another reason", "explain"
-
-    SKIPPED = "skipped", "Left alone", ""
-    CURRENT = "current", "Up to date", ""
-
-    def __init__(self, section: Section, label: str, remedy: Remedy) -> None:
-        self.section, self.label, self.remedy = section, label, remedy
-        self.rank = len(type(self).__members__)
-        """Lower is more urgent."""
+    @property
+    def section(self) -> Section:
+        return _FIRST_RANKS[max(each for each in _FIRST_RANKS if each <= self.rank)]
 
     @property
     def phrase(self) -> str:
         """The label, where no section's heading stands above it."""
         return f"Waits f{self.label[1:]}" if self.section == "waiting" else self.label
+
+
+STATES = {
+    each.name: each
+    for each in (
+        State("LeftFailed", 0, "Failed, not rolled back", "rollback"),
+        State("LeftStalled", 1, "Stalled, not rolled back", "rollback"),
+        State("RevertFailed", 2, "Can't be rolled back at present; it still runs the release", "history"),
+        State("Crashing", 5, "Runs a release that is in a crash loop", "rollback"),
+        State("RollingBack", 6, "Rolling back", "history"),
+        State("WriteFailed", 7, "Git or the cluster gives no answer; its rollout waits", "history"),
+        State("ImageNotTrusted", 11, "Release not trusted", "explain"),
+        State("CheckFailed", 12, "Check failed", "explain"),
+        State("InvalidAnnotation", 13, "Left alone; its annotation can't be read", "explain"),
+        State("ManualCanary", 20, "Canary, promoted only by approval", "approve"),
+        State("Canary", 21, "Canary"),
+        State("Syncing", 22, "On its way through Git"),
+        State("OnDelete", 23, "Updated; waits for someone to delete the pods"),
+        State("Rolling", 24, "Replacing pods"),
+        State("WouldUpdate", 30, "Would update"),
+        State("AwaitingWindow", 70, "For a maintenance window", "now"),
+        State("Other", 71, "For another reason", "explain"),
+        State("Skipped", 80, "Left alone"),
+        State("NoNewVersion", 90, "Up to date"),
+        *(State(code, rule.urgency, rule.label, rule.command) for code, rule in HOLDS.items()),
+    )
+}
+"""By name, which is the reason code wherever one decides."""
+
+CURRENT, SKIPPED, WINDOW = STATES["NoNewVersion"], STATES["Skipped"], STATES["AwaitingWindow"]
+RUNS_A_BAD_RELEASE = {
+    "failed": STATES["RunsFailedRelease"],
+    "blocked": STATES["RunsBlockedRelease"],
+    "crashing": STATES["Crashing"],
+}
+"""By `Running.problem`."""

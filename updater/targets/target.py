@@ -1,34 +1,110 @@
-"""The protocol through which every update and every rollback is written.
+"""The seam through which everything is written: an update, its revert, a canary, the deletion of a pod.
 
-What a target writes need not be the workload that we watch, so a write has three possible results:
-
-- In place: the workload that the method returns shows the change.
-- Pending: the target has accepted the change, and `delivery` says so until the workload shows it.
-- Refused: the method raises an error. If the target drops a pending change, it is no longer pending.
-
-A write may be repeated after a crash, so each must be idempotent.
+A policy chooses its target once: `patch`, `commit` or `pull_request`. The rest of the code asks all three the same
+questions, and stores their `plan` and `state` without reading them. A write may be repeated after a crash, so each
+is idempotent. One that fails raises CheckError, whose `refused` says that it certainly changed nothing.
 """
 
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
-from updater.kube.api import Guard
-from updater.ledger.rollouts import Rollout
-from updater.model.delivery import Delivery
-from updater.model.workload import Workload
+from updater.ledger.update_sets import Review, Rollout, TargetName
+from updater.model.holds import HoldReason
+from updater.model.outcomes import Updated
+from updater.model.pod import Pod
+from updater.model.workload import Key, Workload
+from updater.policy.policy import Policy
+from updater.targets.status import WriteStatus
+
+Guard = Callable[[], Awaitable[float]]
+"""Runs right before a write is sent, and raises if it is no longer allowed. Returns for how many seconds it is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Where a workload's updates would be written."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    destination: str = ""
+    is_proposed: bool = False
+    """Whether the write is offered for review first."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """By container, as are the rest."""
+    tag_only: Sequence[str] = ()
+    lines: Mapping[str, Hashable] = field(default_factory=dict)
+    """Equal for two containers exactly when one write changes both."""
+
+
+class Reader(NamedTuple):
+    """A container whose image a line sets."""
+
+    key: Key
+    container: str
+    policy: Policy | None
+    """None if no policy writes this container there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A batch as its target sees it."""
+
+    members: Sequence[Rollout]
+    workloads: Mapping[Key, Workload]
+    review: Review
+    state: Mapping[str, Any]
+    keep: Callable[[dict[str, Any]], None]
+    """Replaces the batch's `state`. With that, the members that were proposed become the batch's own."""
+    store: Callable[[], Awaitable[None]]
+    """Returns once what was kept is in the ledger."""
+
+    @property
+    def is_revert(self) -> bool:
+        return any(each.is_rolling_back for each in self.members)
 
 
 class Target(Protocol):
-    """`guard` checks that maintenance is still open, and must run right before the write is sent."""
+    async def plan(
+        self, workload: Workload, policy: Policy, updates: Mapping[str, Updated]
+    ) -> Plan | HoldReason:
+        """Only reads."""
 
-    async def apply(self, workload: Workload, rollout: Rollout, guard: Guard | None) -> Workload:
-        """Gives every pod the new images. If there is a canary, this promotes it."""
+    async def readers(self, workload: Workload, policy: Policy, container: str) -> Sequence[Reader]:
+        """Every container that a planned line sets. Only reads."""
 
-    async def revert(self, workload: Workload, rollout: Rollout) -> Workload:
-        """Restores the previous images, and removes the canary if there is one."""
+    async def propose(self, write: Write) -> WriteStatus:
+        """Offers the update for review, or brings the offer up to date. Only for a batch with `review`."""
+
+    async def apply(self, write: Write, guard: Guard | None) -> WriteStatus:
+        """Sends the new images to every pod. If there is a canary, this promotes it."""
+
+    async def status(self, write: Write) -> WriteStatus:
+        """Only reads."""
+
+    async def revert(self, write: Write) -> WriteStatus:
+        """Restores the previous images. It is repeated for as long as it stays proposed."""
+
+    async def cancel(self, write: Write) -> WriteStatus:
+        """Ends what is still open, and empties `state`. If a person has just accepted the update, it is `written`."""
+
+
+class ClusterWrites(Protocol):
+    """What is written to the cluster under every target. Those that change the workload return it."""
 
     async def start_canary(self, workload: Workload, rollout: Rollout, guard: Guard | None) -> Workload: ...
 
-    async def remove_canary(self, workload: Workload, rollout: Rollout) -> Workload: ...
+    async def remove_canary(self, workload: Workload, rollout: Rollout | None) -> Workload:
+        """Without a rollout, it removes a canary Deployment."""
 
-    async def delivery(self, workload: Workload, rollout: Rollout, *, is_revert: bool) -> Delivery:
-        """How far the update, or its revert, has come."""
+    async def reset_partition(self, workload: Workload, guard: Guard | None) -> Workload: ...
+
+    async def delete_pod(self, workload: Workload, pod: Pod, guard: Guard | None) -> bool:
+        """Returns False if the pod was gone already."""
+
+    async def give_up_ownership(self, workload: Workload) -> Workload:
+        """Lets another tool's server-side apply change the images again."""
+
+
+class Targets(NamedTuple):
+    by_name: Mapping[TargetName, Target]
+    cluster: ClusterWrites

@@ -13,12 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from updater.model.image import digest_of
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
-from updater.model.workload import Key
+from updater.model.workload import Key, Workload
 from updater.status.containers import ContainerView, containers_of
 from updater.status.overview import Row, counted, health_text, overview_of
 from updater.status.progress import progress_of
 from updater.status.remedies import Remedies
-from updater.status.states import SECTIONS, State
+from updater.status.states import SECTIONS
 from updater.ui.snapshot import Snapshot, Snapshots
 from updater.ui.week import Week
 
@@ -72,16 +72,26 @@ class Pages:
 
     async def workload(self, request: web.Request) -> web.Response:
         snapshot, key = await self._snapshots.latest(), Key(**request.match_info)
-        entry = self._snapshots.install.ledger.workloads.find(key)
-        rows = [Row([each]) for each in containers_of(entry)] if entry else []
-        verbs = ["explain", "history"]
+        ledger = self._snapshots.install.ledger
+        entry = ledger.workloads.find(key)
+        state = ledger.state_of(Workload(*key, entry.uid if entry else ""))
+        rows, verbs = [Row([each]) for each in containers_of(state)], ["explain", "history"]
         # A state that calls for a rollback shows that command already.
-        if entry and (entry.rollout or entry.last_applied()):
-            states = {each.first.state for each in rows}
-            is_offered = State.ROLLING_BACK in states or any(each.remedy == "rollback" for each in states)
-            verbs += [] if is_offered else ["rollback"]
+        if (
+            state.latest
+            and not state.latest.is_rolling_back
+            and all(each.first.state.remedy != "rollback" for each in rows)
+        ):
+            verbs.append("rollback")
         response = self._render(
-            request, snapshot, "workload.html", key=key, entry=entry, rows=rows, verbs=verbs
+            request,
+            snapshot,
+            "workload.html",
+            key=key,
+            entry=entry,
+            rollout=state.rollout,
+            rows=rows,
+            verbs=verbs,
         )
         if entry is None and response.status == HTTPStatus.OK:
             response.set_status(HTTPStatus.NOT_FOUND)

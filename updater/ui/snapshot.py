@@ -3,15 +3,12 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from time import monotonic
-from typing import NamedTuple
 
 from updater.commands.install import Install
 from updater.kube.heartbeat import DaemonHealth
-from updater.ledger.entries import Entry
 from updater.ledger.policy_summary import PolicySummary
-from updater.ledger.shard import Shard
 from updater.model.errors import UpdaterError
 from updater.model.time import system_clock
 from updater.status.containers import ContainerView, containers_of
@@ -24,8 +21,8 @@ _TIMEOUT_SECONDS = 15
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    containers: Sequence[ContainerView] = ()
-    releases: Sequence[ContainerView] = ()
+    containers: list[ContainerView] = field(default_factory=list)
+    releases: list[ContainerView] = field(default_factory=list)
     """Each container once for each release that it has, or is on its way to."""
     policies: Sequence[PolicySummary] = ()
     health: DaemonHealth = DaemonHealth("unknown")  # noqa: RUF009 - it is immutable
@@ -35,19 +32,13 @@ class Snapshot:
     """Why the last reading failed. The rest is then from an earlier one."""
 
 
-class _Decoded(NamedTuple):
-    version: str
-    containers: list[ContainerView]
-    releases: list[ContainerView]
-
-
 class Snapshots:
     def __init__(self, install: Install) -> None:
         self.install = install
         self._latest = Snapshot()
         self._read_at = -math.inf
         self._lock = asyncio.Lock()
-        self._decoded: dict[str, _Decoded] = {}
+        self._versions: list[str] = []
 
     async def latest(self) -> Snapshot:
         async with self._lock:
@@ -67,25 +58,15 @@ class Snapshots:
         if ledger.is_stale:
             raise UpdaterError("the cluster doesn't answer, or refuses to show the ledger")
         health, policies = await self.install.health(), await self.install.policies()
-        shards = [self._decode(each) for each in ledger.workloads.shards]
-        return Snapshot(
-            [each for shard in shards for each in shard.containers],
-            [each for shard in shards for each in shard.releases],
-            policies,
-            health,
-            notices_of(ledger, health, now),
-            [each.policy for each in ledger.controls.pauses(now)],
-        )
-
-    def _decode(self, shard: Shard) -> _Decoded:
-        """Only a ConfigMap that has changed is decoded again. The shards of a team status have no version."""
-        known = self._decoded.get(shard.name)
-        if known and shard.version and known.version == shard.version:
-            return known
-        decoded = _Decoded(shard.version, [], [])
-        for entry in map(Entry.model_validate_json, shard.values.values()):
-            containers = list(containers_of(entry))
-            decoded.containers.extend(containers)
-            decoded.releases.extend([*filter(is_in_progress, containers), *releases_taken(entry, containers)])
-        self._decoded[shard.name] = decoded
-        return decoded
+        containers, releases = self._latest.containers, self._latest.releases
+        # It is decoded again only if it has changed. A team status has no versions.
+        if (
+            not any(versions := [each.version for each in ledger.workloads.shards])
+            or versions != self._versions
+        ):
+            containers, releases, self._versions = [], [], versions
+            for state in ledger.states():
+                containers += (own := list(containers_of(state)))
+                releases += [*filter(is_in_progress, own), *releases_taken(state, own)]
+        paused = [each.policy for each in ledger.controls.pauses(now)]
+        return Snapshot(containers, releases, policies, health, notices_of(ledger, health, now), paused)

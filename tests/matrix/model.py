@@ -1,0 +1,258 @@
+"""Workloads, a branch and its pull requests as plain values, around the real reconciler and ledger.
+
+Time moves in ticks. In each, people merge, the deployer syncs, the controllers act, and everything is reconciled.
+"""
+
+import contextlib
+import json
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from tests.matrix.cells import NEW, OLD
+from tests.matrix.model_targets import Branch, CommitModel, PullRequestModel
+from tests.support.in_process import ListLog
+from tests.support.scene import ALWAYS, tagged
+from updater.config.load import load_config
+from updater.coordination.related import Related
+from updater.daemon.wiring import Outside, build_reconciler
+from updater.kube.workload_cache import WorkloadCache
+from updater.ledger.controls import Control
+from updater.ledger.ledger import Ledger
+from updater.ledger.shard import FORMAT
+from updater.model.image import digest_of
+from updater.model.pod import ContainerStatus, Pod, Termination
+from updater.model.workload import Container, Key, Status, Workload
+from updater.net.cache import SingleFlightCache
+from updater.policy.policy import Policies
+from updater.report.reporter import Reporter
+from updater.targets.patch import PatchTarget
+from updater.targets.target import Targets
+
+TICK = timedelta(seconds=10)
+ROLLOUT = {"soak": "20s", "timeout": "100s"}
+
+_MAX_TICKS = 60
+_QUIET_TICKS = 4
+
+
+class Killed(BaseException):
+    """No handler of the daemon's sees it, as with SIGKILL."""
+
+
+class StoredLedger(Ledger):
+    """Its ConfigMaps are a dictionary, so what it hasn't written is lost in a restart."""
+
+    def __init__(self, config_maps, step=lambda: None):
+        super().__init__(None, "ops", "updater")
+        self._config_maps, self._step = config_maps, step
+        for name, data in config_maps.items():
+            metadata = {"name": name, "resourceVersion": "1"}
+            self._shards[name].adopt({"metadata": metadata, "data": data | {"format": str(FORMAT)}})
+
+    async def _write(self, shards, name=None):
+        for each in shards:
+            if (values := dict(each.values)) != self._config_maps.get(each.name, {}):
+                self._step()
+                self._config_maps[each.name] = values
+
+
+class ModelCluster(WorkloadCache):
+    """A workload has one pod, which takes a tick to start."""
+
+    def __init__(self, model):
+        super().__init__(None, (), bool)
+        self._model, self._uids, self._pods = model, count(), {}
+
+    def create(self, name, image):
+        workload = Workload("Deployment", "shop", name, str(next(self._uids)), {"part-of": "shop"})
+        self.set_image(workload, image)
+
+    def set_image(self, workload, image):
+        changed = replace(
+            workload,
+            containers=(Container("app", image),),
+            generation=workload.generation + 1,
+            status=replace(workload.status, observed=False, wanted=1),
+        )
+        self.from_files[workload.key] = changed
+        return changed
+
+    def run_controllers(self):
+        for workload in [each for each in self if not each.status.observed]:
+            image, now = workload.image_of("app"), self._model.now
+            fault = self._model.faults.get(digest_of(image))
+            container = ContainerStatus(
+                name="app", image=image, ready=not fault, running=not fault, started=now
+            )
+            if fault == "CrashLoopBackOff":
+                container = replace(
+                    container, waiting=fault, restarts=3, last_terminated=Termination("Error", 1, now, now)
+                )
+            name = f"{workload.uid}-{workload.generation}"
+            pod = Pod(name=name, uid=name, created=now, ready=not fault, since=now, containers=(container,))
+            self._pods[workload.uid] = replace(pod, unscheduled=fault) if fault == "Unschedulable" else pod
+            status = Status(wanted=1, existing=1, updated=1, ready=int(not fault), unfinished=fault or "")
+            self.from_files[workload.key] = replace(workload, status=status)
+
+    async def fetch(self, key):
+        return self.get(key)
+
+    async def pods(self, workload):
+        return [self._pods[workload.uid]] if workload.uid in self._pods else []
+
+    async def redeployed_by(self, workload, container):
+        return ""
+
+    async def patch(self, workload, spec, guard=None, metadata=None):
+        [container] = spec["template"]["spec"]["containers"]
+        if guard:
+            await guard()
+        with self._model.writing(("patch", workload.name, container["image"])):
+            return self.set_image(workload, container["image"])
+
+
+@dataclass
+class Daemon:
+    reconciler: object
+    related: Related
+    ledger: Ledger
+
+
+class Model:
+    """`releases` has the old and the new image of each repository."""
+
+    def __init__(self, cell, releases, registry, directory, kill_at=None):
+        self.cell, self.now, self.ticks = cell, datetime(2027, 1, 1, tzinfo=UTC), 0
+        self.log, self.written, self.steps = ListLog(), [], 0
+        self._registry, self._kill_at, self._config_maps, self._controls = registry, kill_at, {}, {}
+        self._old = {name: tagged(releases[each, OLD]) for name, each in cell.workloads.items()}
+        self.release = releases[cell.workloads[cell.subject], NEW]
+        self.faults = {self.release.digest: cell.fault}
+        self.cluster, self.branch = ModelCluster(self), Branch(self._old, is_one_line=cell.has_line)
+        for name, image in self._old.items():
+            self.cluster.create(name, image)
+        self._config = directory / "config.yaml"
+        self.configure(cell.policies(**ROLLOUT))
+
+    def configure(self, policies):
+        common = {"maintenance": ALWAYS, "verify": [{"unsigned": {}}]}
+        git = [{"name": "deploy", "url": "https://git.example/a/b", "forge": "gitea", "tokenFile": "token"}]
+        self._config.with_name("token").write_text("unused")
+        self._config.write_text(
+            json.dumps({"version": 1, "git": git, "policies": [common | each for each in policies]})
+        )
+        self._policies = Policies(
+            load_config(self._config).build_policies(self.cluster, SingleFlightCache()), None
+        )
+        self.daemon = None
+
+    def seconds(self):
+        return self.now.timestamp()
+
+    def step(self):
+        """A moment at which the daemon may be killed. Its other tasks end at their next one."""
+        self.steps += 1
+        if self.steps == self._kill_at or self.daemon is None:
+            self.daemon = None
+            raise Killed
+
+    @contextlib.contextmanager
+    def writing(self, *writes):
+        self.step()
+        yield
+        self.written += writes
+        self.step()
+
+    async def tick(self):
+        self.now, self.ticks = self.now + TICK, self.ticks + 1
+        if self.cell.target == "manual-merge":
+            self.branch.merge_all()
+        for workload in self.cluster if self.cell.target != "patch" else ():
+            if workload.image_of("app") != (image := self.branch.images[workload.name]):
+                self.cluster.set_image(workload, image)
+        self.cluster.run_controllers()
+        self.daemon = daemon = self.daemon or self._start()
+        daemon.ledger.controls.adopt({"data": self._controls})
+        with contextlib.suppress(Killed):
+            keys = {*self.cluster.from_files, *daemon.ledger.workloads.keys_except(())}
+            for key in sorted({daemon.related.of(each)[0] for each in keys}):
+                await daemon.reconciler.reconcile(key, once=False)
+            await daemon.ledger.flush()
+
+    def _start(self):
+        ledger, patch = (
+            StoredLedger(self._config_maps, self.step),
+            PatchTarget(self.cluster, self.cluster, "updater"),
+        )
+        related = Related(self._policies, ledger.sets)
+        for workload in self.cluster:
+            related.note(workload)
+        git = {
+            "commit": CommitModel(self, self._policies),
+            "pull_request": PullRequestModel(self, self._policies),
+        }
+        targets, reporter = Targets({"patch": patch} | git, patch), Reporter(self.log)
+        outside = Outside(
+            self.cluster, self.cluster, None, self._registry, targets, ledger, reporter, lambda: self.now
+        )
+        return Daemon(build_reconciler(outside, self._policies, related, dry_run=False), related, ledger)
+
+    async def until(self, condition):
+        for _ in range(_MAX_TICKS):
+            if await condition():
+                return True
+            await self.tick()
+        return False
+
+    async def stays_quiet(self):
+        before = len(self.written)
+        for _ in range(_QUIET_TICKS):
+            await self.tick()
+        return len(self.written) == before
+
+    def _subject(self):
+        return self.cluster.get(Key("Deployment", "shop", self.cell.subject))
+
+    def set_control(self, **fields):
+        control = Control(id=str(self.ticks), at=self.now, **fields)
+        self._controls[control.key] = control.encode()
+
+    async def block(self):
+        self.set_control(image=tagged(self.release), rollback=True)
+
+    async def undo(self):
+        if self.cell.target != "patch":
+            self.branch.commit({self.cell.subject: self._old[self.cell.subject]})
+        elif self._subject().image_of("app") != (old := self._old[self.cell.subject]):
+            self.cluster.set_image(self._subject(), old)
+
+    async def delete(self):
+        del self.cluster.from_files[self._subject().key]
+
+    async def make_anew(self):
+        await self.delete()
+        self.cluster.create(self.cell.subject, self.branch.images[self.cell.subject])
+        if self.daemon:
+            self.daemon.related.note(self._subject())
+
+    async def kill(self):
+        self.daemon = None
+
+    def records(self):
+        return [each.fields() for each in self.log.records]
+
+    async def ledger(self):
+        return StoredLedger(self._config_maps)
+
+    async def images(self):
+        return {each.name: each.image_of("app") for each in self.cluster}
+
+    async def images_in_git(self):
+        return self.branch.images
+
+    async def open_pull_requests(self):
+        return [each.url for each in self.branch.pulls if each.state == "open"]
+
+    async def writes(self):
+        return self.written

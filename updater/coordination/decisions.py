@@ -1,0 +1,84 @@
+"""Makes each decision of a reconcile, and stores when its digests were first seen, since deciding only reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from updater.decide.decider import Decider
+from updater.decide.decision import PolicyDecision
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.model.holds import HoldReason
+from updater.model.image import digest_of
+from updater.model.time import Clock
+from updater.model.workload import Container, Key
+from updater.policy.policy import Policy
+
+_MAX_RUNNING_DIGESTS = 5
+
+
+@dataclass(slots=True, eq=False)
+class Decided:
+    """The containers that one policy owns in one workload. Each stage may replace their decision."""
+
+    state: WorkloadState
+    containers: Sequence[Container]
+    decision: PolicyDecision
+
+    @property
+    def key(self) -> Key:
+        return self.state.key
+
+    @property
+    def policy(self) -> Policy:
+        return self.decision.policy
+
+    @property
+    def wants_update(self) -> bool:
+        """Now, or once maintenance opens."""
+        return self.decision.plan is not None and bool(self.decision.wanted)
+
+    def hold(self, code: str, reason: str) -> None:
+        self.decision = self.decision.held(HoldReason(code, reason))
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    decider: Decider
+    ledger: Ledger
+    clock: Clock
+
+    async def decide(
+        self,
+        state: WorkloadState,
+        policy: Policy,
+        containers: Sequence[Container],
+        version: str | None = None,
+    ) -> PolicyDecision:
+        decision = await self.decider.decide(state, policy, containers, version)
+        if not self.ledger.problem and self._note_first_seen(state, decision) and policy.min_age:
+            # Decides again with the stored time, so that every workload reports the same end of `minAge`.
+            decision = await self.decider.decide(state, policy, containers, version)
+        return decision
+
+    def _note_first_seen(self, state: WorkloadState, decision: PolicyDecision) -> bool:
+        """Returns whether a digest was new."""
+        policy, releases, now, known = (
+            decision.policy,
+            self.ledger.releases,
+            self.clock(),
+            len(self.ledger.releases),
+        )
+        for image, is_earlier_digest in decision.verified:
+            # With its tag, an earlier digest that is first recorded now would count as the tag's newest build.
+            releases.note(policy.name, replace(image, tag=None) if is_earlier_digest else image, now)
+        settings = policy.rollout
+        # A digest that someone else deployed has no release record, yet an older build must not replace it.
+        for container in (
+            decision.outcomes if policy.min_age or settings.after or settings.after_remote else ()
+        ):
+            digest, since = digest_of(state.workload.image_of(container)), state.entry.runs_since
+            is_recorded = not settings.after_remote and releases.get(settings.after or policy.name, digest)
+            if digest and digest not in since and not is_recorded:
+                limit = max(_MAX_RUNNING_DIGESTS, len(state.workload.containers))
+                state.set_entry(runs_since=dict([*since.items(), (digest, now)][-limit:]))
+        return len(releases) > known

@@ -1,0 +1,239 @@
+"""Chooses the version that all of a group's workloads move to, and says who has yet to take it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from updater.coordination.decisions import Decided, Decisions
+from updater.coordination.related import MAX_GROUP_SIZE, Group, Related
+from updater.decide.decision import PolicyDecision
+from updater.decide.gates import failure_of
+from updater.decide.lockstep import main_container
+from updater.decide.running import running_image
+from updater.ledger.entries import with_digests
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import UpdateSet
+from updater.model.errors import CheckError
+from updater.model.image import ImageRef
+from updater.model.outcomes import Held, ImageNotTrusted, NoNewVersion, Outcome, ignoring_window
+from updater.model.workload import Key
+from updater.policy.team_settings import team_settings
+from updater.registry.client import Registry
+from updater.sources.getter import Offer
+from updater.sources.narrowed import release_version
+
+_MAX_VERSIONS = 5
+_MAX_NAMED = 10
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GroupMember:
+    decided: Decided
+    main: str
+    """The container whose version is the workload's."""
+    image: ImageRef
+    step: int
+
+    @property
+    def version(self) -> str:
+        """The one that it runs, or is on its way to."""
+        rollout = self.decided.state.rollout
+        is_coming = (
+            rollout
+            and self.main in rollout.changes
+            and not rollout.is_rolling_back
+            and rollout.phase != "leaving"
+        )
+        return release_version(
+            (
+                ImageRef.parse(rollout.changes[self.main].image) if rollout and is_coming else self.image
+            ).effective_tag
+        )
+
+    @property
+    def live_version(self) -> str:
+        """As `version`, but a canary doesn't count."""
+        rollout = self.decided.state.rollout
+        if rollout and rollout.is_in_canary and (change := rollout.changes.get(self.main)):
+            return release_version(ImageRef.parse(change.previous).effective_tag)
+        return self.version
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.decided.decision.outcomes[self.main]
+
+    @property
+    def is_skipped(self) -> bool:
+        workload = self.decided.state.workload
+        return bool(self.decided.policy.reason_to_skip(workload) or team_settings(workload, self.main).skip)
+
+    @property
+    def is_finished(self) -> bool:
+        """For one that has the version: whether a later step may start."""
+        state = self.decided.state
+        done, status = state.finished(self.main), state.workload.status
+        return not state.rollout and (
+            bool(done and done.verdict == "passed") or (status.observed and not status.unfinished)
+        )
+
+    def has(self, version: str, decision: PolicyDecision) -> bool:
+        rollout = self.decided.state.rollout
+        is_settled = isinstance(ignoring_window(decision.outcomes[self.main]), NoNewVersion)
+        return self.version == version and (is_settled or bool(rollout and not rollout.is_rolling_back))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GroupPlan:
+    key: Key
+    everyone: Sequence[GroupMember]
+    members: Sequence[GroupMember]
+    """Those that are not skipped."""
+    version: str = ""
+    waiting: Sequence[GroupMember] = ()
+    """Those that have yet to take the version."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.key.namespace}/{self.key.name}"
+
+    def report_skew(self, started: Collection[Decided]) -> None:
+        """Warns if the members run different versions, and nothing is under way to end that."""
+        is_moving = any(
+            each.decided in started
+            or (each.decided.state.rollout and not each.decided.state.awaits_promotion)
+            for each in self.members
+        )
+        if is_moving or len({each.live_version for each in self.everyone}) <= 1:
+            return
+        named = sorted(self.everyone, key=lambda each: each.decided.key)[:_MAX_NAMED]
+        versions = ", ".join(f"{each.decided.key.name} {each.live_version}" for each in named)
+        skew = f"group {self.key.name} runs different versions: {versions}"
+        for decided in (each.decided for each in self.everyone):
+            decided.state.warnings.append(skew)
+            decided.decision = decided.decision.with_remark(skew)
+
+
+@dataclass(frozen=True, slots=True)
+class Groups:
+    decisions: Decisions
+    related: Related
+    ledger: Ledger
+    registry: Registry
+
+    def share_retries(self, states: Collection[WorkloadState]) -> None:
+        """A retry of the member that failed also counts for those that its failure holds."""
+        for asker in (each for each in states if each.entry.requests.retried):
+            retried = set(asker.entry.requests.retried) & set(asker.entry.holds.failed)
+            groups = self.related.groups_of(asker.key)
+            for state in states:
+                digests = sorted(retried.difference(state.entry.holds.failed))
+                for policy, _ in set(groups) & set(self.related.groups_of(state.key)):
+                    held = [
+                        each for each in digests if failure_of(self.ledger, state.entry, policy.name, each)
+                    ]
+                    state.set_requests(retried=with_digests(state.entry.requests.retried, held))
+
+    async def agree(self, everyone: Iterable[Decided], sets: Collection[UpdateSet]) -> list[GroupPlan]:
+        """Replaces each member's own choice with its group's."""
+        groups: dict[Group, list[Decided]] = {}
+        for each in everyone:
+            if key := each.policy.group_of(each.state.workload):
+                groups.setdefault((each.policy, key), []).append(each)
+        plans = []
+        for group, members in groups.items():
+            try:
+                if not self.related.is_too_large(group):
+                    plans.append(await self._agree(group[1], members, sets))
+                    continue
+                for each in members:
+                    each.hold("AwaitingGroup", f"waits because its group has over {MAX_GROUP_SIZE} workloads")
+            except CheckError as error:
+                for each in members:
+                    each.decision = each.decision.failed(f"its group can't be checked: {error}")
+        return plans
+
+    async def _agree(self, key: Key, decided: Sequence[Decided], sets: Collection[UpdateSet]) -> GroupPlan:
+        everyone = list(filter(None, map(self._member, decided)))
+        plan = GroupPlan(key, everyone, members := [each for each in everyone if not each.is_skipped])
+        # A version that the group has begun is finished before a newer one.
+        begun = [
+            each.versions[plan.name] for each in sets if plan.name in each.versions and each.is_under_way
+        ]
+        if (
+            not begun
+            and not any(each.decided.decision.verified for each in members)
+            and len({each.version for each in members}) <= 1
+        ):
+            return plan
+        version, decisions = await self._best(members, begun[:1] or await self._common_versions(members))
+        waiting = [each for each in members if decisions and not each.has(version, decisions[each])]
+        for each in members:
+            alone = each.decided.decision
+            if waiting:
+                each.decided.decision = decisions[each]
+            elif each.main in alone.wanted:
+                decision = decisions.get(each) or await self._decide(each, each.version)
+                if decision.wanted or any(other.decided.state.rollout for other in members):
+                    each.decided.decision = decision
+                else:
+                    each.decided.hold(
+                        "AwaitingGroup", "waits until every workload of its group has that version"
+                    )
+        return replace(plan, version=version, waiting=waiting)
+
+    async def _best(
+        self, members: Sequence[GroupMember], versions: Sequence[str]
+    ) -> tuple[str, dict[GroupMember, PolicyDecision]]:
+        """The newest version that all may have or, if there is none, the newest that exists for all."""
+        first = None
+        for version in versions:
+            decisions = {each: await self._decide(each, version) for each in members}
+            first = first or (version, decisions)
+            found = [
+                ignoring_window(decisions[each].outcomes[each.main])
+                for each in members
+                if not each.has(version, decisions[each])
+            ]
+            if not any(
+                isinstance(each, ImageNotTrusted | NoNewVersion)
+                or (isinstance(each, Held) and each.rule.tries_older)
+                for each in found
+            ):
+                return version, decisions
+        return first or ("", {})
+
+    async def _decide(self, member: GroupMember, version: str) -> PolicyDecision:
+        """Usually the member has chosen this version by itself, and is not decided again."""
+        decided, outcome = member.decided, ignoring_window(member.outcome)
+        if (
+            version == (release_version(outcome.next_version) if outcome.next_version else member.version)
+            or decided.state.error
+        ):
+            return decided.decision
+        return await self.decisions.decide(decided.state, decided.policy, decided.containers, version)
+
+    async def _common_versions(self, members: Sequence[GroupMember]) -> list[str]:
+        """The best first."""
+        choices = []
+        for member in members:
+            workload, source = member.decided.state.workload, member.decided.policy.source
+            getter = source.narrowed(team_settings(workload, member.main).limits).getter
+            offer = await getter.offer(source.locate(member.image), self.registry.for_workload(workload))
+            choices.append(
+                [*map(release_version, offer.tags if isinstance(offer, Offer) else ()), member.version]
+            )
+        common = (
+            [each for each in dict.fromkeys(choices[0]) if all(each in other for other in choices)]
+            if choices
+            else []
+        )
+        return list(dict.fromkeys([*common[:_MAX_VERSIONS], *common[-1:]]))
+
+    def _member(self, decided: Decided) -> GroupMember | None:
+        state, policy, names = decided.state, decided.policy, [each.name for each in decided.containers]
+        main = main_container(state.workload, names) or names[0]
+        try:
+            image = running_image(self.ledger, state, policy, main)
+        except ValueError:
+            return None
+        return GroupMember(decided, main, image, policy.group.step_of(state.workload) if policy.group else 0)

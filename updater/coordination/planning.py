@@ -1,0 +1,188 @@
+"""Puts the decisions of a reconcile together into update sets. It does no I/O.
+
+Workloads are in one set if a group or a line connects them, and a workload by itself is a set of one. Those that a
+line connects are also one batch, since one write changes them all.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from updater.coordination.decisions import Decided
+from updater.coordination.groups import GroupPlan
+from updater.coordination.lines import Line
+from updater.coordination.riskiest_last import risk_of
+from updater.ledger.update_sets import Batch, Change, Phase, Receipt, Rollout
+from updater.model.outcomes import Held, Updated, ignoring_window
+from updater.rollout.step import other_images
+from updater.targets.target import Plan
+
+
+@dataclass(slots=True, eq=False)
+class PlannedBatch:
+    members: list[Decided]
+    """The safest first. Among equals, one that can have a canary."""
+    step: int = 0
+    number: str = ""
+    """In its stored set."""
+    has_started: bool = False
+
+    @property
+    def is_wanted(self) -> bool:
+        return all(each.wants_update for each in self.members)
+
+    @property
+    def is_due(self) -> bool:
+        return all(each.decision.is_due for each in self.members)
+
+    def hold(self, code: str, reason: str) -> None:
+        for each in self.members:
+            each.hold(code, reason)
+
+
+@dataclass(slots=True, eq=False)
+class PlannedSet:
+    batches: list[PlannedBatch] = field(default_factory=list)
+    """Of the members that have yet to take the release, by step and then by risk."""
+    groups: list[GroupPlan] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    @property
+    def needs(self) -> list[tuple[Decided, str]]:
+        """The containers without which no other member may move."""
+        in_groups = [(each.decided, each.main) for group in self.groups for each in group.waiting]
+        return in_groups + [each for line in self.lines for each in line.members]
+
+    @property
+    def is_withdrawn(self) -> bool:
+        outcomes = (ignoring_window(each.decision.outcomes[name]) for each, name in self.needs)
+        return any(isinstance(each, Held) and each.rule.withdraws for each in outcomes)
+
+    def group_of(self, decided: Decided) -> GroupPlan | None:
+        return next(
+            (group for group in self.groups if any(each.decided is decided for each in group.waiting)), None
+        )
+
+    def blocker(self, *, in_window: bool) -> tuple[Decided, str] | None:
+        """A member that may not have the release yet, with its reason. A proposal needs no open window."""
+        for decided, name in sorted(self.needs, key=lambda each: each[0].key):
+            outcome = decided.decision.outcomes[name]
+            if not isinstance(outcome if in_window else ignoring_window(outcome), Updated):
+                return decided, outcome.reason
+        return None
+
+    def hold_for(self, blocker: Decided, reason: str, members: Iterable[Decided]) -> None:
+        for each in members:
+            line = next(
+                (line for line in self.lines if any(other is each for other, _ in line.members)), None
+            )
+            if line and (not self.group_of(each) or self.group_of(each) is not self.group_of(blocker)):
+                each.hold(
+                    "AwaitingGroup",
+                    f"{line.shared_by(each.key)}; {blocker.key} may not have it yet: {reason}",
+                )
+            elif each is not blocker:
+                each.hold("AwaitingGroup", f"waits for {blocker.key} of its group: {reason}")
+
+    def unfinished_before(self, batch: PlannedBatch) -> Decided | None:
+        """A member of an earlier step that has yet to roll out."""
+        earlier = [each.members[0] for each in self.batches if each.step < batch.step]
+        return next(iter(earlier), None) or next(
+            (
+                each.decided
+                for group in self.groups
+                for each in group.members
+                if each.step < batch.step and each not in group.waiting and not each.is_finished
+            ),
+            None,
+        )
+
+
+def plan_sets(
+    everyone: Sequence[Decided], groups: Sequence[GroupPlan], lines: Sequence[Line]
+) -> list[PlannedSet]:
+    """The safest first."""
+    on_lines = [[each for each, _ in line.members] for line in lines]
+    in_groups = [[each.decided for each in group.waiting] for group in groups if group.waiting]
+    steps = {each.decided: each.step for group in groups for each in group.waiting}
+    moving = [[each] for each in everyone if each.wants_update or each in steps]
+    batches = [
+        PlannedBatch(
+            sorted(members, key=_rank), min((steps[each] for each in members if each in steps), default=0)
+        )
+        for members in _connected([*moving, *on_lines])
+    ]
+    batches.sort(key=lambda each: (each.step, _rank(each.members[0])))
+    sets = [
+        PlannedSet(
+            [each for each in batches if each.members[0] in members],
+            [each for each in groups if each.waiting and each.waiting[0].decided in members],
+            [each for each in lines if each.members[0][0] in members],
+        )
+        for members in _connected([*moving, *on_lines, *in_groups])
+    ]
+    return sorted(sets, key=lambda each: _rank(each.batches[0].members[0])[0])
+
+
+def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_proposal: bool) -> Batch:
+    """As it is stored. Only the first member gets a canary."""
+    first, members = batch.members[0], []
+    canary = None if is_proposal else first.decision.canary
+    for each in batch.members:
+        decision, workload, group = each.decision, each.state.workload, planned.group_of(each)
+        plan, wanted = decision.plan or Plan(), decision.wanted
+        phase: Phase = "proposed" if is_proposal else "canary" if canary and each is not first else "starting"
+        changes = {
+            name: Change(
+                previous=workload.image_of(name),
+                image=str(update.image),
+                verified_by=update.verified_by,
+                note=decision.notes[name],
+                tag_only=name in plan.tag_only,
+                file=plan.files.get(name),
+            )
+            for name, update in wanted.items()
+        }
+        trigger = decision.window.trigger if decision.window else None
+        proposed = each.state.proposal if each.policy.review else None
+        members.append(
+            Rollout(
+                key=each.key,
+                uid=workload.uid,
+                policy=each.policy.name,
+                phase=phase,
+                changes=changes,
+                # A proposal that hasn't changed isn't stored again.
+                started=proposed.started if proposed and is_proposal else now,
+                group=group.key.name if group else "",
+                settings=each.policy.settings_for(workload, changes),
+                permission=each.state.permission(
+                    trigger or "", decision.request, (one.digest for one in changes.values())
+                ),
+                canary=canary if each is first else None,
+                generation=workload.generation,
+                other_images=other_images(workload, changes),
+                plan=plan.data,
+                was_applied=not (is_proposal or canary),
+                receipt=proposed.receipt if proposed else Receipt(destination=plan.destination),
+            )
+        )
+    return Batch(members=tuple(members), target=first.policy.target, review=first.policy.review)
+
+
+def _rank(decided: Decided) -> tuple[int, bool, tuple[str, ...]]:
+    decision = decided.decision
+    return (
+        risk_of(decided.state.workload, decided.policy, list(decision.wanted)),
+        not decision.canary,
+        decided.key,
+    )
+
+
+def _connected(parts: Iterable[Sequence[Decided]]) -> list[dict[Decided, None]]:
+    """Merges the parts that have a member in common, and keeps the order in which the members came."""
+    found: dict[Decided, dict[Decided, None]] = {}
+    for part in parts:
+        merged = dict.fromkeys(each for member in part for each in found.get(member, [member]))
+        found |= dict.fromkeys(merged, merged)
+    return list({id(each): each for each in found.values()}.values())

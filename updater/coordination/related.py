@@ -1,0 +1,84 @@
+"""Which workloads are reconciled together: those of one group, of one update set, or on one line in Git."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from weakref import WeakValueDictionary
+
+from updater.kube.workload_cache import WorkloadCache
+from updater.ledger.sets import UpdateSets
+from updater.model.workload import Key, Workload
+from updater.policy.policy import Policies, Policy
+
+MAX_GROUP_SIZE = 50
+
+Group = tuple[Policy, Key]
+
+
+class NotYetError(Exception):
+    """The reconcile can't end until others have run, or until it has more members. It is queued again then."""
+
+
+class Related:
+    def __init__(self, policies: Policies, sets: UpdateSets) -> None:
+        self._policies, self._sets = policies, sets
+        self._has_groups = any(each.group for each in policies.in_order)
+        self._groups_of: dict[Key, list[Group]] = {}
+        self._members: dict[Group, set[Key]] = {}
+        self._lines: dict[Key, frozenset[Key]] = {}
+        """Only a planned edit shows who shares a line, so this is what the last reconcile found."""
+        self._locks: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
+
+    def of(self, key: Key) -> list[Key]:
+        """With the workload itself. The first is the one that is queued for all."""
+        found, unvisited = {key}, [key]
+        while unvisited:
+            for others in self._neighbours(unvisited.pop()):
+                unvisited += (new := [each for each in others if each not in found])
+                found.update(new)
+        return sorted(found)
+
+    @contextlib.asynccontextmanager
+    async def locked(self, key: Key, workloads: WorkloadCache) -> AsyncIterator[list[Key]]:
+        """Gives the related workloads. Their locks are taken in one order, so no two reconciles wait for each other."""
+        if key in self._groups_of:
+            await workloads.wait_until_listed()
+        while True:
+            async with contextlib.AsyncExitStack() as stack:
+                for each in (keys := self.of(key)):
+                    await stack.enter_async_context(self._locks.setdefault(each, asyncio.Lock()))
+                if keys == self.of(key):
+                    yield keys
+                    return
+
+    def note(self, workload: Workload) -> None:
+        """For each workload that is read from the cluster, and each that is found to be gone."""
+        if not self._has_groups:
+            return
+        for group in self._groups_of.pop(workload.key, ()):
+            self._members[group].discard(workload.key)
+            if not self._members[group]:
+                del self._members[group]
+        for policy in self._policies.owners(workload):
+            if group_key := policy.group_of(workload):
+                self._groups_of.setdefault(workload.key, []).append((policy, group_key))
+                self._members.setdefault((policy, group_key), set()).add(workload.key)
+
+    def groups_of(self, key: Key) -> Collection[Group]:
+        return self._groups_of.get(key, ())
+
+    def is_too_large(self, group: Group) -> bool:
+        return len(self._members.get(group, ())) > MAX_GROUP_SIZE
+
+    def set_lines(self, keys: Iterable[Key], lines: Iterable[Collection[Key]]) -> None:
+        """Replaces what was known of these workloads' lines."""
+        for key in keys:
+            self._lines.pop(key, None)
+        for line in map(frozenset, lines):
+            for key in line:
+                self._lines[key] = line | self._lines[key] if key in self._lines else line
+
+    def _neighbours(self, key: Key) -> Iterator[Iterable[Key]]:
+        yield self._lines.get(key, ())
+        yield from map(self._sets.members_of, self._sets.names_of(key))
+        yield from (self._members[each] for each in self.groups_of(key) if not self.is_too_large(each))

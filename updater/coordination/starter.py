@@ -1,0 +1,286 @@
+"""Takes the decisions of a reconcile to their first write: form the sets, propose, wait for the turn, start."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from updater.coordination.decisions import Decided
+from updater.coordination.groups import GroupPlan
+from updater.coordination.lines import Lines
+from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch, plan_sets
+from updater.coordination.proposals import Place, Proposals
+from updater.coordination.riskiest_last import RiskiestLast
+from updater.coordination.slots import Slots
+from updater.decide.decider import why_busy
+from updater.decide.gates import RETRY_HINT, failure_of
+from updater.kube.workload_cache import WorkloadCache
+from updater.ledger.ledger import Ledger
+from updater.ledger.shard import LedgerError
+from updater.ledger.update_sets import Batch, UpdateSet
+from updater.model.holds import HoldReason
+from updater.model.time import Clock
+from updater.policy.policy import Policy
+from updater.rollout.controller import RolloutController
+from updater.rollout.recorder import Loaded, Recorder
+from updater.rollout.writes import Attempt
+
+_REVIEW_INTERVAL = timedelta(seconds=10)
+
+
+@dataclass(slots=True)
+class Started:
+    moving: set[Decided] = field(default_factory=set)
+    """Those that have started, or will without anyone's help."""
+    queued_under: list[Policy] = field(default_factory=list)
+    """The policies that had no free slot."""
+
+
+@dataclass(frozen=True, slots=True)
+class Starter:
+    lines: Lines
+    proposals: Proposals
+    riskiest_last: RiskiestLast
+    slots: Slots
+    rollouts: RolloutController
+    recorder: Recorder
+    workloads: WorkloadCache
+    ledger: Ledger
+    clock: Clock
+
+    async def start(
+        self, loaded: Loaded, everyone: Sequence[Decided], groups: Sequence[GroupPlan]
+    ) -> Started:
+        """Raises NotYetError. Each update that doesn't start is held, with its reason."""
+        sets = plan_sets(everyone, groups, await self.lines.shared(everyone))
+        for planned in sets:
+            if blocker := planned.blocker(in_window=False):
+                planned.hold_for(*blocker, (each for batch in planned.batches for each in batch.members))
+        carried, started = await self.proposals.settle(loaded, everyone, sets), Started()
+        names: dict[str, PlannedSet] = {}
+        for planned in sets:
+            names[name := self._name_for(loaded, planned, carried, names)] = planned
+            await self._start_set(loaded, name, planned, carried, started)
+        for name, update in loaded.sets.items():
+            batches = names[name].batches if name in names else ()
+            is_moving = any(each.members[0] in started.moving for each in batches) or any(
+                each.takes_slot for each in update.rollouts()
+            )
+            keeps_slot = is_moving and any(not each.has_started for each in batches) and not update.failure
+            if keeps_slot != update.keeps_slot:
+                self.recorder.put_set(loaded, name, update.replace(keeps_slot=keeps_slot))
+        return started
+
+    async def _start_set(
+        self,
+        loaded: Loaded,
+        name: str,
+        planned: PlannedSet,
+        carried: Mapping[PlannedBatch, Place],
+        started: Started,
+    ) -> None:
+        blocker = planned.blocker(in_window=True)
+        for batch in planned.batches:
+            if earlier := planned.unfinished_before(batch):
+                batch.hold("AwaitingGroup", f"waits for {earlier.key}, which comes earlier in its group")
+            elif busy := next(filter(None, (why_busy(each.state) for each in batch.members)), None):
+                batch.hold(busy.code, busy.reason)
+            elif not batch.is_wanted and batch.members[1:]:
+                batch.hold("AwaitingGroup", "waits for the others that share its line")
+        if not (batches := [each for each in planned.batches if each.is_wanted]):
+            return
+        await self._open_set(loaded, name, planned, batches, carried)
+        await self._propose(
+            loaded, name, planned, [each for each in batches if _is_proposed(each, carried)], started
+        )
+        if blocker:
+            planned.hold_for(
+                *blocker, (each for batch in batches for each in batch.members if each.decision.is_due)
+            )
+        if due := [each for each in batches if each.is_due]:
+            await self.workloads.wait_until_listed()
+        # Nothing is awaited from here until the set is in the ledger, so no other reconcile can take its turn.
+        starting = self._take_turns(loaded, name, planned, due, started)
+        attempts = await self.rollouts.start(loaded, name, starting) if starting else {}
+        for batch in (each for each in due if each.number in starting):
+            _note_start(batch, attempts[batch.number])
+
+    def _name_for(
+        self,
+        loaded: Loaded,
+        planned: PlannedSet,
+        carried: Mapping[PlannedBatch, Place],
+        taken: Mapping[str, object],
+    ) -> str:
+        """The stored set that this one continues, or a new name."""
+        keys, versions = (
+            {each.key for each, _ in planned.needs},
+            {each.name: each.version for each in planned.groups},
+        )
+        proposed = {carried[each][0] for each in planned.batches if each in carried}
+        found = [
+            (not update.has_begun, name)
+            for name, update in loaded.sets.items()
+            if name not in taken and not update.failure
+            # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
+            if (
+                versions.items() & update.versions.items()
+                and (update.is_under_way or keys & dict(update.order).keys())
+            )
+            or (name in proposed and not update.has_begun)
+        ]
+        return (
+            min(found)[1]
+            if found
+            else self.ledger.sets.new_name(planned.batches[0].members[0].key, {*loaded.sets, *taken})
+        )
+
+    async def _open_set(
+        self,
+        loaded: Loaded,
+        name: str,
+        planned: PlannedSet,
+        batches: Sequence[PlannedBatch],
+        carried: Mapping[PlannedBatch, Place],
+    ) -> None:
+        """Notes the groups in the set, and numbers its batches. A proposal of another set moves into it."""
+        update = loaded.sets.get(name, UpdateSet())
+        if planned.groups or not update.has_begun:
+            order = dict(update.order if update.has_begun else ()) | {
+                each.decided.key: each.step for group in planned.groups for each in group.waiting
+            }
+            versions = (update.versions if update.has_begun else {}) | {
+                each.name: each.version for each in planned.groups
+            }
+            update = update.replace(
+                order=tuple(order.items()),
+                versions=versions,
+                keeps_slot=update.keeps_slot or bool(planned.batches[1:]),
+            )
+        moved = []
+        for number, batch in enumerate(batches, max(map(int, update.batches), default=-1) + 1):
+            home, old = carried.get(batch, (None, ""))
+            batch.number = old if home == name else str(number)
+            if home and home != name:
+                update = update.with_batch(batch.number, loaded.sets[home].batches[old])
+                moved.append((home, old))
+        self.recorder.put_set(loaded, name, update)
+        if moved:
+            # In this order, so that a crash can't lose a pull request.
+            await self.recorder.store_set(loaded, name, is_optional=True)
+        for home, old in moved:
+            self.recorder.put_set(loaded, home, loaded.sets[home].with_batch(old, None))
+
+    async def _propose(
+        self,
+        loaded: Loaded,
+        name: str,
+        planned: PlannedSet,
+        batches: Sequence[PlannedBatch],
+        started: Started,
+    ) -> None:
+        """What is still due afterwards may be merged."""
+        if not batches:
+            return
+        offers = {each.number: self._batch(loaded, name, planned, each, is_proposal=True) for each in batches}
+        attempts = await self.rollouts.propose(loaded, name, offers)
+        for batch in batches:
+            status, is_auto = (
+                (attempt := attempts[batch.number]).status,
+                offers[batch.number].review == "auto",
+            )
+            if attempt.error:
+                _note_error(batch, attempt)
+            elif status is None or status.state == "unknown":
+                batch.members[0].state.requeue(self.clock())
+                batch.hold("AwaitingReview", "waits for its pull request, which has just changed")
+            elif status.state != "mergeable" and (batch.is_due or not is_auto):
+                if is_auto and status.is_current:
+                    batch.members[0].state.requeue(self.clock() + _REVIEW_INTERVAL)
+                    started.moving.update(batch.members)
+                batch.hold("AwaitingReview", f"is proposed in {status.pull_request}, which {status.detail}")
+
+    def _take_turns(
+        self, loaded: Loaded, name: str, planned: PlannedSet, due: Sequence[PlannedBatch], started: Started
+    ) -> dict[str, Batch]:
+        """The batches that may start now. The others are held."""
+        starting: dict[str, Batch] = {}
+        for batch in due:
+            first = batch.members[0]
+            is_ordered = planned.group_of(first) and first.policy.group and first.policy.group.order
+            why = self._why_stale(batch) or (
+                None
+                if is_ordered
+                else self.riskiest_last.why_wait(batch.members, loaded.states, starting.values())
+            )
+            policies = {each.policy for each in batch.members}
+            if not why and (
+                full := next(
+                    (each for each in policies if not self.slots.is_free(each, min(loaded.states), name)),
+                    None,
+                )
+            ):
+                started.queued_under.append(full)
+                of_policy = f" of policy {full.name}" * (len(policies) > 1)
+                why = HoldReason(
+                    "AwaitingSlot",
+                    f"waits for a slot under maxConcurrent: {full.rollout.max_concurrent}{of_policy}",
+                )
+            if why:
+                batch.hold(why.code, why.reason)
+            else:
+                starting[batch.number] = self._batch(loaded, name, planned, batch, is_proposal=False)
+            if not why or why.rule.ends == "turn":
+                started.moving.update(batch.members)
+        if starting:
+            self.slots.set_waiting(loaded.states, started.queued_under)
+        return starting
+
+    def _why_stale(self, batch: PlannedBatch) -> HoldReason | None:
+        """The release may have failed on another workload while its decision waited for the registry."""
+        for each in batch.members:
+            for image in (update.image for update in each.decision.updates.values()):
+                if block := self.ledger.controls.block_of(image):
+                    return HoldReason("Blocked", f"waits because {block}")
+                if failure := failure_of(self.ledger, each.state.entry, each.policy.name, image.digest or ""):
+                    return HoldReason("ReleaseFailed", f"{failure}; {RETRY_HINT}")
+        return None
+
+    def _batch(
+        self, loaded: Loaded, name: str, planned: PlannedSet, batch: PlannedBatch, *, is_proposal: bool
+    ) -> Batch:
+        new, stored = (
+            new_batch(planned, batch, self.clock(), is_proposal=is_proposal),
+            loaded.sets[name].batches.get(batch.number),
+        )
+        return new.replace(state=stored.state) if stored else new
+
+
+def _is_proposed(batch: PlannedBatch, carried: Mapping[PlannedBatch, Place]) -> bool:
+    """A canary that a person's merge would overtake comes first, and makes the proposal itself."""
+    decision = batch.members[0].decision
+    return bool(decision.plan and decision.plan.is_proposed) and (
+        batch in carried or not (decision.policy.review == "manual" and decision.canary)
+    )
+
+
+def _note_start(batch: PlannedBatch, attempt: Attempt) -> None:
+    if attempt.error:
+        _note_error(batch, attempt)
+    elif attempt.status and attempt.status.refusal:
+        batch.hold("AwaitingReview", f"is not merged yet: {attempt.status.refusal}")
+        batch.members[0].state.must_retry = True
+    else:
+        rollout = batch.members[0].state.rollout
+        batch.has_started, is_unconfirmed = True, rollout and rollout.is_unconfirmed
+        for each in batch.members:
+            each.state.has_started = not is_unconfirmed
+            if (busy := why_busy(each.state)) and busy.code == "AwaitingSync":
+                each.decision = replace(each.decision.held(busy), plan=None)
+
+
+def _note_error(batch: PlannedBatch, attempt: Attempt) -> None:
+    if isinstance(attempt.error, LedgerError):
+        batch.hold("LedgerUnusable", f"waits because {attempt.error}")
+        return
+    for each in batch.members:
+        each.decision = each.decision.failed(str(attempt.error))

@@ -1,0 +1,82 @@
+"""Polls, heartbeats and the opening of windows, on APScheduler.
+
+A window opens by the wall clock, and follows it when it is stepped. An interval doesn't.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from time import monotonic, time
+
+from apscheduler.job import Job
+from apscheduler.jobstores.base import JobLookupError
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.date import DateTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from updater.model.workload import Key
+
+_MIN_CLOCK_STEP_SECONDS = 1
+
+
+class Schedules(AsyncIOScheduler):  # type: ignore[misc]
+    """Its jobs only signal. The work runs in the caller's task, which therefore sees its errors and can cancel it."""
+
+    def __init__(self) -> None:
+        # However late a job is, it runs, and only once.
+        super().__init__(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+        self._ahead = time() - monotonic()
+
+    def wakeup(self) -> None:
+        """APScheduler sleeps by the monotonic clock, and then compares its jobs' times with the wall clock."""
+        step = time() - monotonic() - self._ahead
+        if abs(step) >= _MIN_CLOCK_STEP_SECONDS:
+            self._ahead += step
+            for job in (each for each in self.get_jobs() if isinstance(each.trigger, IntervalTrigger)):
+                job.modify(next_run_time=job.next_run_time + timedelta(seconds=step))
+        super().wakeup()
+
+    @contextlib.contextmanager
+    def every(self, seconds: float, jitter: float = 0) -> Iterator[asyncio.Event]:
+        """The event is set at that interval, or sooner by up to that share of it."""
+        is_due = asyncio.Event()
+        trigger = IntervalTrigger(seconds=seconds * (1 - jitter), jitter=seconds * jitter, timezone=UTC)
+        # So that a step of the clock that came before this job isn't applied to it.
+        self.wakeup()
+        job = self.add_job(_call, trigger, [is_due.set])
+        try:
+            yield is_due
+        finally:
+            job.remove()
+
+
+class Openings:
+    """Queues workloads when their maintenance opens. One job serves all that wait for the same moment."""
+
+    def __init__(self, schedules: Schedules, on_open: Callable[[set[Key]], None]) -> None:
+        self._schedules, self._on_open = schedules, on_open
+        self._waiting: dict[datetime, tuple[Job, set[Key]]] = {}
+
+    def add(self, moment: datetime | None, key: Key) -> None:
+        if moment and moment not in self._waiting:
+            self._waiting[moment] = (
+                self._schedules.add_job(_call, DateTrigger(moment, UTC), [self._open, moment]),
+                set(),
+            )
+        if moment:
+            self._waiting[moment][1].add(key)
+
+    def cancel(self) -> None:
+        while self._waiting:
+            with contextlib.suppress(JobLookupError):
+                self._waiting.popitem()[1][0].remove()
+
+    def _open(self, moment: datetime) -> None:
+        if moment in self._waiting:
+            self._on_open(self._waiting.pop(moment)[1])
+
+
+async def _call(function: Callable[..., None], *arguments: object) -> None:
+    """APScheduler runs a coroutine in the event loop, and a plain function in a thread."""
+    function(*arguments)

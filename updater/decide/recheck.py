@@ -1,0 +1,141 @@
+"""Asks again whether a release that was decided may still be written. A canary or a pull request may wait for days."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from updater.decide.finder import Candidate, ReleaseFinder
+from updater.decide.gates import LedgerGates, earlier_wave
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Permission, Rollout
+from updater.maintenance.maintenance import REQUESTED
+from updater.model.errors import CheckError
+from updater.model.image import ImageRef
+from updater.model.request import Request
+from updater.model.time import Clock
+from updater.model.workload import Workload
+from updater.policy.policy import Policies, Policy
+from updater.policy.team_settings import team_settings
+from updater.registry.client import Registry
+from updater.targets.target import Guard
+from updater.trust.signed import signature_repositories
+
+_SECONDS_TO_OBEY_A_PAUSE = 0.5
+
+
+class WriteNotAllowedError(CheckError):
+    """Maintenance closed, or a pause or a block began, during the reconcile, which then starts again."""
+
+    refused = True
+
+
+@dataclass(frozen=True, slots=True)
+class Rechecker:
+    policies: Policies
+    ledger: Ledger
+    registry: Registry
+    clock: Clock
+
+    def policy_of(self, rollout: Rollout, workload: Workload) -> Policy | None:
+        """The rollout's policy, if it still owns the containers."""
+        # By the previous images, since `select.tags` may not match the new ones.
+        previous = {name: change.previous for name, change in rollout.changes.items()}
+        containers = tuple(
+            each._replace(image=previous.get(each.name, each.image)) for each in workload.containers
+        )
+        for policy, owned in self.policies.owners(replace(workload, containers=containers)).items():
+            if policy.name == rollout.policy and not policy.notify_only:
+                return policy if previous.keys() <= {each.name for each in owned} else None
+        return None
+
+    async def why_held(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> str:
+        """The hold that withdraws the rollout's own release, whatever is offered now. Raises CheckError."""
+        gates = await self._gates(state, rollout, policy)
+        for change in rollout.changes.values():
+            for gate in gates.in_order().values():
+                if (held := await gate(Candidate(ImageRef.parse(change.image)))) and held.rule.withdraws:
+                    return held.reason
+        return ""
+
+    async def why_withdrawn(self, state: WorkloadState, rollout: Rollout) -> str:
+        """Why a canary must not be promoted any more. Raises CheckError."""
+        if (policy := self.policy_of(rollout, state.workload)) is None:
+            return "the policy no longer selects the workload"
+        if why := policy.reason_to_skip(state.workload) or await self.why_held(state, rollout, policy):
+            return why
+        gates = await self._gates(state, rollout, policy)
+        if gates.wave and gates.wave.problem and not gates.waive_wave:
+            raise CheckError(gates.wave.problem)
+        for name, change in rollout.changes.items():
+            team, has_passed = (
+                team_settings(state.workload, name),
+                bool(gates.wave and gates.wave.get(change.digest)),
+            )
+            finder = ReleaseFinder(
+                policy.source.narrowed(team.limits), ImageRef.parse(change.previous), gates.repositories
+            )
+            if why := team.skip or await finder.why_withdrawn(
+                ImageRef.parse(change.image), passed_previous_wave=has_passed
+            ):
+                return why
+        return ""
+
+    async def permission(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> Permission | None:
+        """None while maintenance is closed or paused."""
+        request = state.request("now", self.clock()) or rollout.permission.request
+        window = await policy.maintenance.evaluate(state.workload, self.clock, request)
+        state.requeue(window.requeue_at)
+        if window.trigger is None or state.pause(
+            self.ledger.controls, policy.name, rollout.changes, self.clock()
+        ):
+            return None
+        return state.permission(
+            window.trigger, request if window.trigger == REQUESTED else None, rollout.digests
+        )
+
+    async def verify_again(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> None:
+        """Bypasses what this poll has cached, which may be minutes old. Raises CheckError."""
+        for change in rollout.changes.values():
+            image = ImageRef.parse(change.image)
+            for repository in (image.full_repository, *signature_repositories(policy.source.validators)):
+                self.registry.invalidate(repository)
+            finder = ReleaseFinder(policy.source, image, self.registry.for_workload(state.workload))
+            if why := await finder.why_untrusted(image):
+                raise CheckError(f"the pull request is not merged, because {why}")
+
+    def guard(
+        self,
+        state: WorkloadState,
+        policy: Policy,
+        containers: Iterable[str],
+        request: Request | None,
+        *,
+        strict: bool = False,
+    ) -> Guard:
+        """With `strict`, a trigger that is open only through `onError: open` doesn't count."""
+        controls, clock = self.ledger.controls, self.clock
+        blocks = controls.blocks
+
+        async def guard() -> float:
+            window = await policy.maintenance.evaluate(state.workload, clock, request)
+            is_closed = window.trigger is None or (strict and window.assumed)
+            # A new block may be for this release, so the reconcile must decide again.
+            is_blocked = any(each not in blocks for each in controls.blocks)
+            if is_closed or is_blocked or state.pause(controls, policy.name, containers, clock()):
+                raise WriteNotAllowedError("the write is no longer allowed")
+            return min(policy.maintenance.seconds_open(window, clock(), request), _SECONDS_TO_OBEY_A_PAUSE)
+
+        return guard
+
+    async def _gates(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> LedgerGates:
+        request = rollout.permission.request
+        return LedgerGates(
+            ledger=self.ledger,
+            policy=policy,
+            entry=state.entry,
+            repositories=self.registry.for_workload(state.workload),
+            wave=await earlier_wave(policy, self.ledger),
+            now=self.clock(),
+            waive_age=True,
+            waive_wave=bool(request and request.force),
+        )

@@ -1,0 +1,154 @@
+"""The update sets in the ledger, with what other reconciles need to know of each without decoding it.
+
+A set is stored in the ConfigMap of the workload after which it is named, so a set of one shares its writes.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple
+
+from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recount
+from updater.ledger.shard import Shard
+from updater.ledger.update_sets import UpdateSet
+from updater.model.interning import interned
+from updater.model.workload import Key
+
+
+class _Summary(NamedTuple):
+    members: tuple[Key, ...] = ()
+    """Empty if the only one is the workload after which the set is named, so that many sets share a summary."""
+    slots: tuple[str, ...] = ()
+    """The policies under whose `maxConcurrent` it counts."""
+    is_in_flight: bool = False
+    releases: tuple[tuple[Key | None, str, str], ...] = ()
+    """The member, policy and digest of each rollout that takes a slot."""
+
+
+_EMPTY = _Summary()
+
+
+def _namesake(name: str) -> str:
+    return name.removeprefix(SET).rpartition(".")[0]
+
+
+class UpdateSets:
+    def __init__(
+        self, shards: Sequence[Shard], changed_namespaces: set[str], stored_policies: set[str]
+    ) -> None:
+        self._shards, self._changed_namespaces = shards, changed_namespaces
+        self._stored_policies = stored_policies
+        self._names: dict[str, tuple[str, ...]] = {}
+        """By each member's `entry_name`."""
+        self._summaries: dict[str, _Summary] = {}
+        self._slots: Counter[str] = Counter()
+        self._rolling_out: Counter[tuple[str, str]] = Counter()
+        self.with_unknown_fields: set[str] = set()
+
+    def __iter__(self) -> Iterator[tuple[str, UpdateSet]]:
+        return self._decoded(
+            [name for shard in self._shards for name in shard.values if name.startswith(SET)]
+        )
+
+    def shard_of(self, name: str) -> Shard:
+        return self._shards[number_of(_namesake(name))]
+
+    def find(self, name: str) -> UpdateSet | None:
+        text = self.shard_of(name).values.get(name)
+        return UpdateSet.model_validate_json(text) if text else None
+
+    def names_of(self, key: Key) -> Sequence[str]:
+        return self._names.get(entry_name(key), ())
+
+    def of(self, keys: Iterable[Key]) -> dict[str, UpdateSet]:
+        return dict(self._decoded({name for key in keys for name in self.names_of(key)}))
+
+    def members_of(self, name: str) -> Sequence[Key]:
+        """Empty for a set of one."""
+        return self._summaries.get(name, _EMPTY).members
+
+    def keys_except(self, known: Collection[str]) -> set[Key]:
+        """The members whose `entry_name` is not `known`."""
+        names = {name for member, names in self._names.items() if member not in known for name in names}
+        keys = (each.key for _, update in self._decoded(names) for each in update.rollouts())
+        return {key for key in keys if entry_name(key) not in known}
+
+    def new_name(self, key: Key, taken: Collection[str]) -> str:
+        shard, names = (
+            self._shards[number_of(entry_name(key))],
+            (f"{SET}{entry_name(key)}.{n}" for n in count()),
+        )
+        return next(each for each in names if each not in shard.values and each not in taken)
+
+    def put(self, name: str, update: UpdateSet | None) -> None:
+        """A set without members is removed."""
+        update = update if update and update.batches else None
+        if self.shard_of(name).put(name, update.encode() if update else None):
+            self.index(name, update)
+
+    def has_rollout(self, key: Key) -> bool:
+        """Whether one of its sets has a rollout in flight."""
+        return any(self._summaries.get(name, _EMPTY).is_in_flight for name in self.names_of(key))
+
+    def slots_taken(self, policy: str) -> int:
+        return self._slots[policy]
+
+    def holds_slot(self, name: str, policy: str) -> bool:
+        return policy in self._summaries.get(name, _EMPTY).slots
+
+    def is_rolling_out(self, policy: str, digest: str, key: Key | None = None) -> bool:
+        """On this workload, or on any."""
+        if key is None or (policy, digest) not in self._rolling_out:
+            return (policy, digest) in self._rolling_out
+        return (policy, digest) in self.releases_of(key)
+
+    def releases_of(self, key: Key) -> set[tuple[str, str]]:
+        """The policies and digests."""
+        found = (each for name in self.names_of(key) for each in self._summaries.get(name, _EMPTY).releases)
+        return {(policy, digest) for member, policy, digest in found if member in {None, key}}
+
+    def read(self, name: str, text: str | None) -> None:
+        """For what was read from the cluster. Raises ValueError."""
+        update = None if text is None else UpdateSet.model_validate_json(text)
+        if update:
+            self._stored_policies.update(each.policy for each in update.rollouts())
+            self.with_unknown_fields.update([name] * bool(update.model_extra))
+        self.index(name, update)
+
+    def index(self, name: str, update: UpdateSet | None) -> None:
+        old, new = self._summaries.pop(name, _EMPTY), _summary_of(name, update) if update else _EMPTY
+        if new != _EMPTY:
+            self._summaries[name] = new
+        for member in [*map(entry_name, old.members)] or [_namesake(name)]:
+            if others := tuple(each for each in self._names.pop(member, ()) if each != name):
+                self._names[member] = others
+            self._changed_namespaces.add(namespace_in(member))
+        for member in ([*map(entry_name, new.members)] or [sys.intern(_namesake(name))]) if update else ():
+            self._names[member] = (*self._names.get(member, ()), name)
+            self._changed_namespaces.add(namespace_in(member))
+        if new != old:
+            recount(self._slots, old.slots, new.slots)
+            recount(self._rolling_out, *([each[1:] for each in one.releases] for one in (old, new)))
+
+    def _decoded(self, names: Iterable[str]) -> Iterator[tuple[str, UpdateSet]]:
+        return ((name, update) for name in sorted(names) if (update := self.find(name)))
+
+
+def _summary_of(name: str, update: UpdateSet) -> _Summary:
+    rollouts = list(update.rollouts())
+    members = tuple(dict.fromkeys(each.key for each in rollouts))
+    is_alone = [*map(entry_name, members)] == [_namesake(name)]
+    active = [each for each in rollouts if each.takes_slot]
+    holders = rollouts if update.keeps_slot and update.has_begun and not active else active
+    summary = _Summary(
+        () if is_alone else members,
+        tuple({each.policy for each in holders}),
+        any(each.is_in_flight for each in rollouts),
+        tuple(
+            (None if is_alone else each.key, each.policy, digest)
+            for each in active
+            for digest in each.digests
+        ),
+    )
+    return interned(summary) if is_alone else summary

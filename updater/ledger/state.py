@@ -1,0 +1,117 @@
+"""A workload together with all that the ledger knows of it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from updater.ledger.controls import Control, Controls
+from updater.ledger.entries import Entry
+from updater.ledger.update_sets import Permission, Rollout
+from updater.model.request import Request, Verb
+from updater.model.workload import Key, Workload
+
+
+@dataclass(slots=True, eq=False)
+class WorkloadState:
+    """A reconcile replaces these values as it goes. For those who only read the ledger, `workload` is just a name."""
+
+    workload: Workload
+    entry: Entry
+    rollouts: Sequence[Rollout] = ()
+    """Its part in each update set."""
+    saved: Entry | None = None
+    """The entry as it was last put in the ledger."""
+    gone: str = ""
+    """Why the workload can't be read any more."""
+    has_started: bool = False
+    """This reconcile has written an update, or started its canary."""
+    is_patched: bool = False
+    """This reconcile has changed the workload, so its status is about to change too."""
+    error: str = ""
+    """What stopped its rollout from going on."""
+    must_retry: bool = False
+    warnings: list[str] = field(default_factory=list)
+    """What went wrong without stopping the reconcile."""
+    invalid_annotations: list[str] = field(default_factory=list)
+    """What the workload's own team must mend. It is no fault of the install."""
+    requeue_at: datetime | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.entry.key
+
+    @property
+    def rollout(self) -> Rollout | None:
+        """The one in flight."""
+        return max(
+            (each for each in self.rollouts if each.is_in_flight), key=lambda each: each.started, default=None
+        )
+
+    @property
+    def proposal(self) -> Rollout | None:
+        return next((each for each in self.rollouts if each.phase == "proposed"), None)
+
+    @property
+    def latest(self) -> Rollout | None:
+        """What `updater rollback` is about: the rollout in flight, or else the last whose release it has."""
+        done = (
+            each for each in self.rollouts if each.phase == "done" and len(each.undone) < len(each.changes)
+        )
+        return self.rollout or max(done, key=lambda each: each.started, default=None)
+
+    @property
+    def awaits_promotion(self) -> bool:
+        """Whether its canary waits for a person."""
+        rollout = self.rollout
+        if not (rollout and rollout.is_in_canary and rollout.canary and rollout.canary.manual):
+            return False
+        return not set(rollout.digests) <= set(self.entry.requests.approved)
+
+    @property
+    def policies(self) -> set[str]:
+        """The policies that the ledger names as the workload's."""
+        return {each.policy for each in self.entry.offered.values()} | {each.policy for each in self.rollouts}
+
+    def finished(self, container: str) -> Rollout | None:
+        """The rollout that gave the container its image."""
+        done = (each for each in self.rollouts if each.phase == "done" and container not in each.undone)
+        return max(
+            (each for each in done if container in each.changes), key=lambda each: each.started, default=None
+        )
+
+    def request(self, verb: Verb, now: datetime) -> Request | None:
+        """The request in the workload's annotation, unless it is malformed, expired or used."""
+        try:
+            request = Request.on(self.workload, verb, now)
+        except ValueError:
+            return None
+        if request is None or self.entry.requests.has_used(verb, request):
+            return None
+        seen = self.entry.requests.seen.get(verb)
+        return request.unverified(verb) if seen and not seen.is_verified else request
+
+    def permission(self, trigger: str, request: Request | None, digests: Iterable[str]) -> Permission:
+        """Its requester is whoever sent `updater now`, or else `approve` or `retry`."""
+        people = [request.requester if request else None, *map(self.entry.requests.requesters.get, digests)]
+        return Permission(trigger=trigger, request=request, requester=next(filter(None, people), None))
+
+    def pause(
+        self, controls: Controls, policy: str, containers: Iterable[str], now: datetime
+    ) -> Control | None:
+        former = self.entry.holds.paused_under
+        return controls.pause_of({policy, *(former[each] for each in containers if each in former)}, now)
+
+    def set_entry(self, **changes: Any) -> None:
+        self.entry = self.entry.replace(**changes)
+
+    def set_holds(self, **changes: Any) -> None:
+        self.set_entry(holds=self.entry.holds.replace(**changes))
+
+    def set_requests(self, **changes: Any) -> None:
+        self.set_entry(requests=self.entry.requests.replace(**changes))
+
+    def requeue(self, at: datetime | None) -> None:
+        """Keeps the earliest time."""
+        if at:
+            self.requeue_at = min(at, self.requeue_at or at)

@@ -1,0 +1,309 @@
+"""The stored form of an update set: a release, the workloads that take it together, and how far each has come.
+
+A set is stored from its first write or pull request for as long as a member runs its release, so that a late
+failure, a block or `updater rollback` finds the same members. This is part of the ledger's format: add, but
+never rename.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, Field
+
+from updater.ledger.stored import Stored, shared_default
+from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.request import Request
+from updater.model.requester import Requester
+from updater.model.workload import Key, Workload
+
+Phase = Literal[
+    "proposed",
+    "starting",
+    "canary",
+    "promoting",
+    "pending",
+    "rolling",
+    "done",
+    "reverting",
+    "revert-pending",
+    "recovering",
+    "leaving",
+]
+TargetName = Literal["patch", "commit", "pull_request"]
+Review = Literal["", "auto", "manual"]
+"""Who accepts a proposed write. Empty if writes are not proposed."""
+NoRollback = Literal["", "policy", "volume", "init"]
+"""`rollback: false`, or what `rollback: auto` protects: a persistent volume, or an init container's work."""
+Cause = Literal[
+    "RolloutFailed", "RolloutStalled", "SetFailed", "FailedElsewhere", "Blocked", "Requested", "Withdrawn"
+]
+
+
+class Change(Stored):
+    """What an update does to one container."""
+
+    previous: str
+    image: str
+    verified_by: str
+    note: str = ""
+    """What the decision had to add, such as a newer tag that it passed over."""
+    previous_digest: str = ""
+    """What the pods ran, if `previous` is not pinned."""
+    earlier_fault: str = ""
+    """How the container was failing before the update, if it was."""
+    could_not_start: bool = False
+    """That fault kept it from starting at all, as a missing pull secret or a wrong `command` does."""
+    tag_only: bool = False
+    """The target has no room for the digest, so the workload will name the tag alone."""
+    file: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.image)
+
+    @property
+    def keeps_tag(self) -> bool:
+        """Whether it is a new build of the tag that ran before."""
+        return ImageRef.parse(self.previous).effective_tag == ImageRef.parse(self.image).tag
+
+    def is_in_place(self, image: str) -> bool:
+        """Compares digests, since an admission webhook may rewrite the rest of the reference."""
+        is_ours = digest_of(image) == self.digest or (
+            self.tag_only and is_same_image(image, self.image.partition("@")[0])
+        )
+        # A new tag may name the digest that ran before.
+        return is_ours and not is_same_image(image, self.previous)
+
+
+class Settings(Stored):
+    """Taken when a rollout starts, so that it can end after its policy is gone."""
+
+    timeout: float = 600
+    soak: float = 60
+    max_restarts: int = 3
+    no_rollback: NoRollback = ""
+    on_delete: bool = False
+    deploy_timeout: float | None = None
+    """How long another tool may take to deploy the write. None if the write changes the workload itself."""
+
+
+class Permission(Stored):
+    """What allowed a write."""
+
+    trigger: str = ""
+    request: Request | None = None
+    """The `updater now` that opened maintenance."""
+    requester: Requester | None = None
+
+
+class Canary(Stored):
+    replicas: int
+    manual: bool = False
+    partition: int | None = None
+    """The StatefulSet partition that we set. None for a Deployment, whose canary is a second Deployment."""
+    owners_partition: int | None = None
+    """The partition to restore afterwards."""
+
+
+class CheckState(Stored):
+    """How a metric check has gone in the current phase."""
+
+    measured_at: AwareDatetime
+    has_passed: bool = False
+    breaches: int = 0
+    """In a row."""
+    no_data: str = ""
+    """Why the last query gave no value."""
+
+
+class Progress(Stored):
+    """How far the pods have come in the current phase."""
+
+    progress: int | None = None
+    """The best score so far. Only a new best moves `deadline`."""
+    updated: int = 0
+    deadline: AwareDatetime | None = None
+    healthy_since: AwareDatetime | None = None
+    last_ready: AwareDatetime | None = None
+    """When a pod last turned ready, by the cluster's clock."""
+    ready_pods: dict[str, int] = Field(default_factory=dict)
+    """For each pod that has been ready, by the start of its UID: how often its updated containers had exited."""
+    checks: dict[str, CheckState] = Field(default_factory=dict)
+    reported_no_data: bool = False
+    clock: tuple[str, float] | None = None
+    """The process that wrote these times, and how far its wall clock was ahead of its monotonic clock."""
+
+
+class Receipt(Stored):
+    """What the audit log has said of the write or, during a rollback, of its revert."""
+
+    destination: str = ""
+    """Such as `main of repository deploy`."""
+    commit: str = ""
+    pull_request: str = ""
+    proposed: tuple[str, ...] = ()
+    """The images of the last `Proposed` record."""
+
+
+class Rollback(Stored):
+    cause: Cause
+    why: str
+    requester: Requester | None = None
+    block: str = ""
+    """The id of the block that asks for it."""
+
+
+NO_PROGRESS = Progress()
+
+
+class Rollout(Stored):
+    """One member's way through its update set."""
+
+    key: Key
+    uid: str
+    policy: str
+    phase: Phase
+    changes: dict[str, Change]
+    """By container."""
+    started: AwareDatetime
+    group: str = ""
+    settings: Settings = shared_default(Settings())
+    permission: Permission = shared_default(Permission())
+    canary: Canary | None = None
+
+    generation: int = 0
+    """The workload's generation before our write."""
+    other_images: int | None = 0
+    """A checksum of the pod's other images, to notice when someone changes one. None until it is taken."""
+    missing_since: AwareDatetime | None = None
+
+    plan: dict[str, Any] = Field(default_factory=dict)
+    """Where to write. Only the target reads it."""
+    was_applied: bool = False
+    """The target may hold the update. Until then, a rollback only removes the canary."""
+    receipt: Receipt = shared_default(Receipt())
+    error: str = ""
+    """Why the last request to the target failed."""
+
+    clocks: Progress = shared_default(NO_PROGRESS)
+    has_run: bool = False
+    """Whether a pod has run the new image."""
+    verdict: Literal["", "passed", "failed", "stalled"] = ""
+    finished: AwareDatetime | None = None
+    undone: tuple[str, ...] = ()
+    """The containers that someone took back in the cluster alone, so that a sync may bring the release again."""
+    rollback: Rollback | None = None
+    """It stays after a rollback that couldn't be made, so that the same cause doesn't start it again."""
+
+    @property
+    def digests(self) -> list[str]:
+        return list(dict.fromkeys(change.digest for change in self.changes.values()))
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether our write changes the workload itself."""
+        return self.settings.deploy_timeout is None
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.phase not in {"proposed", "done"}
+
+    @property
+    def is_unconfirmed(self) -> bool:
+        """Whether an update was about to be sent, and it is unknown whether it was."""
+        return self.phase in {"starting", "promoting"}
+
+    @property
+    def is_in_canary(self) -> bool:
+        """Whether a canary runs that has not been promoted. It may be another member's."""
+        return self.phase in {"canary", "promoting"} or (self.phase == "starting" and self.canary is not None)
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether the update or its revert is on its way to the workload."""
+        return self.phase in {"pending", "revert-pending"}
+
+    @property
+    def is_rolling_back(self) -> bool:
+        return self.phase in {"reverting", "revert-pending", "recovering"}
+
+    @property
+    def awaits_review(self) -> bool:
+        return bool(self.receipt.pull_request) and not self.receipt.commit and self.phase != "done"
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether it goes back for a reason that is not the release's fault."""
+        return self.is_rolling_back and self.verdict == "stalled"
+
+    @property
+    def takes_slot(self) -> bool:
+        """Under `OnDelete` it may wait for ever."""
+        return self.is_in_flight and not (
+            self.phase == "leaving" or self.settings.on_delete or self.has_stalled
+        )
+
+    @property
+    def has_canary_deployment(self) -> bool:
+        return self.canary is not None and self.canary.partition is None
+
+    def has_set_partition_of(self, workload: Workload) -> bool:
+        partition = self.canary and self.canary.partition
+        return partition is not None and partition == workload.strategy.partition
+
+    def is_in_place(self, workload: Workload) -> bool:
+        return len(self.updated_containers(workload)) == len(self.changes)
+
+    def is_as_before(self, workload: Workload) -> bool:
+        return all(
+            is_same_image(workload.image_of(name), each.previous) for name, each in self.changes.items()
+        )
+
+    def updated_containers(self, workload: Workload) -> list[str]:
+        """The containers whose spec names the new image."""
+        return [name for name, each in self.changes.items() if each.is_in_place(workload.image_of(name))]
+
+
+class Batch(Stored):
+    """The members that one write changes: one workload, or all whose image one line in Git sets."""
+
+    members: tuple[Rollout, ...]
+    target: TargetName = "patch"
+    review: Review = ""
+    state: dict[str, Any] = Field(default_factory=dict)
+    """What the target has left open, such as a pull request. Only the target reads it, and `cancel` empties it."""
+
+
+class UpdateSet(Stored):
+    batches: dict[str, Batch] = Field(default_factory=dict)
+    """The members whose turn has come, by number."""
+    order: tuple[tuple[Key, int], ...] = ()
+    """Each member of its groups, with its step."""
+    versions: dict[str, str] = Field(default_factory=dict)
+    """What each of its groups has agreed on, by `namespace/name`."""
+    keeps_slot: bool = False
+    """Another step is to follow at once, so the slot isn't freed when this one ends."""
+    failure: str = ""
+    """Which member failed. No other starts after that, and those that may go back do."""
+
+    def rollouts(self) -> Iterator[Rollout]:
+        return (member for batch in self.batches.values() for member in batch.members)
+
+    @property
+    def has_begun(self) -> bool:
+        return any(each.phase != "proposed" for each in self.rollouts())
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a member is on its way to the release, or the next one is about to be."""
+        is_moving = any(
+            each.is_in_flight and not each.is_rolling_back and each.phase != "leaving"
+            for each in self.rollouts()
+        )
+        return not self.failure and (is_moving or (self.keeps_slot and self.has_begun))
+
+    def with_batch(self, number: str, batch: Batch | None) -> "UpdateSet":
+        """A batch without members is removed."""
+        if batch and batch.members:
+            return self.replace(batches=self.batches | {number: batch})
+        return self.replace(batches={each: kept for each, kept in self.batches.items() if each != number})

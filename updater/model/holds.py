@@ -1,0 +1,139 @@
+"""The table of holds: each reason for which a release can wait, and what follows from it.
+
+Code that treats some holds differently reads a column here, so that a new hold is one new row.
+"""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+Hold = Literal[
+    "downgrade",
+    "age",
+    "platform",
+    "failed",
+    "reverted",
+    "approval",
+    "wave",
+    "concurrency",
+    "rollout",
+    "state",
+    "stalled",
+    "unproven",
+    "review",
+    "sync",
+    "group",
+    "paused",
+    "blocked",
+]
+Command = Literal["", "rollback", "retry", "approve", "now", "explain", "history", "resume", "unblock"]
+
+
+class HoldRule(NamedTuple):
+    hold: Hold
+    """As the audit log and the config name it. Several rows may share one."""
+    ends: Literal["turn", "rollout", "time", "person", "change"]
+    """With its turn, with another rollout, in time, by a person's word, or if the release or the config changes."""
+    urgency: int
+    """The place in `updater status`. See `status/states.py` for the scale."""
+    label: str
+    next: str
+    """For `updater explain`. A verb in braces becomes its command."""
+    command: Command = ""
+    withdraws: bool = False
+    """It closes the release's pull request, and removes its canary."""
+    tries_older: bool = False
+    """It says nothing of an older release, which is tried next."""
+    takes_approval: bool = False
+    """An approval may be given while it lasts."""
+    needs_a_person: bool = False
+    """A notification puts it first."""
+
+    @property
+    def ends_soon(self) -> bool:
+        return self.ends in {"turn", "rollout"}
+
+
+_RETRY = "{retry} tries {version} again"
+
+# fmt: off
+HOLDS = {
+    "RunsFailedRelease": HoldRule(
+        "failed", "change", 3, "Runs a failed release",
+        "it stays on this failed release until a fix is published", "rollback", withdraws=True),
+    "RunsBlockedRelease": HoldRule(
+        "blocked", "change", 4, "Runs a blocked release",
+        "it stays on this blocked release until a fix is published", "rollback", withdraws=True),
+    "LedgerUnusable": HoldRule(
+        "state", "change", 10, "The ledger can't be used",
+        "nothing, until the ledger can be read and written", "explain", needs_a_person=True),
+    "ReleaseFailed": HoldRule(
+        "failed", "change", 14, "Release failed; stays on the old version",
+        f"nothing, until a fix is published; {_RETRY}", "retry", withdraws=True),
+    "Stalled": HoldRule(
+        "stalled", "time", 15, "Rollout stalled; stays on the old version",
+        "{version} waits after its stall; {retry} tries it again now", "retry", withdraws=True, takes_approval=True),
+    "Redeployed": HoldRule(
+        "reverted", "change", 16, "Undone by a redeploy",
+        f"nothing, until a newer release comes; {_RETRY}", "retry", withdraws=True),
+    "AwaitingApproval": HoldRule(
+        "approval", "person", 40, "For a person to approve",
+        "{version} waits for {approve}", "approve", takes_approval=True, needs_a_person=True),
+    "AwaitingReview": HoldRule(
+        "review", "person", 41, "For a pull request to be merged",
+        "{version} waits for its pull request to be merged"),
+    "Paused": HoldRule(
+        "paused", "person", 42, "For the pause to end",
+        "{version} waits for the pause to end; {resume} ends it", "resume", takes_approval=True),
+    "Blocked": HoldRule(
+        "blocked", "change", 43, "For a fix or an unblock; the release is blocked",
+        "nothing, until a newer release comes or {unblock} lifts the block", "unblock", withdraws=True),
+    "Reverted": HoldRule(
+        "reverted", "change", 44, "For a fix or a retry; someone took the release back",
+        f"nothing, until a newer release comes; {_RETRY}", "retry", withdraws=True),
+    "PlatformMissing": HoldRule(
+        "platform", "change", 45, "For a build for every platform",
+        "nothing, until {version} is published for the missing platform", tries_older=True),
+    "Downgrade": HoldRule(
+        "downgrade", "change", 46, "For the source to name a newer version",
+        "nothing, until the source names a newer version or has allowDowngrade", withdraws=True),
+    "AwaitingSync": HoldRule(
+        "sync", "rollout", 47, "For a commit to be deployed",
+        "{version} waits for the workload to run what Git holds"),
+    "WaveFailed": HoldRule(
+        "wave", "time", 48, "For the earlier wave, where it failed or was taken back",
+        "{version} waits for the earlier wave; {force} skips that",
+        withdraws=True, tries_older=True, takes_approval=True),
+    "AwaitingWave": HoldRule(
+        "wave", "time", 49, "For the earlier wave",
+        "{version} waits for the earlier wave; {force} skips that", tries_older=True, takes_approval=True),
+    "Unproven": HoldRule(
+        "unproven", "turn", 50, "For a safer workload to go first",
+        "{version} starts once a safer workload has proved it; {force} skips that"),
+    "AwaitingGroup": HoldRule(
+        "group", "rollout", 51, "For the rest of the group",
+        "{version} waits for the rest of its group", takes_approval=True),
+    "AwaitingSlot": HoldRule(
+        "concurrency", "turn", 52, "For a slot under maxConcurrent",
+        "{version} starts when one of the policy's rollouts ends and its turn has come"),
+    "AwaitingRollout": HoldRule(
+        "rollout", "rollout", 53, "For an earlier rollout",
+        "{version} waits for the rollout in flight", takes_approval=True),
+    "TooNew": HoldRule(
+        "age", "time", 54, "For minAge to pass",
+        "{version} waits for minAge; {force} skips that", tries_older=True, takes_approval=True),
+}
+"""By reason code."""
+# fmt: on
+
+USUAL_CODE: dict[str | None, str] = {rule.hold: code for code, rule in HOLDS.items()}
+"""For each hold, the least urgent of its rows."""
+
+
+class HoldReason(NamedTuple):
+    code: str
+    reason: str
+    until: datetime | None = None
+
+    @property
+    def rule(self) -> HoldRule:
+        return HOLDS[self.code]

@@ -1,0 +1,184 @@
+"""Notes what each container runs and how that is doing, apart from whatever it is offered.
+
+While no rollout watches them, its pods are judged here: so a release that someone else deployed can pass a wave,
+and one of ours that crashes later doesn't keep its pass.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from updater.decide.gates import failure_of
+from updater.decide.running import running_image
+from updater.ledger.entries import Running, Soak
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import NO_PROGRESS, Change, Rollout
+from updater.model.image import ImageRef, is_same_image
+from updater.model.pod import Pod
+from updater.model.time import Clock
+from updater.policy.policy import Policies, Policy
+from updater.rollout.health import judge
+from updater.rollout.observer import Observer
+from updater.rollout.step import Observation
+from updater.rollout.waiters import Waiters
+
+# A pod that crashes again before it is ready changes nothing in its workload's status.
+_CRASH_CHECK_INTERVAL = timedelta(seconds=5)
+
+
+@dataclass(frozen=True, slots=True)
+class RunningImages:
+    policies: Policies
+    observer: Observer
+    ledger: Ledger
+    waiters: Waiters
+    clock: Clock
+
+    async def update(self, state: WorkloadState) -> None:
+        found = {}
+        for policy, containers in self.policies.owners(state.workload).items():
+            for each in containers:
+                before = state.entry.running.get(each.name)
+                soak = before.soak if before and before.image == each.image else None
+                # What can't be read is reported as `Skipped`.
+                with contextlib.suppress(ValueError):
+                    running = await self._running(state, policy, each.name, soak)
+                    found[each.name] = before if before and before == running else running
+        if found != state.entry.running:
+            for running in (each for each in (*found.values(), *state.entry.running.values()) if each.soak):
+                self.waiters.notify(running.soak.policy if running.soak else "")
+            state.set_entry(running=found)
+
+    async def _running(
+        self, state: WorkloadState, policy: Policy, container: str, soak: Soak | None
+    ) -> Running:
+        text, image = state.workload.image_of(container), running_image(self.ledger, state, policy, container)
+        if state.rollout:
+            return Running(image=text)
+        ours = state.finished(container)
+        verdict = ours.verdict if ours else None
+        is_watched = (
+            (ours or policy.is_followed)
+            and verdict not in {"failed", "stalled"}
+            and state.workload.status.wanted
+        )
+        soak = (
+            await self._soak(
+                state, policy, container, image, soak if soak and soak.policy == policy.name else None
+            )
+            if is_watched
+            else None
+        )
+        running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)
+        failure = failure_of(self.ledger, state.entry, policy.name, image.digest) if image.digest else ""
+        if block := self.ledger.controls.block_of(image):
+            return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
+        if verdict == "failed":
+            return running.replace(
+                problem="failed", note=f"the rollout of the running image failed{way_back}"
+            )
+        if failure and verdict != "passed":
+            return running.replace(problem="failed", note=f"the running image {failure}{way_back}")
+        if soak and soak.state == "failed":
+            return running.replace(
+                problem="crashing", note=f"the running image is in a crash loop: {soak.failure}{way_back}"
+            )
+        if failure:
+            return running.replace(
+                note=f"the running image {failure}, though it rolled out healthy here{way_back}"
+            )
+        return (
+            running.replace(problem="stalled", note="the rollout of the running image stalled")
+            if verdict == "stalled"
+            else running
+        )
+
+    async def _soak(
+        self, state: WorkloadState, policy: Policy, container: str, image: ImageRef, before: Soak | None
+    ) -> Soak | None:
+        """None for a release of ours that needs no soak, and is doing well."""
+        workload, ours, now = state.workload, state.finished(container), self.clock()
+        is_proven = bool(ours and (ours.verdict == "passed" or not policy.is_followed))
+        has_passed = before.state == "passed" if before else is_proven
+        # A pod may pull another build of a tag that isn't pinned, but only when it starts, which the status shows.
+        is_calm = not workload.status.short_of_pods and (image.digest or not workload.status.unfinished)
+        if (
+            (has_passed and is_calm)
+            or self.ledger.problem
+            or (pods := await self.observer.pods(workload)) is None
+        ):
+            return before
+        if not (
+            digests := _digests(pods, container, workload.image_of(container))
+            if not image.digest
+            else [image.digest]
+        ):
+            return None
+        pinned = replace(image, tag=image.effective_tag, digest=digests[0])
+        self.ledger.releases.note(policy.name, pinned, now)
+        fresh = Soak(policy=policy.name, digest=digests[0], state="passed" if is_proven else "rolling")
+        soak = before if before and before.digest == fresh.digest else fresh
+        change = Change(
+            previous="", image=str(replace(image, digest=soak.digest)), verified_by="", tag_only=True
+        )
+        rollout = Rollout(
+            key=state.key,
+            uid=workload.uid,
+            policy=policy.name,
+            phase="done",
+            changes={container: change},
+            started=soak.clocks.healthy_since or now,
+            settings=policy.settings_for(workload, ()),
+            clocks=soak.clocks,
+        )
+        seen = Observation(workload=workload, now=now, pods=pods)
+        if soak.state != "passed":
+            seen.measurements = dict.fromkeys(each.name for each in policy.rollout.checks)
+            await self.observer.measure(rollout, seen)
+        health = judge(rollout, seen)
+        if health.code == "Crashed":
+            # It is stored on the release, since the soak is gone once the workload is rolled back.
+            if soak.state != "failed":
+                self.ledger.releases.note(policy.name, pinned, now, crashed_at=now)
+            return soak.replace(state="failed", failure=soak.failure or health.failure, clocks=NO_PROGRESS)
+        if any(
+            each.crash and not pod.ready for pod in pods for each in pod.containers if each.name == container
+        ):
+            state.requeue(now + _CRASH_CHECK_INTERVAL)
+        if soak.state != "passed" and (not health.soaked or digests[1:]):
+            clocks = NO_PROGRESS if health.failure or digests[1:] else health.rollout.clocks
+            state.requeue(
+                _next_look(policy, clocks.healthy_since, now)
+                if clocks.healthy_since or health.failure
+                else None
+            )
+            return soak.replace(state="rolling", failure="", clocks=clocks)
+        if soak.state != "passed":
+            self.ledger.releases.note_pass(
+                policy.name, pinned, now, health.rollout.clocks.healthy_since or now
+            )
+        return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
+
+
+def _digests(pods: Sequence[Pod], container: str, image: str) -> list[str]:
+    """What the pods run under an image that isn't pinned, the most common first."""
+    running = (
+        each for pod in pods if not pod.terminating for each in pod.containers if each.name == container
+    )
+    counts = Counter(
+        each.running_digest for each in running if each.running_digest and is_same_image(each.image, image)
+    )
+    return [digest for digest, _ in counts.most_common()]
+
+
+def _next_look(policy: Policy, healthy_since: datetime | None, now: datetime) -> datetime:
+    """The end of the soak or, once that is over, the next metric check."""
+    end = healthy_since + policy.rollout.soak if healthy_since else now
+    return (
+        end
+        if end > now
+        else now + min((each.every for each in policy.rollout.checks), default=_CRASH_CHECK_INTERVAL)
+    )

@@ -1,0 +1,63 @@
+"""The text of commits and pull requests. The members of one are all updated, or all reverted."""
+
+from collections.abc import Sequence
+
+from updater.ledger.update_sets import Change, Review, Rollout
+from updater.model.image import ImageRef, describe_versions
+from updater.model.text import excerpt
+
+_MAX_SUBJECT_LENGTH = 72
+# GitHub takes 65,536 characters.
+_MAX_DETAILS_LENGTH = 60_000
+
+
+def subject(members: Sequence[Rollout]) -> str:
+    first, is_revert = members[0], members[0].is_rolling_back
+    moves = sorted(
+        {_move(change, is_revert=is_revert) for each in members for change in each.changes.values()}
+    )
+    verb = "Revert" if is_revert else "Update"
+    scope = f"{len(members)} workloads" if members[1:] else f"{first.key.namespace}/{first.key.name}"
+    full = f"{verb} {', '.join(moves)} in {scope}"
+    return (
+        full
+        if len(full) <= _MAX_SUBJECT_LENGTH or len(moves) == 1
+        else f"{verb} {len(moves)} images in {scope}"
+    )
+
+
+def commit_message(members: Sequence[Rollout]) -> str:
+    return f"{subject(members)}\n\n{_details(members)}\n"
+
+
+def pull_request_body(members: Sequence[Rollout], review: Review) -> str:
+    if members[0].is_rolling_back:
+        advice = "The release stays in the cluster until this is merged."
+    elif review == "auto":
+        advice = "The updater merges this in the next maintenance window, once its checks pass."
+    else:
+        advice = "Once you merge this, the updater follows the rollout."
+    veto = "" if members[0].is_rolling_back else " Close it to hold this release."
+    # In a code block, text from a registry or a cluster can't mention anyone or add a link.
+    details = _details(members).replace("`", "'")[:_MAX_DETAILS_LENGTH]
+    return f"```\n{details}\n```\n\n{advice}{veto} If you push to its branch, the updater leaves it alone.\n"
+
+
+def _move(change: Change, *, is_revert: bool) -> str:
+    image = ImageRef.parse(change.image)
+    old, new = describe_versions(ImageRef.parse(change.previous), image)
+    return f"{image.path.rpartition('/')[2]} to {old if is_revert else new}"
+
+
+def _details(members: Sequence[Rollout]) -> str:
+    return "\n\n".join(map(_details_of, sorted(members, key=lambda each: each.key)))
+
+
+def _details_of(rollout: Rollout) -> str:
+    lines, rollback = [], rollout.rollback if rollout.is_rolling_back else None
+    for name, change in rollout.changes.items():
+        before, after = (change.image, change.previous) if rollback else (change.previous, change.image)
+        why = f"Because: {rollback.why}" if rollback else f"Verified by: {change.verified_by}"
+        lines.append(excerpt(f"{rollout.key}, container {name} (policy {rollout.policy})", 600))
+        lines += [f"  {excerpt(each, 600)}" for each in (f"From: {before}", f"To: {after}", why)]
+    return "\n".join(lines)
