@@ -26,7 +26,9 @@ class Sandbox:
         old = {each: repo.old(each) for each in set(cell.workloads.values())}
         self._old = {name: old[each] for name, each in cell.workloads.items()}
         self._files = {f"apps/{name}.yaml": self._manifest(name) for name in self._old}
-        overlay = {"resources": [f"{name}.yaml" for name in self._old]}
+        # So that something is left to deploy once the only workload is deleted.
+        self._files["apps/settings.yaml"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}\n"
+        overlay = {"resources": [path.removeprefix("apps/") for path in self._files]}
         if cell.has_line:
             overlay["images"] = [{"name": old["web"].rpartition(":")[0], "newTag": "1.0.0"}]
         top = {}
@@ -124,7 +126,7 @@ class Sandbox:
     async def images_in_git(self):
         self._repo.pull()
         rendered = yaml.safe_load_all(self._repo.deployer.render(self._repo.clone))
-        return {each["metadata"]["name"]: _image_in(each) for each in rendered}
+        return {each["metadata"]["name"]: _image_in(each) for each in rendered if "spec" in each}
 
     async def open_pull_requests(self):
         return (
