@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.fuzz.targets import OBJECT, TARGETS
-from updater.checks.query import render_query
+from updater.checks.prometheus import render_query
 from updater.model.errors import UpdaterError
 from updater.observe.templates.formats import read_template
 from updater.registry.login import parse_challenges

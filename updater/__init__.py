@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from updater.kube.cluster import Cluster
     from updater.library import VersionUpdater
-    from updater.maintenance.critical import CriticalTrigger
     from updater.maintenance.schedule import ScheduleTrigger
-    from updater.maintenance.trigger import AlwaysTrigger, Trigger
-    from updater.maintenance.unhealthy import UnhealthyTrigger
+    from updater.maintenance.trigger import AlwaysTrigger, CriticalTrigger, Trigger, UnhealthyTrigger
     from updater.maintenance.window import CronTrigger, WindowTrigger
     from updater.model.errors import CheckError
     from updater.model.image import ImageRef
@@ -27,9 +25,8 @@ if TYPE_CHECKING:
         Updated,
     )
     from updater.model.workload import Workload
-    from updater.sources.digest import DigestGetter
     from updater.sources.getter import Offer, VersionGetter
-    from updater.sources.named import ChannelGetter, StaticGetter
+    from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter
     from updater.sources.registry_tags import RegistryGetter
     from updater.trust.cosign_key import CosignValidator
     from updater.trust.keyless import KeylessValidator
@@ -37,19 +34,16 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "kube.cluster": "Cluster",
-    "maintenance.critical": "CriticalTrigger",
     "maintenance.schedule": "ScheduleTrigger",
-    "maintenance.trigger": "AlwaysTrigger Trigger",
-    "maintenance.unhealthy": "UnhealthyTrigger",
+    "maintenance.trigger": "AlwaysTrigger CriticalTrigger Trigger UnhealthyTrigger",
     "maintenance.window": "CronTrigger WindowTrigger",
     "model.errors": "CheckError",
     "model.image": "ImageRef",
     "model.outcomes": "CheckFailed Held ImageNotTrusted MaintenanceNotTriggered NoNewVersion Outcome Skipped Updated",
     "model.workload": "Workload",
     "library": "VersionUpdater",
-    "sources.digest": "DigestGetter",
     "sources.getter": "Offer VersionGetter",
-    "sources.named": "ChannelGetter StaticGetter",
+    "sources.named": "ChannelGetter DigestGetter StaticGetter",
     "sources.registry_tags": "RegistryGetter",
     "trust.cosign_key": "CosignValidator",
     "trust.keyless": "KeylessValidator",

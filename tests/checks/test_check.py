@@ -4,8 +4,7 @@ import pytest
 
 from tests.support.prometheus import prometheus
 from updater.checks.check import MetricCheck
-from updater.checks.prometheus import Prometheus
-from updater.checks.query import check_template, render_query
+from updater.checks.prometheus import Prometheus, check_template, render_query
 from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache
 

@@ -6,9 +6,8 @@ import subprocess
 import pytest
 
 from tests.observe.support import WIDGETS, define
-from updater.observe.templates.errors import ExecutionError, MalformedError
 from updater.observe.templates.formats import read_template
-from updater.observe.templates.values import from_bytes
+from updater.observe.templates.values import ExecutionError, MalformedError, from_bytes
 from updater.sandbox.processes import environment
 from updater.sandbox.programs import program
 

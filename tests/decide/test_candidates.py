@@ -12,8 +12,7 @@ from updater.decide.finder import ReleaseFinder
 from updater.model.outcomes import CheckFailed, NoNewVersion, Updated
 from updater.policy.policy import ReleaseSource
 from updater.registry.manifest import INDEX_TYPE
-from updater.sources.digest import DigestGetter
-from updater.sources.named import ChannelGetter, StaticGetter
+from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter
 from updater.sources.registry_tags import RegistryGetter
 from updater.trust.cosign_key import CosignValidator
 from updater.trust.validator import UnsignedValidator

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from updater.checks.query import check_template, render_query
+from updater.checks.prometheus import check_template, render_query
 from updater.model.errors import UpdaterError
 from updater.model.image import TAG
 from updater.model.labels import LabelSelector

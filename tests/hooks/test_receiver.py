@@ -6,8 +6,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from updater.hooks.bodies import MAX_BODY_BYTES
-from updater.hooks.receiver import HookReceiver
+from updater.hooks.receiver import MAX_BODY_BYTES, HookReceiver
 from updater.net.listener import listening
 from updater.sandbox.processes import until
 

@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from updater.kube.cluster import Cluster
-from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.maintenance.trigger import UnhealthyTrigger
 from updater.sandbox.processes import until
 
 

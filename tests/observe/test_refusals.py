@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.command import updater
 from updater.model.errors import UpdaterError
-from updater.observe.templates.errors import UnsupportedError
 from updater.observe.templates.formats import read_template
+from updater.observe.templates.values import UnsupportedError
 
 ITEM = {"a": [1, None, "é", {"a": 1.5}], "b": {"a": "x"}}
 JSONPATH_PIECES = """{ } .a .b .. .* [ ] [0] [-1] [1:] [*] [?( )] @ == < 1 'a' "\\n" , \\ {range {end}"""

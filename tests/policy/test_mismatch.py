@@ -2,7 +2,7 @@ import pytest
 
 from updater.config.policy import Select
 from updater.model.workload import Container, Workload
-from updater.policy.mismatch import mismatches
+from updater.policy.selection import mismatches
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from tests.support.clouds import (
 )
 from tests.support.proxy import hang_up, proxy
 from tests.support.registries import always, auths, basic_login, client, only, write_docker_config
-from updater.config.registries import RegistryBlock
+from updater.config.schema import RegistryBlock
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.registry.clouds.hosts import cloud_of

@@ -193,7 +193,7 @@ async def test_a_failing_helper_is_named_but_stops_only_those_who_need_it(
 
 
 async def test_a_helper_that_hangs_is_given_up(site, tmp_path, helper, monkeypatch):
-    monkeypatch.setattr("updater.registry.docker_config._HELPER_SECONDS", 0.1)
+    monkeypatch.setattr("updater.registry.credentials._HELPER_SECONDS", 0.1)
     helper("exec sleep 600")
     write_docker_config(tmp_path / "docker", credsStore="test")
     site.front.hook = basic_login

@@ -1,6 +1,6 @@
 from updater.model.record import Record
 from updater.model.workload import Key
-from updater.report.untrusted import UntrustedDelay
+from updater.report.notifications import UntrustedDelay
 from updater.sandbox.processes import until
 
 
@@ -10,7 +10,7 @@ class Received(list):
 
 
 async def test_only_what_is_still_untrusted_after_the_delay_is_notified(monkeypatch):
-    monkeypatch.setattr("updater.report.untrusted.DELAY_SECONDS", 0.01)
+    monkeypatch.setattr("updater.report.notifications.DELAY_SECONDS", 0.01)
     delay, received = UntrustedDelay(lambda record: record.image == "never signed"), Received()
     delay.sinks, delay.is_enabled = [received], True
 

@@ -15,7 +15,7 @@ from tests.support.certificates import Authority
 from tests.support.connection_guard import guard
 from tests.support.proxy import proxy
 from tests.support.registries import Site, encoded, refusal
-from updater.config.registries import RegistryBlock
+from updater.config.schema import RegistryBlock
 from updater.net.cache import SingleFlightCache
 from updater.registry.client import Registry
 

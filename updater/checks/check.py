@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
-from updater.checks.prometheus import Prometheus, RejectedError, Sample
-from updater.checks.query import render_query
+from updater.checks.prometheus import Prometheus, RejectedError, Sample, render_query
 from updater.model.errors import CheckError
 from updater.model.measurement import Measurement
 from updater.model.text import excerpt

@@ -4,8 +4,7 @@ import textwrap
 
 import typer
 
-from updater.cli.at_flag import At, parse_at
-from updater.cli.options import ConfigFile
+from updater.cli.options import At, ConfigFile, parse_at
 
 
 def check(config: ConfigFile, at: At = None) -> None:

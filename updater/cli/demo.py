@@ -27,7 +27,7 @@ def demo(
     from updater.model.text import printable
     from updater.sandbox.demo import run_demo
     from updater.sandbox.git_demo import run_git_demo
-    from updater.sandbox.output import DemoOutput
+    from updater.sandbox.playground import DemoOutput
 
     out = console()
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from updater.cli.at_flag import At, parse_at
 from updater.cli.options import (
+    At,
     Context,
     Kubeconfig,
     Namespace,
@@ -14,6 +14,7 @@ from updater.cli.options import (
     OutputFormat,
     UpdaterNamespace,
     WorkloadName,
+    parse_at,
 )
 from updater.model.errors import ConfigError
 

@@ -13,7 +13,7 @@ from updater.cli.terminal import colour_of, console
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
 from updater.model.image import digest_of
-from updater.model.requester import Requester
+from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant
 from updater.status.history import FIELDS, HistoryRow

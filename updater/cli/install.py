@@ -15,7 +15,7 @@ from updater.kube.kinds import kind_named
 from updater.kube.login import KubeconfigFlags, Login
 from updater.ledger.ledger import Ledger
 from updater.model.errors import ConfigError, UpdaterError
-from updater.model.requester import MAX_REASON_LENGTH, Requester
+from updater.model.request import MAX_REASON_LENGTH, Requester
 from updater.model.text import printable
 from updater.model.workload import Key, Workload
 

@@ -115,8 +115,8 @@ def observe(
     from updater.kube.login import KubeconfigFlags
     from updater.observe.conditions import Condition, Field
     from updater.observe.settings import Commands, Limits, Selection, Settings
-    from updater.observe.templates.errors import MalformedError
     from updater.observe.templates.formats import read_template
+    from updater.observe.templates.values import MalformedError
 
     text = " ".join(argument or ()) or template
     with exit_1_on(MalformedError):

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from updater.cli.at_flag import At, parse_at
-from updater.cli.options import ConfigFile, Context, Kubeconfig, UpdaterNamespace
+from updater.cli.options import At, ConfigFile, Context, Kubeconfig, UpdaterNamespace, parse_at
 from updater.model.holds import HOLDS
 from updater.model.record import Record
 from updater.model.text import printable
@@ -142,8 +141,7 @@ def plan(
     import asyncio
     import contextlib
 
-    from updater.cli.plan_diff import diff_of
-    from updater.cli.plan_table import PlanTable
+    from updater.cli.plan_output import PlanTable, diff_of
     from updater.cli.terminal import print_json, progress
     from updater.config.load import load_config
     from updater.daemon.components import build

@@ -13,14 +13,19 @@ import typer
 from updater.cli.install import InstallFlags, find_workload, requester, warn, warn_if_down
 from updater.commands.controls import new_control, workloads_with
 from updater.commands.install import Install
-from updater.commands.requests import PlannedRequest, confirmation, current_status, plan_request, send_request
+from updater.commands.requests import (
+    PlannedRequest,
+    Selector,
+    confirmation,
+    current_status,
+    plan_request,
+    send_request,
+)
 from updater.commands.results import result_of
-from updater.commands.selection import Selector
 from updater.ledger.entries import Entry
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.image import ImageRef
-from updater.model.request import Verb
-from updater.model.requester import Requester
+from updater.model.request import Requester, Verb
 from updater.model.text import printable
 from updater.model.time import system_clock
 from updater.model.workload import Key, Workload

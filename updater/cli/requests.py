@@ -52,7 +52,7 @@ def _command(verb: "Verb", description: str) -> Callable[..., None]:
 
         from updater.cli.install import InstallFlags, parse_name
         from updater.cli.requesting import RequestRun
-        from updater.commands.selection import Selector
+        from updater.commands.requests import Selector
         from updater.model.image import ImageRef
         from updater.model.labels import LabelSelector
         from updater.model.time import parse_duration

@@ -46,7 +46,7 @@ def status(
     if output == Output.JSON:
         _print_json(ledger, health, states, policy)
     else:
-        from updater.cli.status_table import print_status
+        from updater.cli.status_output import print_status
 
         print_status(ledger, health, states, flags, policy, everything=everything)
 

@@ -37,7 +37,7 @@ def ui(
 
     from updater.cli.install import InstallFlags, warn
     from updater.cli.signals import StoppedError, run_until_stopped
-    from updater.cli.status_table import remedies_for
+    from updater.cli.status_output import remedies_for
     from updater.net.address import read_address
     from updater.net.listener import listening
     from updater.ui.app import LOOPBACK_NAMES, build_app

@@ -32,8 +32,7 @@ def wait(
     from updater.kube.api import Api
     from updater.kube.discovery import resource_named
     from updater.kube.login import KubeconfigFlags, Login
-    from updater.observe.goals import Reached, read_goal
-    from updater.observe.waiting import Waiter
+    from updater.observe.waiting import Reached, Waiter, read_goal
 
     if not re.fullmatch("[^/]+/[^/]+", target):
         raise ConfigError(f"{target!r} is not KIND/NAME, such as ingress/shop")

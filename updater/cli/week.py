@@ -8,8 +8,7 @@ from rich.text import Text
 
 from updater.cli.summary import INDENT, labelled
 from updater.maintenance.calendar import Span, wall_time_to_utc
-from updater.maintenance.maintenance import Maintenance
-from updater.maintenance.open_spans import open_spans
+from updater.maintenance.maintenance import Maintenance, open_spans
 from updater.maintenance.window import Recurring
 from updater.model.workload import Workload
 

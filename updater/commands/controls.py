@@ -11,7 +11,7 @@ from updater.ledger.controls import CONTROLS_LABEL, Control, controls_name
 from updater.ledger.ledger import Ledger
 from updater.model.errors import UpdaterError
 from updater.model.image import ImageRef
-from updater.model.requester import Requester
+from updater.model.request import Requester
 from updater.model.time import system_clock
 from updater.model.workload import Key
 from updater.rollout.rollback import why_kept

@@ -1,19 +1,20 @@
 """Sends `now`, `approve`, `retry` or `rollback` as an annotation that names the digests it is for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from updater.commands.install import Install
 from updater.kube.api import Api, ConflictError
 from updater.kube.kinds import KINDS
-from updater.kube.kinds.deployment import DEPLOYMENT
+from updater.kube.kinds.built_in import DEPLOYMENT
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.errors import UpdaterError
 from updater.model.holds import HoldRule
 from updater.model.image import ImageRef, digest_of
-from updater.model.request import LIFETIME, Request, Verb
-from updater.model.requester import Requester
+from updater.model.request import LIFETIME, Request, Requester, Verb
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Workload
 
@@ -130,3 +131,45 @@ def current_status(entry: Entry) -> str:
         "; ".join(f"{each.outcome}: {each.whole_reason}" for each in entry.offered.values())
         or "no policy has selected it"
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Selector:
+    """Every part that is given must match. Only workloads that a policy selects are chosen."""
+
+    namespace: str | None = None
+    labels: str = ""
+    policy: str | None = None
+    image: ImageRef | None = None
+
+    async def workloads(self, install: Install) -> list[Workload]:
+        known = install.ledger.states(None if self.namespace is None else {self.namespace})
+        states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
+        found = []
+        for kind, namespace in sorted({key[:2] for key in states}):
+            for item in await install.api.items(KINDS[kind].resource, namespace, self.labels):
+                workload = KINDS[kind].read(item)
+                state = states.get(workload.key)
+                if state and any(map(self.matches_image, _images_of(workload, state))):
+                    found.append(workload)
+        return sorted(found, key=lambda each: (each.namespace, each.kind, each.name))
+
+    def matches_image(self, text: str) -> bool:
+        """Without a tag and a digest, the selector's image stands for its whole repository."""
+        if (wanted := self.image) is None:
+            return True
+        try:
+            image = ImageRef.parse(text)
+        except ValueError:
+            return False
+        is_version = (
+            image.digest == wanted.digest if wanted.digest else wanted.tag in {None, image.effective_tag}
+        )
+        return image.full_repository == wanted.full_repository and is_version
+
+
+def _images_of(workload: Workload, state: WorkloadState) -> Iterator[str]:
+    """What it runs, and what it waits for."""
+    yield from (each.image for each in workload.containers)
+    yield from (each.image for each in state.entry.offered.values() if each.image)
+    yield from (each.image for each in (state.rollout.changes.values() if state.rollout else ()))

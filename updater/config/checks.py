@@ -6,8 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from updater.checks.check import MetricCheck
-from updater.checks.prometheus import Prometheus
-from updater.checks.query import check_template
+from updater.checks.prometheus import Prometheus, check_template
 from updater.config.values import (
     Block,
     CaFile,

@@ -23,11 +23,9 @@ from updater.config.values import (
 )
 from updater.kube.cluster import Cluster
 from updater.maintenance.calendar import Span, wall_time_to_utc
-from updater.maintenance.critical import CriticalTrigger
 from updater.maintenance.maintenance import Freeze, Maintenance
 from updater.maintenance.schedule import ScheduleTrigger
-from updater.maintenance.trigger import AlwaysTrigger, Trigger
-from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.maintenance.trigger import AlwaysTrigger, CriticalTrigger, Trigger, UnhealthyTrigger
 from updater.maintenance.window import CronTrigger, Recurring, WindowTrigger, read_cron, read_days, read_time
 from updater.model.time import YEARS
 

@@ -4,35 +4,90 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
 
 from updater.config.document import KeyPath
 from updater.config.git import GitRepositoryBlock
 from updater.config.maintenance import FreezeBlock
 from updater.config.notifications import NotificationBlock
-from updater.config.policy import Platforms, PolicyBlock
-from updater.config.registries import RegistryBlock
-from updater.config.server import ServerBlock
+from updater.config.policy import Glob, Platforms, PolicyBlock
 from updater.config.values import (
     Block,
+    CaFile,
     Duration,
+    Host,
     Name,
     OneOrMore,
     Selector,
+    TokenFile,
     ZeroOrMore,
     at_least,
+    checked_by,
     read_with,
 )
+from updater.hooks.tokens import read_token
 from updater.kube.cluster import Cluster
 from updater.kube.workload_cache import Scope
 from updater.model.image import canonical_host
 from updater.model.text import suggestion
+from updater.net.address import read_address
 from updater.net.cache import SingleFlightCache
 from updater.policy.policy import Policy
 from updater.policy.selection import Globs
+from updater.registry.clouds.hosts import Cloud, cloud_of
 from updater.registry.host import HostSettings
 
 ConfigProblem = tuple[KeyPath, str]
+
+
+class RegistryBlock(Block):
+    """A registry that needs a setting."""
+
+    host: Host
+    ca_file: CaFile | None = None
+    plain_http: bool = False
+    login: Cloud | None = None
+    namespaces: OneOrMore[Glob] = []
+
+    @model_validator(mode="after")
+    def _login_fits(self) -> Self:
+        if self.namespaces and not self.login:
+            raise ValueError("`namespaces` limits whom `login` serves, so it needs `login`")
+        owner = cloud_of(self.host.lower())
+        if self.login and owner not in {None, self.login}:
+            raise ValueError(f"{self.host} takes `login: {owner}`, and must not get a token of {self.login}")
+        return self
+
+    def build(self) -> HostSettings:
+        serves = Globs(self.namespaces).match if self.namespaces else None
+        return HostSettings(self.plain_http, self.ca_file, self.login, serves)
+
+
+def _holds_a_token(file: str) -> str:
+    if not read_token(file):
+        raise ValueError("names an empty file; put a long random token in it")
+    return file
+
+
+SecretFile = Annotated[TokenFile, AfterValidator(_holds_a_token)]
+
+
+class ServerBlock(Block):
+    """A listener for other programs, apart from probes and metrics."""
+
+    listen: Annotated[str, checked_by(read_address)] = ":8081"
+    hook_token_file: SecretFile | None = None
+    read_token_file: SecretFile | None = None
+
+    @model_validator(mode="after")
+    def _serves_something(self) -> Self:
+        if not self.hook_token_file and not self.read_token_file:
+            raise ValueError(
+                "give hookTokenFile, readTokenFile or both; without them it has nothing to serve"
+            )
+        return self
 
 
 def _version(text: str) -> int:

@@ -4,10 +4,9 @@ from typing import Annotated, ClassVar
 
 from updater.config.values import Block, CaFile, Regexp, TokenFile, Url, checked_by
 from updater.net.cache import SingleFlightCache
-from updater.sources.digest import DigestGetter
 from updater.sources.getter import VersionGetter
 from updater.sources.limits import Allow
-from updater.sources.named import ChannelGetter, StaticGetter, read_version
+from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter, read_version
 from updater.sources.ranges import Range
 from updater.sources.registry_tags import RegistryGetter, Scheme
 

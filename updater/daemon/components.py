@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from updater.aliases.choice import Alias
-from updater.aliases.reconciler import AliasReconciler
+from updater.aliases.controller import AliasReconciler
 from updater.config.schema import Config
 from updater.coordination.related import Related
 from updater.daemon.controls import ControlsWatcher

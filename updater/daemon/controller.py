@@ -11,8 +11,7 @@ from updater.aliases.controller import run_alias_controller
 from updater.daemon.components import Components
 from updater.daemon.pod_watcher import PodWatcher
 from updater.daemon.scanner import Scanner
-from updater.daemon.schedules import Openings, Schedules
-from updater.daemon.timers import Timers
+from updater.daemon.schedules import Openings, Schedules, Timers
 from updater.hooks.payloads import matching_repositories
 from updater.hooks.rescans import Rescans
 from updater.kube.api import Api

@@ -12,8 +12,7 @@ from updater.daemon.components import Components, build
 from updater.daemon.controller import Controller
 from updater.daemon.once import run_once, save_ledger
 from updater.daemon.policy_summary import PolicySummaries
-from updater.daemon.public_server import PublicServer
-from updater.daemon.releases_route import ReleasesRoute
+from updater.daemon.public_server import PublicServer, ReleasesRoute
 from updater.daemon.reload import LiveConfig
 from updater.daemon.schedules import Schedules
 from updater.daemon.server import serving

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from updater.ledger.policy_summary import Period, PolicySummary, encode
 from updater.maintenance.calendar import Span
-from updater.maintenance.open_spans import open_spans
+from updater.maintenance.maintenance import open_spans
 from updater.maintenance.trigger import AlwaysTrigger
 from updater.maintenance.window import Recurring
 from updater.model.text import excerpt

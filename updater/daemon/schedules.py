@@ -1,10 +1,8 @@
-"""Polls, heartbeats and the opening of windows, on APScheduler.
-
-A window opens by the wall clock, and follows it when it is stepped. An interval doesn't.
-"""
+"""What runs by the clock: polls, heartbeats and the opening of windows on APScheduler, and workloads' deadlines."""
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from time import monotonic, time
@@ -15,9 +13,12 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.date import DateTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
+from updater.model.time import system_clock
 from updater.model.workload import Key
 
 _MIN_CLOCK_STEP_SECONDS = 1
+
+_TICKS_PER_SECOND = 4
 
 
 class Schedules(AsyncIOScheduler):  # type: ignore[misc]
@@ -80,3 +81,25 @@ class Openings:
 async def _call(function: Callable[..., None], *arguments: object) -> None:
     """APScheduler runs a coroutine in the event loop, and a plain function in a thread."""
     function(*arguments)
+
+
+class Timers:
+    def __init__(self, on_due: Callable[[set[Key]], None]) -> None:
+        self._on_due = on_due
+        self._timers: dict[int, tuple[asyncio.TimerHandle, set[Key]]] = {}
+
+    def add(self, moment: datetime | None, key: Key) -> None:
+        if moment is None:
+            return
+        loop = asyncio.get_running_loop()
+        tick = math.ceil((loop.time() + (moment - system_clock()).total_seconds()) * _TICKS_PER_SECOND)
+        if tick not in self._timers:
+            self._timers[tick] = (loop.call_at(tick / _TICKS_PER_SECOND, self._fire, tick), set())
+        self._timers[tick][1].add(key)
+
+    def cancel(self) -> None:
+        for timer, _ in self._timers.values():
+            timer.cancel()
+
+    def _fire(self, tick: int) -> None:
+        self._on_due(self._timers.pop(tick)[1])

@@ -10,9 +10,8 @@ from typing import Any
 
 from updater.kube.api import Api
 from updater.report.events import Events
-from updater.report.notifications import Destination, Notifier
+from updater.report.notifications import Destination, Notifier, UntrustedDelay
 from updater.report.reporter import Reporter
-from updater.report.untrusted import UntrustedDelay
 
 
 class Sinks:

@@ -17,9 +17,8 @@ from updater.model.outcomes import CheckFailed, Held, ImageNotTrusted, NoNewVers
 from updater.policy.policy import ReleaseSource
 from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repositories, Repository
-from updater.sources.digest import DigestGetter
 from updater.sources.getter import Offer
-from updater.sources.named import ChannelGetter, StaticGetter
+from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter
 from updater.sources.narrowed import NarrowedGetter
 from updater.trust.validator import verify_with_any
 

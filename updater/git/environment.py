@@ -11,10 +11,9 @@ from pathlib import Path
 
 from yarl import URL
 
-from updater.git.address import parse_address
 from updater.git.errors import GitError, about
-from updater.git.secret_files import private_key, public_file, read_normalized
-from updater.git.settings import RemoteSettings, split_author
+from updater.git.login import private_key, public_file, read_normalized
+from updater.git.settings import RemoteSettings, parse_address, split_author
 from updater.net.http import proxy_for
 
 _ALWAYS = {

@@ -11,6 +11,44 @@ _WORD_WITH_DIGIT = r"[\w:.+=/-]*\d[\w:.+=/-]*"
 _VARYING = re.compile(rf"{_URL_OR_PATH}|{_WORD_WITH_DIGIT}|\b[a-f]{{7,}}\b")
 _MAX_QUOTED = 200
 
+_LOGIN_REFUSED = "the login was refused; check the token or key, and that it has not expired"
+_NOT_FOUND = "the repository doesn't exist, or the login may not see it"
+_NO_RIGHTS = "the login lacks the rights for this; it needs read and write access to the repository"
+
+# The first match wins. All of these happen before a push has sent anything.
+_BEFORE_TRANSFER = {
+    r"No user exists for uid": "OpenSSH needs a passwd entry for our uid; add one, or install nss_wrapper",
+    r"ssh: (command )?not found|cannot run ssh": "OpenSSH's client programs are not installed",
+    r"Host key verification failed": "the server's SSH host key is not in knownHostsFile",
+    r"Load key .*: |Couldn't load public key": "an SSH key can't be used; it must be a private key with no passphrase",
+    r"Permission denied \(|could not read Username|Authentication failed|returned error: 401": _LOGIN_REFUSED,
+    r"Could not resolve proxy": "the proxy's name doesn't resolve",
+    r"Could not resolve host": "the server's name doesn't resolve",
+    r"from proxy after CONNECT|CONNECT tunnel failed": "the proxy refused the connection",
+    r"Failed to connect to|Couldn't connect to server|ssh: connect to host": "the server can't be reached",
+    r"certificate verif|SSL certificate problem|certificate subject name": (
+        "the server's TLS certificate was refused; for a private CA, set caFile"
+    ),
+    r"returned error: 30\d": "the server redirects; set url to the final address, which usually ends in .git",
+    r"returned error: 403|Permission to .* denied|permission denied for writing|not allowed to push code\b(?! to pro)"
+    r"|marked as read only": _NO_RIGHTS,
+    r"repository .*not found|not appear to be a git repository|Cannot find repository|could not be found": _NOT_FOUND,
+}
+_ANY_TIME = {
+    r"No space left on device|Disk quota exceeded": "a disk is full, here or on the server",
+    r"Operation too slow|timed out|Timeout, server": "the server didn't answer in time",
+    r"gnutls_handshake|SSL_connect|wrong version number": "the TLS handshake failed",
+    r"mismatched algorithms|hash algorithm|object format": "only repositories with SHA-1 object ids are supported",
+    r"Empty reply|Connection reset|Connection closed|hung up|early EOF|unexpected disconnect|transfer closed"
+    r"|Recv failure|Send failure|non-properly terminated": "the connection closed before the answer was complete",
+}
+_HTTP_STATUS = re.compile(r"(?:returned error:|RPC failed; HTTP) ([45]\d\d)")
+_LOST_RACE = re.compile(
+    r"\((fetch first|non-fast-forward|stale info|needs force)\)|cannot lock ref|incorrect old value"
+    r"|reference already exists|reference does not exist|failed to (update ref|lock)"
+)
+_NOT_A_RACE = re.compile(r"exists; cannot create|Permission denied|No space left|Read-only file system")
+
 
 class GitError(CheckError):
     def __init__(self, message: str, *, refused: bool = False) -> None:
@@ -44,3 +82,43 @@ def stable_excerpt(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in secrets:
         text = text.replace(secret, "…")
     return excerpt(_VARYING.sub("…", excerpt(text, 2 * _MAX_QUOTED)), _MAX_QUOTED)
+
+
+def cause_of(errors: str, secrets: Iterable[str]) -> str:
+    if cause := _first_match(_BEFORE_TRANSFER, errors):
+        return cause
+    if status := _HTTP_STATUS.search(errors):
+        return f"the server answered {status[1]}"
+    if cause := _first_match(_ANY_TIME, errors):
+        return cause
+    reason = re.search(r"^(?:fatal|error): (.+)", errors, re.MULTILINE)
+    return f"git failed: {stable_excerpt(reason[1] if reason else errors, secrets) or 'it was killed'}"
+
+
+def nothing_was_sent(errors: str) -> bool:
+    """Whether a push failed before the server could have applied it."""
+    if "RPC failed" in errors or "hung up" in errors:
+        return False
+    return "unable to access" in errors or _first_match(_BEFORE_TRANSFER, errors) is not None
+
+
+def lost_race(rejection: str, errors: str) -> bool:
+    return bool(_LOST_RACE.search(f"{rejection}\n{errors}")) and not _NOT_A_RACE.search(errors)
+
+
+def cause_of_rejection(branch: str, rejection: str, errors: str, secrets: Iterable[str]) -> str:
+    said = " ".join(re.findall(r"^remote: *(?:error:)?(.*)", errors, re.MULTILINE)).strip() or rejection
+    if re.search(r"protected|pull request|merge request", f"{said} {rejection}", re.IGNORECASE):
+        return (
+            f"branch {branch} is protected; set writeTo.git.pullRequest to propose changes, "
+            "or let this login push to the branch"
+        )
+    if "permission denied for writing" in said:
+        return _NO_RIGHTS
+    return f"the server rejected the push to {branch}: {stable_excerpt(said, secrets)}"
+
+
+def _first_match(causes: dict[str, str], errors: str) -> str | None:
+    return next(
+        (cause for pattern, cause in causes.items() if re.search(pattern, errors, re.IGNORECASE)), None
+    )

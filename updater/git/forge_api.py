@@ -10,9 +10,8 @@ from urllib.parse import quote
 from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
-from updater.git.address import parse_address
 from updater.git.errors import GitError, NotMergedError, about, stable_excerpt
-from updater.git.settings import RemoteSettings
+from updater.git.settings import RemoteSettings, parse_address
 from updater.model.errors import CheckError
 from updater.net.http import MIB, Http, Response
 

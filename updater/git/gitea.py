@@ -11,10 +11,10 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from updater.git import forge
-from updater.git.address import parse_address
 from updater.git.errors import GitError
 from updater.git.forge import PullRequest, Readiness
 from updater.git.forge_api import ForgeApi
+from updater.git.settings import parse_address
 
 _DECLINED = (HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.CONFLICT)
 _PASSED = {"success", "skipped"}

@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from updater.git import process
-from updater.git.address import parse_address
-from updater.git.diagnosis import cause_of
 from updater.git.environment import Environment
-from updater.git.errors import GitError, about
+from updater.git.errors import GitError, about, cause_of
 from updater.git.login import Login
-from updater.git.settings import RemoteSettings
+from updater.git.settings import RemoteSettings, parse_address
 
 _TIMEOUT_SECONDS = {"ls-remote": 30, "push": 120, "fetch": 300}
 _LOCAL_TIMEOUT_SECONDS = 120

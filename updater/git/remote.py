@@ -5,9 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from updater.git.diagnosis import cause_of_rejection, lost_race, nothing_was_sent
-from updater.git.directory import StoreDirectory
-from updater.git.errors import GitError, PushRaceError, about
+from updater.git.errors import GitError, PushRaceError, about, cause_of_rejection, lost_race, nothing_was_sent
 from updater.git.forge import Forge
 from updater.git.forge_api import ForgeApi
 from updater.git.gitea import Gitea
@@ -16,7 +14,7 @@ from updater.git.gitlab import GitLab
 from updater.git.login import Login
 from updater.git.program import Git
 from updater.git.settings import RemoteSettings, check_branch
-from updater.git.store import Store
+from updater.git.store import Store, StoreDirectory
 from updater.git.tree import Tree
 from updater.model.text import excerpt
 from updater.net.http import Http

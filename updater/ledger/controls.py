@@ -11,7 +11,7 @@ from updater.kube.resources import Object
 from updater.ledger.stored import Stored
 from updater.model.image import ImageRef
 from updater.model.record import OutcomeName, Record
-from updater.model.requester import Requester
+from updater.model.request import Requester
 from updater.model.text import excerpt
 from updater.model.time import format_instant
 from updater.model.workload import PREFIX, Key

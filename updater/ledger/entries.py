@@ -12,8 +12,7 @@ from updater.model.holds import HOLDS, USUAL_CODE, HoldRule
 from updater.model.image import DIGEST
 from updater.model.outcomes import closed_reason
 from updater.model.record import Record
-from updater.model.request import Request, Verb
-from updater.model.requester import Requester
+from updater.model.request import Request, Requester, Verb
 from updater.model.text import excerpt
 from updater.model.workload import Key
 

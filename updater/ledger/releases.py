@@ -1,13 +1,17 @@
 """What each policy knows of each digest: when it was first seen, and how its rollouts went."""
 
 import hashlib
+import json
+import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Annotated, Any
 
-from updater.ledger.release import Release
+from pydantic import AfterValidator, AwareDatetime, TypeAdapter
+from pydantic.dataclasses import dataclass
+
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
 from updater.model.image import ImageRef
 
@@ -18,6 +22,43 @@ _KEPT_WHEN_UNUSED = timedelta(days=30)
 # A full ConfigMap stops every write, so room is made well before one can fill.
 _HIGH_WATERMARK = _SHARDS * MAX_SHARD_BYTES * 0.75
 _LOW_WATERMARK = _HIGH_WATERMARK * 0.95
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Release:
+    """What one policy knows of one digest. It has slots, since thousands stay in memory."""
+
+    policy: Annotated[str, AfterValidator(sys.intern)]
+    repository: Annotated[str, AfterValidator(sys.intern)]
+    tag: str
+    digest: str
+    seen: AwareDatetime
+    passed: AwareDatetime | None = None
+    failed: str = ""
+    """The workload on which it failed."""
+    failed_at: AwareDatetime | None = None
+    crashed_at: AwareDatetime | None = None
+    """When it last began to crash on a workload to which someone else had deployed it."""
+    taken_back: bool = False
+    replaced: str = ""
+    """The digest that the tag named before, on the workload where this one failed."""
+
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.failed) or self.taken_back
+
+    def encode(self, stored: str | None = None) -> str:
+        """`stored` is the text that this replaces. Its unknown fields are carried over."""
+        unknown = {key: each for key, each in json.loads(stored or "{}").items() if key not in self.__slots__}
+        known = _RELEASE.dump_python(self, mode="json", exclude_defaults=True)
+        return json.dumps(known | unknown, separators=(",", ":"))
+
+    @staticmethod
+    def decode(text: str) -> "Release":
+        return _RELEASE.validate_json(text)
+
+
+_RELEASE = TypeAdapter(Release)
 
 
 def _name(policy: str, digest: str) -> str:

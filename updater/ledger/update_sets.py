@@ -12,8 +12,7 @@ from pydantic import AwareDatetime, Field
 
 from updater.ledger.stored import Stored, shared_default
 from updater.model.image import ImageRef, digest_of, is_same_image
-from updater.model.request import Request
-from updater.model.requester import Requester
+from updater.model.request import Request, Requester
 from updater.model.workload import Key, Workload
 
 Phase = Literal[

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Literal, Self, get_args
 
-from updater.model.requester import Requester
+from updater.model.request import Requester
 from updater.model.text import shortened
 from updater.model.workload import Key
 

@@ -1,20 +1,20 @@
-"""A person's request, carried by an annotation on the workload.
-
-`kubectl rollout undo` can bring an old annotation back, so each has an id, an expiry and one use.
-"""
+"""A person's request, carried by an annotation on the workload, and who sent it."""
 
 import contextlib
 import hashlib
 import json
 import secrets
 from datetime import datetime, timedelta
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import AwareDatetime, BaseModel, Field
 
 from updater.model.image import DIGEST
-from updater.model.requester import MAX_NAME_LENGTH, MAX_REASON_LENGTH, Requester
+from updater.model.text import excerpt
 from updater.model.workload import PREFIX, Workload
+
+MAX_NAME_LENGTH = 256
+MAX_REASON_LENGTH = 300
 
 Verb = Literal["now", "approve", "retry", "rollback"]
 
@@ -27,6 +27,26 @@ LIFETIME: dict[Verb, timedelta] = {
 _MAX_LENGTH = 8192
 _UNVERIFIED = " (unverified)"
 _CLOCK_SKEW = timedelta(minutes=10)
+
+
+class Requester(NamedTuple):
+    user: str = ""
+    reason: str = ""
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """As the audit log names them."""
+        values = {
+            "requested_by": excerpt(self.user, MAX_NAME_LENGTH),
+            "request_reason": excerpt(self.reason, MAX_REASON_LENGTH),
+        }
+        return {name: each for name, each in values.items() if each}
+
+    def __str__(self) -> str:
+        """The end of a sentence, such as ` by jo (incident 42)`."""
+        fields = self.fields
+        user, reason = fields.get("requested_by"), fields.get("request_reason")
+        return f" by {user}" * bool(user) + f" ({reason})" * bool(reason)
 
 
 def checksum_of(annotation: str) -> str:

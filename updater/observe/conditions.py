@@ -6,9 +6,9 @@ from typing import Self
 
 from updater.kube.resources import Object
 from updater.model.errors import ConfigError
-from updater.observe.templates.errors import ExecutionError, MalformedError
 from updater.observe.templates.jsonpath import JsonPath
 from updater.observe.templates.jsonpath_syntax import STRING
+from updater.observe.templates.values import ExecutionError, MalformedError
 
 _INSIDE_A_PATH = rf"""\{{(?:{STRING}|[^}}"'])*\}}|\[(?:{STRING}|[^\]"'])*\]"""
 _CONDITION = re.compile(rf"((?:{_INSIDE_A_PATH}|[^=!{{\[])+)(?:(!=|==?)(.*))?", re.DOTALL)

@@ -14,8 +14,7 @@ from updater.observe.events import Event, EventQueue
 from updater.observe.scripts import Call, Scripts
 from updater.observe.settings import Settings
 from updater.observe.shutdown import Shutdown
-from updater.observe.templates.errors import ExecutionError
-from updater.observe.templates.values import as_json, to_bytes
+from updater.observe.templates.values import ExecutionError, as_json, to_bytes
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

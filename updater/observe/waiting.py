@@ -1,16 +1,126 @@
 """Watches one object, which need not exist yet, until it reaches a goal."""
 
 import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
 from updater.kube.api import Api
 from updater.kube.discovery import with_kind
 from updater.kube.informer import Informer
-from updater.kube.resources import Object, Resource
-from updater.model.errors import CheckError, UpdaterError
+from updater.kube.kinds import KINDS
+from updater.kube.kinds.kind import Kind
+from updater.kube.resources import SECRETS, Object, Resource
+from updater.model.errors import CheckError, ConfigError, UpdaterError
+from updater.model.text import excerpt, suggestion
 from updater.model.time import format_duration
-from updater.observe.goals import Evaluator, Failed, Pending, Reached, Verdict
+from updater.observe.conditions import Condition
+
+
+@dataclass(frozen=True, slots=True)
+class Reached:
+    value: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    seen: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    reason: str
+
+
+Verdict = Reached | Pending | Failed
+Evaluator = Callable[[Object], Verdict]
+Goal = Callable[[Resource], Evaluator]
+"""Builds the evaluator for a resource type. Raises ConfigError if that type can never meet the goal."""
+
+
+def read_goal(text: str) -> Goal:
+    word, equals, rest = text.partition("=")
+    if word == "jsonpath" and equals:
+        condition = Condition.parse(rest)
+        return lambda resource: partial(_field, condition, secret=resource == SECRETS)
+    goals = {"address": _address_evaluator, "rollout": _rollout_evaluator}
+    if text not in goals:
+        raise ConfigError(f"--for {text!r} is not address, rollout or jsonpath=…{suggestion(text, goals)}")
+    return goals[text]
+
+
+def _field(condition: Condition, item: Object, *, secret: bool) -> Verdict:
+    value = condition.field.of(item)
+    if condition.holds(item):
+        return Reached(value)
+    if not value:
+        return Pending(f"{condition.field.text} is empty")
+    return Pending(f"{condition.field.text} " + ("has a value" if secret else f'is "{excerpt(value)}"'))
+
+
+def _address_evaluator(resource: Resource) -> Evaluator:
+    match resource.api_version.rpartition("/")[0], resource.kind:
+        case "", "Service":
+            return _service_address
+        case "networking.k8s.io", "Ingress":
+            return _load_balancer_address
+        case "gateway.networking.k8s.io", "Gateway":
+            return _gateway_address
+    raise ConfigError(
+        "--for address needs an Ingress, a Service or a Gateway of gateway.networking.k8s.io, "
+        f"not a {resource.kind} of {resource.api_version}; try --for jsonpath=…"
+    )
+
+
+def _service_address(item: Object) -> Verdict:
+    if (kind := item["spec"].get("type")) != "LoadBalancer":
+        return Pending(f"its type is {kind}, not LoadBalancer")
+    return _load_balancer_address(item)
+
+
+def _load_balancer_address(item: Object) -> Verdict:
+    points = ((item.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+    return _first_address([each.get("ip") or each.get("hostname") for each in points], item)
+
+
+def _gateway_address(item: Object) -> Verdict:
+    addresses = (item.get("status") or {}).get("addresses") or ()
+    usable = [each for each in addresses if each.get("type", "IPAddress") in {"IPAddress", "Hostname"}]
+    return _first_address([each.get("value") for each in usable], item)
+
+
+def _first_address(addresses: list[str | None], item: Object) -> Verdict:
+    if address := next(filter(None, addresses), None):
+        return Reached(address)
+    unmet_conditions = [
+        f"; {each.get('type')} is {each.get('status')}: {each.get('message') or each.get('reason')}"
+        for each in (item.get("status") or {}).get("conditions") or ()
+        if each.get("status") != "True"
+    ]
+    return Pending(excerpt("it has no address" + "".join(unmet_conditions), 400))
+
+
+def _rollout_evaluator(resource: Resource) -> Evaluator:
+    kind = KINDS.get(resource.kind)
+    if kind is None or kind.resource != resource or resource.api_version != "apps/v1":
+        raise ConfigError(
+            "--for rollout needs a Deployment, a StatefulSet or a DaemonSet, "
+            f"not a {resource.kind} of {resource.api_version}; try --for jsonpath=…"
+        )
+    return partial(_rollout, kind)
+
+
+def _rollout(kind: Kind, item: Object) -> Verdict:
+    status = kind.status(item)
+    if not status.observed:
+        return Pending("its controller hasn't seen the latest change")
+    if not status.unfinished:
+        return Reached()
+    if status.gave_up:
+        return Failed(f"exceeded its progress deadline: {status.unfinished}")
+    return Pending(status.unfinished)
+
 
 _ABSENT = Pending("it doesn't exist")
 

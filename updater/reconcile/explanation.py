@@ -15,8 +15,8 @@ from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated, igno
 from updater.model.record import Record
 from updater.model.time import format_instant
 from updater.model.workload import Container, Workload
-from updater.policy.mismatch import mismatches
 from updater.policy.policy import Policies, Policy
+from updater.policy.selection import mismatches
 from updater.reconcile.next_steps import Commands, describe_next, describe_rollout
 
 _MAX_UNTRIED = 10

@@ -8,7 +8,7 @@ from yarl import URL
 
 from updater.model.errors import CheckError
 from updater.net.http import Response, json_object, redacted
-from updater.registry.clouds.token import CloudLoginError
+from updater.registry.clouds.sdk import CloudLoginError
 from updater.registry.errors import REFUSALS, UnreadableError
 from updater.registry.host import Host
 from updater.registry.login import Account, Login, Request

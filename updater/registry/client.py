@@ -12,8 +12,7 @@ from updater.net.http import MIB, Http
 from updater.registry.access import Access
 from updater.registry.clouds.hosts import refusal_hint
 from updater.registry.clouds.identity import CloudIdentity
-from updater.registry.credentials import Credential, matching
-from updater.registry.docker_config import from_auths, from_helper
+from updater.registry.credentials import Credential, from_auths, from_helper, matching
 from updater.registry.host import Host, HostSettings
 from updater.registry.login import Account
 from updater.registry.repository import CacheKey, Repositories, Repository, blob_cache, metadata_cache

@@ -17,9 +17,18 @@ from updater.net.cache import SingleFlightCache
 from updater.net.http import Response, TooLargeError, json_object, server_of
 from updater.net.memory import Reservation, reserve
 from updater.registry.access import Access
-from updater.registry.artifacts import NO_IMAGE_IN_INDEX, NOT_RUNNABLE, artifact_kind, image_entries
 from updater.registry.errors import UnreadableError
-from updater.registry.manifest import MANIFEST_TYPES, MAX_DOCUMENT_BYTES, Manifest, hash_of, platform_in
+from updater.registry.manifest import (
+    MANIFEST_TYPES,
+    MAX_DOCUMENT_BYTES,
+    NO_IMAGE_IN_INDEX,
+    NOT_RUNNABLE,
+    Manifest,
+    artifact_kind,
+    hash_of,
+    image_entries,
+    platform_in,
+)
 from updater.registry.referrers import Referrer, list_referrers, referrers_in, size_of_referrers
 from updater.registry.tags import TagList, TagLister
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from time import monotonic
@@ -12,7 +12,7 @@ from typing import Any
 
 from updater.model.record import FAILURE_OUTCOMES, Record
 from updater.net.backoff import backoff
-from updater.report.reporter import Reporter
+from updater.report.reporter import Reporter, Sink
 from updater.report.summary import Summary
 
 _DEBOUNCE_SECONDS = 3
@@ -20,6 +20,8 @@ _MAX_WAIT = 60
 _MAX_WAIT_WHILE_QUEUED = 900
 _RETRY_SECONDS = 3600
 _ATTEMPTS_AFTER_CLOSE = 3
+
+DELAY_SECONDS = 120
 
 
 def apprise_for(url: str) -> Any:
@@ -162,3 +164,37 @@ class Notifier:
         # A daemon thread, since a hanging server must not hold up our exit.
         threading.Thread(target=deliver, daemon=True).start()
         return await asyncio.wrap_future(done)
+
+
+class UntrustedDelay:
+    """Passes all other records on at once."""
+
+    def __init__(self, is_still_untrusted: Callable[[Record], bool]) -> None:
+        self.sinks: Sequence[Sink] = ()
+        self.is_enabled = False
+        self._is_still_untrusted = is_still_untrusted
+        self._waiting: dict[Record, tuple[asyncio.TimerHandle, str]] = {}
+
+    def send(self, record: Record, uid: str) -> None:
+        if not self.is_enabled or not record.is_untrusted:
+            self._pass_on(record, uid)
+        elif record not in self._waiting:
+            self._waiting[record] = (
+                asyncio.get_running_loop().call_later(DELAY_SECONDS, self._send_now, record),
+                uid,
+            )
+
+    def flush(self) -> None:
+        """For when this process stops deciding. The next one would not notify a status that it finds stored."""
+        for record in list(self._waiting):
+            self._send_now(record)
+
+    def _send_now(self, record: Record) -> None:
+        timer, uid = self._waiting.pop(record)
+        timer.cancel()
+        if self._is_still_untrusted(record):
+            self._pass_on(record, uid)
+
+    def _pass_on(self, record: Record, uid: str) -> None:
+        for sink in self.sinks:
+            sink.send(record, uid)

@@ -10,8 +10,7 @@ from updater.ledger.shard import LedgerError
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.record import Record
-from updater.model.request import Request, Verb
-from updater.model.requester import Requester
+from updater.model.request import Request, Requester, Verb
 from updater.model.time import Clock
 from updater.model.workload import Key
 from updater.report.reporter import Reporter

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from updater.kube.kinds import KINDS
-from updater.kube.kinds.cron_job import CRON_JOB
+from updater.kube.kinds.built_in import CRON_JOB
 from updater.ledger.update_sets import NO_PROGRESS, Cause, Rollout
 from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName

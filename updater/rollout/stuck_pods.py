@@ -18,7 +18,7 @@ from updater.ledger.entries import DeletedPods, Deletion
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LedgerError
 from updater.ledger.state import WorkloadState
-from updater.maintenance.unhealthy import UnhealthyTrigger
+from updater.maintenance.trigger import UnhealthyTrigger
 from updater.model.outcomes import Skipped
 from updater.model.pod import Pod
 from updater.model.record import Record

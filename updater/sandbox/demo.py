@@ -6,8 +6,7 @@ from updater.model.errors import CheckError
 from updater.model.extras import require_extra
 from updater.model.time import system_clock
 from updater.sandbox.namespace import SandboxNamespace, UpdaterProcess
-from updater.sandbox.output import DemoOutput
-from updater.sandbox.playground import keep_running
+from updater.sandbox.playground import DemoOutput, keep_running
 from updater.sandbox.sandbox import sandbox
 
 _CONFIG = """\

@@ -10,8 +10,7 @@ from updater.model.time import system_clock
 from updater.sandbox.deployer import Deployer
 from updater.sandbox.gitea import LocalGitea
 from updater.sandbox.namespace import SandboxNamespace, manifest
-from updater.sandbox.output import DemoOutput
-from updater.sandbox.playground import keep_running
+from updater.sandbox.playground import DemoOutput, keep_running
 from updater.sandbox.sandbox import sandbox
 
 _CONFIG = """\

@@ -7,13 +7,13 @@ import shlex
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import yaml
 
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.sandbox.namespace import SandboxNamespace, UpdaterProcess
-from updater.sandbox.output import DemoOutput
 from updater.sandbox.programs import program
 from updater.sandbox.registry import MANIFEST_TYPE
 
@@ -41,6 +41,17 @@ _THINGS_TO_TRY = {
         "updater resume",
     ],
 }
+
+
+class DemoOutput(Protocol):
+    def heading(self, title: str) -> None: ...
+
+    def paragraph(self, text: str) -> None: ...
+
+    def command(self, line: str) -> None:
+        """It is never wrapped, so that it can be copied."""
+
+    def show(self, record: dict[str, str]) -> None: ...
 
 
 async def keep_running(shop: SandboxNamespace, daemon: UpdaterProcess, output: DemoOutput) -> None:

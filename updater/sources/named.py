@@ -1,11 +1,11 @@
-"""The `channel` and `static` sources, which name one version."""
+"""The `channel`, `static` and `digest` sources, which name one version."""
 
 import re
 from pathlib import Path
 
 from updater.model.errors import CheckError
 from updater.model.image import TAG, ImageRef
-from updater.model.outcomes import Held
+from updater.model.outcomes import Held, Skipped
 from updater.model.text import excerpt
 from updater.net.cache import SingleFlightCache
 from updater.net.endpoint import Endpoint
@@ -102,3 +102,9 @@ def _suffixes(running: Version, named: Version) -> list[str]:
 def _numbers(tag: str) -> tuple[int, ...]:
     """Leaves out the digits of a commit, which have no order."""
     return tuple(map(int, _NUMBER.findall(COMMIT.sub("", tag))))
+
+
+class DigestGetter:
+    async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped:  # noqa: ARG002 - the protocol's
+        tag = current.effective_tag
+        return Offer((tag,)) if tag else Skipped("the image is a digest alone, so there is no tag to follow")

@@ -10,8 +10,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from updater.sources.runtimes import names_a_runtime
-from updater.sources.version import COMMIT, FIX_WORDS
+from updater.sources.version import COMMIT, FIX_WORDS, names_a_runtime
 
 ARCHITECTURE_386 = 386
 MIN_STAMP = 100_000

@@ -4,7 +4,17 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from updater.sources.runtimes import names_a_runtime
+# These may end a longer word, as in `openjdk` and `windowsservercore`.
+_ENDINGS = (
+    "jdk|jre|jvm|java|temurin|corretto|sapmachine|zulu|graalvm|semeru|liberica|scala"
+    "|node|nodejs|php|py|python|ruby|perl|golang|erlang|otp|dotnet|pg|postgres|cuda|cudnn|rocm"
+    "|alpine|debian|ubuntu|ubi|centos|fedora|linux|windows|ltsc|servercore|nanoserver|cgroupv"
+)
+_WORDS = "go|qt|win|arm|armv"
+_NAME = re.compile(rf"(?:{_ENDINGS}|(?<![a-z])(?:{_WORDS}))[-._]?$", re.IGNORECASE)
+_CUDA = re.compile(r"(?<![a-z])cu[-._]?$", re.IGNORECASE)
+# `cu118` is CUDA 11.8, but SQL Server's `CU12` is a cumulative update.
+_OLDEST_CUDA = 80
 
 Order = tuple[tuple[int, int, str], ...]
 
@@ -41,6 +51,11 @@ _PRE_RELEASE = re.compile(
     rf"(?:^|[-._])((?:{_MARKER})(?:[^-]|-(?={_PRE_RELEASE_CONTINUATION}))*)", re.IGNORECASE
 )
 _MARKER_ALIASES = {"a": "alpha", "b": "beta", "m": "milestone", "cr": "rc"}
+
+
+def names_a_runtime(before: str, number: int) -> bool:
+    """Whether `number` is a runtime's version, judging by the text before it."""
+    return bool(_NAME.search(before) or (number >= _OLDEST_CUDA and _CUDA.search(before)))
 
 
 def natural_order(text: str) -> Order:

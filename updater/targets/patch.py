@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from updater.kube.kinds import KINDS
-from updater.kube.kinds.stateful_set import partition_patch
+from updater.kube.kinds.built_in import partition_patch
 from updater.kube.resources import Object
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer

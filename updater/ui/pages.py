@@ -1,15 +1,17 @@
 """Renders the pages. Each shows a bounded part of the fleet, so its size doesn't grow with the fleet's."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from updater.ledger.policy_summary import Period, PolicySummary
 from updater.model.image import digest_of
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
@@ -20,11 +22,15 @@ from updater.status.progress import progress_of
 from updater.status.remedies import Remedies
 from updater.status.states import SECTIONS
 from updater.ui.snapshot import Snapshot, Snapshots
-from updater.ui.week import Week
 
 _WORKLOADS_PER_PAGE = 200
 _RELEASES_PER_PAGE = 30
 _MAX_SEARCH_WORDS = 10
+
+# Today, and the seven days after it.
+_DAYS = 8
+
+Kind = Literal["open", "frozen", "unknown"]
 
 
 class Pages:
@@ -149,3 +155,46 @@ def _link(path: str, **query: object) -> str:
 def _printable(value: object) -> object:
     """Shows invisible characters, such as those that reverse text. Markup is a subclass, and is left as it is."""
     return printable(value) if type(value) is str else value
+
+
+class Bar(NamedTuple):
+    kind: Kind
+    x: float
+    """In percent of the week, like `width`."""
+    width: float
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Week:
+    midnights: Sequence[datetime]
+    """The start of each day, and the end of the last."""
+
+    @staticmethod
+    def starting(now: datetime) -> "Week":
+        today = now.astimezone().date()
+        days = (today + timedelta(days=offset) for offset in range(_DAYS + 1))
+        return Week([datetime.combine(day, time()).astimezone() for day in days])
+
+    def x(self, instant: datetime) -> float:
+        start, end = self.midnights[0], self.midnights[-1]
+        return round(100 * min(max((instant - start) / (end - start), 0), 1), 2)
+
+    def bars(self, policy: PolicySummary) -> list[Bar]:
+        start, end = self.midnights[0], self.midnights[-1]
+        periods: list[tuple[Kind, Period]] = [("open", each) for each in policy.windows]
+        periods += [("frozen", each) for each in policy.freezes]
+        periods += [("unknown", Period(start=policy.known_until or start, end=end))]
+        return [
+            self._bar(kind, each)
+            for kind, each in sorted(periods, key=lambda pair: pair[1].start)
+            if each.start < end and each.end > start
+        ]
+
+    def _bar(self, kind: Kind, period: Period) -> Bar:
+        start, end = max(period.start, self.midnights[0]), min(period.end, self.midnights[-1])
+        until = f"until {end.astimezone():%a %d %b %H:%M}" if end < self.midnights[-1] else "onwards"
+        text = f"{kind} from {start.astimezone():%a %d %b %H:%M} {until}"
+        text += f": {period.reason}" * bool(period.reason)
+        # A window of minutes must still be seen.
+        return Bar(kind, self.x(start), max(round(self.x(end) - self.x(start), 2), 0.15), text)

@@ -1,10 +1,7 @@
 """The supported workload kinds. Each module holds the logic specific to one kind."""
 
-from updater.kube.kinds.cron_job import CRON_JOB
-from updater.kube.kinds.daemon_set import DAEMON_SET
-from updater.kube.kinds.deployment import DEPLOYMENT
+from updater.kube.kinds.built_in import CRON_JOB, DAEMON_SET, DEPLOYMENT, STATEFUL_SET
 from updater.kube.kinds.kind import Kind
-from updater.kube.kinds.stateful_set import STATEFUL_SET
 from updater.model.text import suggestion
 
 KINDS = {kind.name: kind for kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB)}

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from updater.kube.resources import Object
-from updater.observe.templates.errors import ExecutionError, MalformedError
 from updater.observe.templates.go_template import GoTemplate
 from updater.observe.templates.jsonpath import JsonPath
-from updater.observe.templates.values import from_bytes
+from updater.observe.templates.values import ExecutionError, MalformedError, from_bytes
 
 Template = Callable[[Object], str]
 """Renders an object. Raises ExecutionError."""

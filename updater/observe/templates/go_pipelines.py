@@ -7,10 +7,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-from updater.observe.templates.errors import MalformedError, UnsupportedError
-from updater.observe.templates.go_functions import FUNCTIONS
-from updater.observe.templates.go_printf import check_format
-from updater.observe.templates.values import unquoted
+from updater.observe.templates.go_functions import FUNCTIONS, check_format
+from updater.observe.templates.values import MalformedError, UnsupportedError, unquoted
 
 QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*"|`[^`]*`|'(?:[^'\\\n]|\\.[^']*+)')"""
 _FIELDS = r"(?:\.[^\W\d]\w*)"

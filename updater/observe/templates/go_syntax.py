@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from updater.observe.templates.errors import MalformedError
 from updater.observe.templates.go_pipelines import QUOTED, Expression, parse_pipeline
+from updater.observe.templates.values import MalformedError
 
 _SPACE = " \t\r\n"
 _ACTION = re.compile(rf"""\{{\{{(-\s)?(/\*(?s:.*?)\*/|(?:{QUOTED}|[^"`'])*?)(\s-)?\}}\}}""")

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from updater.observe.templates import go_syntax as syntax
-from updater.observe.templates.errors import ExecutionError
 from updater.observe.templates.go_functions import FUNCTIONS
 from updater.observe.templates.go_pipelines import Call, Constant, Expression, Fields, Variable
-from updater.observe.templates.values import as_text, type_name
+from updater.observe.templates.values import ExecutionError, as_text, type_name
 
 _Scope = ChainMap[str, Any]
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from updater.observe.templates import jsonpath_syntax as syntax
-from updater.observe.templates.errors import ExecutionError
-from updater.observe.templates.values import as_json, as_text, compare, to_bytes, type_name
+from updater.observe.templates.values import ExecutionError, as_json, as_text, compare, to_bytes, type_name
 
 
 class JsonPath:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from updater.observe.templates.errors import MalformedError, UnsupportedError
-from updater.observe.templates.values import COMPARISONS, unquoted
+from updater.observe.templates.values import COMPARISONS, MalformedError, UnsupportedError, unquoted
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""JSON values as Go prints, quotes and compares them."""
+"""JSON values as Go prints, quotes and compares them, and the errors of a template that uses them wrongly."""
 
 import json
 import operator
@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from updater.observe.templates.errors import ExecutionError, MalformedError
+from updater.model.errors import ConfigError, UpdaterError
 
 COMPARISONS = {
     "==": operator.eq,
@@ -32,6 +32,21 @@ _ESCAPE = re.compile(
 )
 _ESCAPED_IN_JSON = re.compile("[<>&\u2028\u2029]")
 _STRING_OR_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|([0-9.]+e[-+][0-9]+)')
+
+
+class MalformedError(ConfigError):
+    """The template is invalid, and kubectl would reject it too."""
+
+
+class UnsupportedError(ConfigError):
+    """The template uses a feature that kubectl supports and this implementation doesn't."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(f"the template uses {feature}, which is not supported")
+
+
+class ExecutionError(UpdaterError):
+    """The template can't be evaluated against a particular object."""
 
 
 def to_bytes(text: str) -> bytes:

@@ -5,7 +5,7 @@ import os
 
 from updater.net.http import MIB, json_object, redacted
 from updater.registry.clouds.hosts import refusal_hint
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.clouds.sdk import CloudLoginError, Token
 from updater.registry.credentials import Credential
 from updater.registry.errors import REFUSALS
 from updater.registry.host import Host

@@ -12,8 +12,7 @@ from botocore.session import Session
 
 from updater.model.text import excerpt
 from updater.registry.clouds.hosts import ECR_HOST
-from updater.registry.clouds.sdk import REQUEST_SECONDS, check_file_in
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.clouds.sdk import REQUEST_SECONDS, CloudLoginError, Token, check_file_in
 from updater.registry.credentials import Credential
 
 _PUBLIC_HOST = "public.ecr.aws"

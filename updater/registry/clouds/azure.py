@@ -6,8 +6,7 @@ import re
 from azure.core.exceptions import AzureError, ClientAuthenticationError
 from azure.identity import WorkloadIdentityCredential
 
-from updater.registry.clouds.sdk import REQUEST_SECONDS, check_file_in
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.clouds.sdk import REQUEST_SECONDS, CloudLoginError, Token, check_file_in
 from updater.registry.credentials import Credential
 
 # A token for Resource Manager would also open the rest of Azure, and a registry can be set to refuse it.

@@ -8,8 +8,7 @@ import google.auth
 from google.auth import compute_engine, exceptions
 from google.auth.transport.requests import Request
 
-from updater.registry.clouds.sdk import REQUEST_SECONDS, check_file_in
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.clouds.sdk import REQUEST_SECONDS, CloudLoginError, Token, check_file_in
 from updater.registry.credentials import Credential
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"

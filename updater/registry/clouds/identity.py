@@ -9,8 +9,7 @@ from updater.model.errors import CheckError
 from updater.net.backoff import backoff
 from updater.registry.clouds import acr
 from updater.registry.clouds.hosts import Cloud
-from updater.registry.clouds.sdk import start_login
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.clouds.sdk import CloudLoginError, Token, start_login
 from updater.registry.credentials import Credential
 from updater.registry.host import Host, RetryBudget, retry_budget
 

@@ -6,16 +6,28 @@ import threading
 from concurrent.futures import Future
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
+from updater.model.errors import CheckError
 from updater.model.extras import missing_extra
 from updater.registry.clouds.hosts import Cloud
-from updater.registry.clouds.token import CloudLoginError, Token
+from updater.registry.credentials import Credential
 
 REQUEST_SECONDS = 5
 
 _LOGGERS = {"aws": "botocore", "gcp": "google.auth", "azure": "azure"}
 # The SDKs share dependencies, and two threads that import one at once may see it half loaded.
 _importing = threading.Lock()
+
+
+class Token(NamedTuple):
+    credential: Credential
+    expires_at: float
+    """In seconds since the epoch."""
+
+
+class CloudLoginError(CheckError):
+    """The cloud gave no token. The message never quotes an SDK's own, which may hold one."""
 
 
 def start_login(cloud: Cloud, host: str) -> Future[Token]:

@@ -1,20 +1,28 @@
-"""Shows a plan as `status` shows the fleet, and counts the workloads that no policy selects."""
+"""Prints a plan: as `status` shows the fleet, or as a unified diff that `git apply` reads."""
 
-from collections.abc import Iterator, Sequence
+import asyncio
+import difflib
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from updater.cli.overview_text import OverviewPrinter, terminal_width
+from updater.cli.status_output import OverviewPrinter, terminal_width
 from updater.daemon.components import Components
+from updater.git.branches import Branches
+from updater.git.tree import EditedTree
 from updater.kube.api import Api
 from updater.kube.kinds import KINDS
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
+from updater.model.text import printable
 from updater.model.workload import CANARY_LABEL, Key
 from updater.status.containers import ContainerView, at_rest, in_flight
 from updater.status.overview import counted, overview_of, totals_text
 from updater.status.remedies import Remedies
 from updater.status.states import CURRENT, SECTIONS
+from updater.targets.git.base import GitPlan, write_edits
+from updater.targets.target import Plan
 
 
 @dataclass(slots=True)
@@ -79,3 +87,24 @@ def _views_of(state: WorkloadState) -> Iterator[ContainerView]:
         # The workload names the new image from the start, so a decision alone calls it current.
         is_in_flight = view.state is CURRENT and rollout and container in rollout.changes
         yield in_flight(state, container, rollout) if rollout and is_in_flight else view
+
+
+async def diff_of(branches: Branches, plans: Iterable[Plan]) -> bytes:
+    trees: dict[tuple[str, str], EditedTree] = {}
+    for change in (GitPlan.model_validate(each.data) for each in plans):
+        branch = (change.repository, change.branch)
+        if branch not in trees:
+            trees[branch] = EditedTree((await branches.head(*branch)).tree)
+        await asyncio.to_thread(write_edits, trees[branch], change.edits.values(), is_revert=False)
+    lines: list[bytes] = []
+    for (repository, name), tree in sorted(trees.items()):
+        lines.append(f"# repository {repository}, branch {printable(name)}\n".encode())
+        lines += (line for path in sorted(tree.edited) for line in _file_diff(tree, path))
+    return b"".join(lines)
+
+
+def _file_diff(tree: EditedTree, path: str) -> Iterator[bytes]:
+    before, after = (io.BytesIO(each).readlines() for each in (tree.base.read(path), tree.read(path)))
+    names = (f"{side}/{printable(path)}".encode() for side in "ab")
+    for line in difflib.diff_bytes(difflib.unified_diff, before, after, *names):  # type: ignore[arg-type]
+        yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

@@ -1,4 +1,4 @@
-"""Prints an overview, for `status` and `plan`. A pipe gets each row on one line, so that `grep` finds all of it."""
+"""Prints `updater status` for people."""
 
 import shutil
 import sys
@@ -9,9 +9,24 @@ from itertools import groupby
 
 import typer
 
-from updater.model.text import printable
-from updater.status.overview import Overview, Row, StateRows, counted
-from updater.status.remedies import Command, Remedies
+from updater.cli.install import InstallFlags
+from updater.kube.heartbeat import DaemonHealth
+from updater.ledger.ledger import Ledger
+from updater.ledger.state import WorkloadState
+from updater.model.text import printable, suggestion
+from updater.model.time import system_clock
+from updater.status.containers import containers_of
+from updater.status.overview import (
+    Overview,
+    Row,
+    StateRows,
+    counted,
+    health_text,
+    notices_of,
+    overview_of,
+    totals_text,
+)
+from updater.status.remedies import Command, Remedies, flag_words
 from updater.status.states import SECTIONS, WINDOW, Section
 
 _COLOURS = {
@@ -28,6 +43,9 @@ _MAX_COMMANDS = 3
 # The heading says all that these states' reasons do.
 _SELF_EXPLAINING = {"AwaitingApproval", "Paused", "AwaitingWindow", "AwaitingRollout", "AwaitingSlot"}
 _NO_BREAK = "\N{NO-BREAK SPACE}"
+
+_ACTIVE: tuple[Section, ...] = ("problem", "rolling", "available", "waiting")
+_MAX_NOTICES = 8
 
 
 def terminal_width() -> int | None:
@@ -122,3 +140,59 @@ class OverviewPrinter:
             break_on_hyphens=False,
         )
         return [each.replace(_NO_BREAK, " ") for each in lines]
+
+
+def remedies_for(flags: InstallFlags, paused_policies: Sequence[str] = ()) -> Remedies:
+    return Remedies(
+        flag_words(kubeconfig=flags.kubeconfig, context=flags.context, updater_namespace=flags.namespace),
+        flag_words(instance=flags.instance),
+        paused_policies=paused_policies,
+    )
+
+
+def print_status(
+    ledger: Ledger,
+    health: DaemonHealth,
+    states: Sequence[WorkloadState],
+    flags: InstallFlags,
+    policy: str | None,
+    *,
+    everything: bool,
+) -> None:
+    now, width = system_clock(), terminal_width()
+    containers = [each for state in states for each in containers_of(state)]
+    overview = overview_of(each for each in containers if policy in {None, each.policy})
+    totals, paused = overview.totals, [each.policy for each in ledger.controls.pauses(now)]
+    printer = OverviewPrinter(remedies_for(flags, paused), width, everything)
+
+    pause = ""
+    if "" in paused or policy in paused:
+        pause = "paused; "
+    elif paused:
+        pause = "partly paused; "
+    # The current and the skipped are counted at the end too, so they give way if the line is too long.
+    lines = [
+        f"{pause}{totals_text(totals, each)}; {health_text(health)}"
+        for each in (SECTIONS, (*_ACTIVE, "current"), _ACTIVE, _ACTIVE[:1])
+    ]
+    printer.print_line(
+        next((each for each in lines if not width or len(each) <= width), lines[-1]), bold=True
+    )
+    notices = notices_of(ledger, health, now)
+    for notice in notices if everything else notices[:_MAX_NOTICES]:
+        printer.print_line(f"! {notice}", "yellow")
+    if notices[_MAX_NOTICES:] and not everything:
+        printer.print_line(f"! and {len(notices) - _MAX_NOTICES} more; --all shows them", "yellow")
+
+    printer.print(overview, list(SECTIONS) if everything else _ACTIVE)
+    hidden = [
+        f"{totals[each]:,} {each}" for each in reversed(SECTIONS) if each not in _ACTIVE and totals[each]
+    ]
+    if not totals and policy:
+        hint = suggestion(policy, {each.policy for each in containers}) or "."
+        printer.print_line(f"No container is selected by policy {policy}{hint}")
+    elif not totals:
+        printer.print_line("No container is selected.")
+    elif hidden and not everything:
+        printer.print_line("")
+        printer.print_line(f"Not shown without --all: {' and '.join(hidden)}.")
