@@ -35,10 +35,10 @@ async def test_max_concurrent_holds_when_other_reconciles_run_between_reserving_
     scene.configure(rollout={"maxConcurrent": 2})
     send, may_store, starting = Writes.send, asyncio.Event(), []
 
-    async def send_later(self, loaded, *arguments):
-        starting.extend(loaded.states)
+    async def send_later(self, attempt, *arguments):
+        starting.extend(attempt.loaded.states)
         await may_store.wait()
-        return await send(self, loaded, *arguments)
+        return await send(self, attempt, *arguments)
 
     monkeypatch.setattr(Writes, "send", send_later)
     async with components_of(scene) as components:

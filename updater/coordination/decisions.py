@@ -62,20 +62,17 @@ class Decisions:
 
     def _note_first_seen(self, state: WorkloadState, decision: PolicyDecision) -> bool:
         """Returns whether a digest was new."""
-        policy, releases, now, known = (
-            decision.policy,
-            self.ledger.releases,
-            self.clock(),
-            len(self.ledger.releases),
-        )
+        policy = decision.policy
+        releases = self.ledger.releases
+        now = self.clock()
+        known = len(self.ledger.releases)
         for image, is_earlier_digest in decision.verified:
             # With its tag, an earlier digest that is first recorded now would count as the tag's newest build.
             releases.note(policy.name, replace(image, tag=None) if is_earlier_digest else image, now)
         settings = policy.rollout
         # A digest that someone else deployed has no release record, yet an older build must not replace it.
-        for container in (
-            decision.outcomes if policy.min_age or settings.after or settings.after_remote else ()
-        ):
+        is_ordered = policy.min_age or settings.after or settings.after_remote
+        for container in decision.outcomes if is_ordered else ():
             digest, since = digest_of(state.workload.image_of(container)), state.entry.runs_since
             is_recorded = not settings.after_remote and releases.get(settings.after or policy.name, digest)
             if digest and digest not in since and not is_recorded:

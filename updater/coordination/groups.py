@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from updater.coordination.decisions import Decided, Decisions
 from updater.coordination.related import MAX_GROUP_SIZE, Group, Related
@@ -24,6 +25,7 @@ from updater.sources.narrowed import release_version
 
 _MAX_VERSIONS = 5
 _MAX_NAMED = 10
+_NOT_FOR_ALL = "waits until every workload of its group has that version"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,17 +40,8 @@ class GroupMember:
     def version(self) -> str:
         """The one that it runs, or is on its way to."""
         rollout = self.decided.state.rollout
-        is_coming = (
-            rollout
-            and self.main in rollout.changes
-            and not rollout.is_rolling_back
-            and rollout.phase != "leaving"
-        )
-        return release_version(
-            (
-                ImageRef.parse(rollout.changes[self.main].image) if rollout and is_coming else self.image
-            ).effective_tag
-        )
+        change = rollout.changes.get(self.main) if rollout and rollout.is_advancing else None
+        return release_version((ImageRef.parse(change.image) if change else self.image).effective_tag)
 
     @property
     def live_version(self) -> str:
@@ -72,9 +65,8 @@ class GroupMember:
         """For one that has the version: whether a later step may start."""
         state = self.decided.state
         done, status = state.finished(self.main), state.workload.status
-        return not state.rollout and (
-            bool(done and done.verdict == "passed") or (status.observed and not status.unfinished)
-        )
+        has_passed = done is not None and done.verdict == "passed"
+        return not state.rollout and (has_passed or (status.observed and not status.unfinished))
 
     def has(self, version: str, decision: PolicyDecision) -> bool:
         rollout = self.decided.state.rollout
@@ -98,11 +90,9 @@ class GroupPlan:
 
     def report_skew(self, started: Collection[Decided]) -> None:
         """Warns if the members run different versions, and nothing is under way to end that."""
-        is_moving = any(
-            each.decided in started
-            or (each.decided.state.rollout and not each.decided.state.awaits_promotion)
-            for each in self.members
-        )
+        states = [each.decided.state for each in self.members]
+        is_moving = any(each.rollout and not each.awaits_promotion for each in states)
+        is_moving |= any(each.decided in started for each in self.members)
         if is_moving or len({each.live_version for each in self.everyone}) <= 1:
             return
         named = sorted(self.everyone, key=lambda each: each.decided.key)[:_MAX_NAMED]
@@ -128,9 +118,7 @@ class Groups:
             for state in states:
                 digests = sorted(retried.difference(state.entry.holds.failed))
                 for policy, _ in set(groups) & set(self.related.groups_of(state.key)):
-                    held = [
-                        each for each in digests if failure_of(self.ledger, state.entry, policy.name, each)
-                    ]
+                    held = filter(partial(failure_of, self.ledger, state.entry, policy.name), digests)
                     state.set_requests(retried=with_digests(state.entry.requests.retried, held))
 
     async def agree(self, everyone: Iterable[Decided], sets: Collection[UpdateSet]) -> list[GroupPlan]:
@@ -156,14 +144,9 @@ class Groups:
         everyone = list(filter(None, map(self._member, decided)))
         plan = GroupPlan(key, everyone, members := [each for each in everyone if not each.is_skipped])
         # A version that the group has begun is finished before a newer one.
-        begun = [
-            each.versions[plan.name] for each in sets if plan.name in each.versions and each.is_under_way
-        ]
-        if (
-            not begun
-            and not any(each.decided.decision.verified for each in members)
-            and len({each.version for each in members}) <= 1
-        ):
+        begun = [version for each in sets if (version := each.versions.get(plan.name)) and each.is_under_way]
+        has_candidate = any(each.decided.decision.verified for each in members)
+        if not begun and not has_candidate and len({each.version for each in members}) <= 1:
             return plan
         version, decisions = await self._best(members, begun[:1] or await self._common_versions(members))
         waiting = [each for each in members if decisions and not each.has(version, decisions[each])]
@@ -176,9 +159,7 @@ class Groups:
                 if decision.wanted or any(other.decided.state.rollout for other in members):
                     each.decided.decision = decision
                 else:
-                    each.decided.hold(
-                        "AwaitingGroup", "waits until every workload of its group has that version"
-                    )
+                    each.decided.hold("AwaitingGroup", _NOT_FOR_ALL)
         return replace(plan, version=version, waiting=waiting)
 
     async def _best(
@@ -189,26 +170,16 @@ class Groups:
         for version in versions:
             decisions = {each: await self._decide(each, version) for each in members}
             first = first or (version, decisions)
-            found = [
-                ignoring_window(decisions[each].outcomes[each.main])
-                for each in members
-                if not each.has(version, decisions[each])
-            ]
-            if not any(
-                isinstance(each, ImageNotTrusted | NoNewVersion)
-                or (isinstance(each, Held) and each.rule.tries_older)
-                for each in found
-            ):
+            waiting = (each for each in members if not each.has(version, decisions[each]))
+            if not any(_tries_older(decisions[each].outcomes[each.main]) for each in waiting):
                 return version, decisions
         return first or ("", {})
 
     async def _decide(self, member: GroupMember, version: str) -> PolicyDecision:
         """Usually the member has chosen this version by itself, and is not decided again."""
         decided, outcome = member.decided, ignoring_window(member.outcome)
-        if (
-            version == (release_version(outcome.next_version) if outcome.next_version else member.version)
-            or decided.state.error
-        ):
+        own = release_version(outcome.next_version) if outcome.next_version else member.version
+        if version == own or decided.state.error:
             return decided.decision
         return await self.decisions.decide(decided.state, decided.policy, decided.containers, version)
 
@@ -219,14 +190,10 @@ class Groups:
             workload, source = member.decided.state.workload, member.decided.policy.source
             getter = source.narrowed(team_settings(workload, member.main).limits).getter
             offer = await getter.offer(source.locate(member.image), self.registry.for_workload(workload))
-            choices.append(
-                [*map(release_version, offer.tags if isinstance(offer, Offer) else ()), member.version]
-            )
-        common = (
-            [each for each in dict.fromkeys(choices[0]) if all(each in other for other in choices)]
-            if choices
-            else []
-        )
+            tags = offer.tags if isinstance(offer, Offer) else ()
+            choices.append([*map(release_version, tags), member.version])
+        first = dict.fromkeys(choices[0] if choices else ())
+        common = [each for each in first if all(each in other for other in choices)]
         return list(dict.fromkeys([*common[:_MAX_VERSIONS], *common[-1:]]))
 
     def _member(self, decided: Decided) -> GroupMember | None:
@@ -237,3 +204,12 @@ class Groups:
         except ValueError:
             return None
         return GroupMember(decided, main, image, policy.group.step_of(state.workload) if policy.group else 0)
+
+
+def _tries_older(outcome: Outcome) -> bool:
+    found = ignoring_window(outcome)
+    return (
+        found.rule.tries_older
+        if isinstance(found, Held)
+        else isinstance(found, ImageNotTrusted | NoNewVersion)
+    )

@@ -43,10 +43,8 @@ class Lines:
     async def shared(self, everyone: Sequence[Decided]) -> list[Line]:
         """Those that can be changed. Raises NotYetError if one has a member that this reconcile lacks."""
         lines = [each for each in await self._find(everyone) if len(each.readers) > 1]
-        keys, owners = (
-            {each.key for each in everyone},
-            {(each.key, name): each for each in everyone for name in each.decision.outcomes},
-        )
+        keys = {each.key for each in everyone}
+        owners = {(each.key, name): each for each in everyone for name in each.decision.outcomes}
         linked = [{each.key for each in line.readers} for line in lines if not _why_unselected(line)]
         self.related.set_lines(keys, (each for each in linked if len(each) > 1))
         if missing := set().union(*linked) - keys:
@@ -66,14 +64,15 @@ class Lines:
         lines: dict[Hashable, Line] = {}
         for decided in everyone:
             plan, policy = decided.decision.plan, decided.policy
+            if not plan or not plan.lines:
+                continue
+            target, workload = self.targets[policy.target], decided.state.workload
             try:
-                for name in decided.decision.wanted if plan and plan.lines else ():
-                    line = lines.setdefault(plan.lines[name], Line(plan.files[name]))  # type: ignore[union-attr]
+                for name in decided.decision.wanted:
+                    line = lines.setdefault(plan.lines[name], Line(plan.files[name]))
                     # The answer is the same for a namespace's other workloads.
                     if all(each.key.namespace != decided.key.namespace for each, _ in line.wanted):
-                        line.readers |= dict.fromkeys(
-                            await self.targets[policy.target].readers(decided.state.workload, policy, name)
-                        )
+                        line.readers |= dict.fromkeys(await target.readers(workload, policy, name))
                     line.readers[Reader(decided.key, name, policy)] = None
                     line.wanted.append((decided, name))
             except CheckError as error:
@@ -95,9 +94,8 @@ class Lines:
             is_other = isinstance(outcome, Updated) and wanted and outcome.image.digest != wanted.image.digest
             if is_other or isinstance(outcome, NoNewVersion):
                 version = outcome.next_version or outcome.current_version
-                return (
-                    f"policy {theirs.name} wants {version} for container {name} of {decided.key}, {_ADVICE}"
-                )
+                where = f"container {name} of {decided.key}"
+                return f"policy {theirs.name} wants {version} for {where}, {_ADVICE}"
         return ""
 
     def _comes_after(self, later: Policy | None, earlier: Policy) -> bool:

@@ -14,6 +14,7 @@ from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
 from updater.ledger.update_sets import Batch, Change, Phase, Receipt, Rollout
 from updater.model.outcomes import Held, Updated, ignoring_window
+from updater.model.workload import Key
 from updater.rollout.step import other_images
 from updater.targets.target import Plan
 
@@ -25,7 +26,13 @@ class PlannedBatch:
     step: int = 0
     number: str = ""
     """In its stored set."""
+    proposed_in: tuple[str, str] | None = None
+    """The name of the set and the number of the batch whose proposal it carries on."""
     has_started: bool = False
+
+    @property
+    def keys(self) -> set[Key]:
+        return {each.key for each in self.members}
 
     @property
     def is_wanted(self) -> bool:
@@ -46,6 +53,16 @@ class PlannedSet:
     """Of the members that have yet to take the release, by step and then by risk."""
     groups: list[GroupPlan] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
+    name: str = ""
+    """Of the stored set that it continues or becomes."""
+
+    @property
+    def order(self) -> dict[Key, int]:
+        return {each.decided.key: each.step for group in self.groups for each in group.waiting}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {each.name: each.version for each in self.groups}
 
     @property
     def needs(self) -> list[tuple[Decided, str]]:
@@ -59,9 +76,8 @@ class PlannedSet:
         return any(isinstance(each, Held) and each.rule.withdraws for each in outcomes)
 
     def group_of(self, decided: Decided) -> GroupPlan | None:
-        return next(
-            (group for group in self.groups if any(each.decided is decided for each in group.waiting)), None
-        )
+        groups = (group for group in self.groups for each in group.waiting if each.decided is decided)
+        return next(groups, None)
 
     def blocker(self, *, in_window: bool) -> tuple[Decided, str] | None:
         """A member that may not have the release yet, with its reason. A proposal needs no open window."""
@@ -73,29 +89,20 @@ class PlannedSet:
 
     def hold_for(self, blocker: Decided, reason: str, members: Iterable[Decided]) -> None:
         for each in members:
-            line = next(
-                (line for line in self.lines if any(other is each for other, _ in line.members)), None
-            )
+            line = next((line for line in self.lines if each in dict(line.members)), None)
             if line and (not self.group_of(each) or self.group_of(each) is not self.group_of(blocker)):
-                each.hold(
-                    "AwaitingGroup",
-                    f"{line.shared_by(each.key)}; {blocker.key} may not have it yet: {reason}",
-                )
+                why = f"{line.shared_by(each.key)}; {blocker.key} may not have it yet: {reason}"
+                each.hold("AwaitingGroup", why)
             elif each is not blocker:
                 each.hold("AwaitingGroup", f"waits for {blocker.key} of its group: {reason}")
 
     def unfinished_before(self, batch: PlannedBatch) -> Decided | None:
         """A member of an earlier step that has yet to roll out."""
         earlier = [each.members[0] for each in self.batches if each.step < batch.step]
-        return next(iter(earlier), None) or next(
-            (
-                each.decided
-                for group in self.groups
-                for each in group.members
-                if each.step < batch.step and each not in group.waiting and not each.is_finished
-            ),
-            None,
-        )
+        for group in self.groups:
+            begun = (each for each in group.members if each not in group.waiting)
+            earlier += [each.decided for each in begun if each.step < batch.step and not each.is_finished]
+        return next(iter(earlier), None)
 
 
 def plan_sets(
@@ -106,12 +113,10 @@ def plan_sets(
     in_groups = [[each.decided for each in group.waiting] for group in groups if group.waiting]
     steps = {each.decided: each.step for group in groups for each in group.waiting}
     moving = [[each] for each in everyone if each.wants_update or each in steps]
-    batches = [
-        PlannedBatch(
-            sorted(members, key=_rank), min((steps[each] for each in members if each in steps), default=0)
-        )
-        for members in _connected([*moving, *on_lines])
-    ]
+    batches = []
+    for members in _connected([*moving, *on_lines]):
+        step = min((steps[each] for each in members if each in steps), default=0)
+        batches.append(PlannedBatch(sorted(members, key=_rank), step))
     batches.sort(key=lambda each: (each.step, _rank(each.members[0])))
     sets = [
         PlannedSet(
@@ -144,6 +149,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
             for name, update in wanted.items()
         }
         trigger = decision.window.trigger if decision.window else None
+        digests = [one.digest for one in changes.values()]
         proposed = each.state.proposal if each.policy.review else None
         members.append(
             Rollout(
@@ -156,9 +162,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
                 started=proposed.started if proposed and is_proposal else now,
                 group=group.key.name if group else "",
                 settings=each.policy.settings_for(workload, changes),
-                permission=each.state.permission(
-                    trigger or "", decision.request, (one.digest for one in changes.values())
-                ),
+                permission=each.state.permission(trigger or "", decision.request, digests),
                 canary=canary if each is first else None,
                 generation=workload.generation,
                 other_images=other_images(workload, changes),
@@ -172,11 +176,8 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
 
 def _rank(decided: Decided) -> tuple[int, bool, tuple[str, ...]]:
     decision = decided.decision
-    return (
-        risk_of(decided.state.workload, decided.policy, list(decision.wanted)),
-        not decision.canary,
-        decided.key,
-    )
+    risk = risk_of(decided.state.workload, decided.policy, list(decision.wanted))
+    return risk, not decision.canary, decided.key
 
 
 def _connected(parts: Iterable[Sequence[Decided]]) -> list[dict[Decided, None]]:

@@ -22,6 +22,8 @@ from updater.rollout.waiters import Waiters
 
 # When a window opens, many workloads ask within a moment.
 _INDEX_SECONDS = 1
+_WAITS = "waits for another workload to prove it"
+_NO_VERDICT = "judged, as no pod would start on it now"
 
 
 class Risk(IntEnum):
@@ -36,9 +38,8 @@ def risk_of(workload: Workload, policy: Policy, containers: Collection[str]) -> 
     if workload.status.wanted <= (workload.strategy.partition or 0) or workload.strategy.on_delete:
         return Risk.NO_VERDICT
     # Under `rollback: false` no workload goes back, so none is safer than another.
-    return (
-        Risk.LOW if policy.rollout.no_rollback(workload, containers) in {"", "policy"} else Risk.NO_ROLLBACK
-    )
+    protects = policy.rollout.no_rollback(workload, containers)
+    return Risk.LOW if protects in {"", "policy"} else Risk.NO_ROLLBACK
 
 
 class RiskiestLast:
@@ -65,6 +66,7 @@ class RiskiestLast:
         risk, unheard = risk_of(decided.state.workload, policy, decision.updates), set()
         if risk is Risk.LOW or (decision.request and decision.request.force):
             return None
+        is_rolling_out = self._ledger.workloads.is_rolling_out
         begun = {(each.key, digest) for one in starting for each in one.members for digest in each.digests}
         for image in (each.image for each in decision.updates.values()):
             digest, known = image.digest or "", self._ledger.releases.get(policy.name, image.digest)
@@ -75,20 +77,10 @@ class RiskiestLast:
                 is_due = (
                     key not in reconciled and self._due.get(key, {}).get((policy.name, digest), risk) < risk
                 )
-                if (
-                    is_due
-                    or (key, digest) in begun
-                    or self._ledger.workloads.is_rolling_out(policy.name, digest, key)
-                ):
+                if is_due or (key, digest) in begun or is_rolling_out(policy.name, digest, key):
                     self._waiters.wait_for(key, decided.key)
-                    why = (
-                        "rolled back"
-                        if risk is Risk.NO_ROLLBACK
-                        else "judged, as no pod would start on it now"
-                    )
-                    return HoldReason(
-                        "Unproven", f"waits for another workload to prove it, since this one can't be {why}"
-                    )
+                    why = "rolled back" if risk is Risk.NO_ROLLBACK else _NO_VERDICT
+                    return HoldReason("Unproven", f"{_WAITS}, since this one can't be {why}")
                 if theirs < risk and key not in reconciled and not self._has(key, digest):
                     unheard.add(key)
         if unheard and decided.key not in self._unheard:
@@ -110,11 +102,8 @@ class RiskiestLast:
         for each in decisions:
             for outcome in each.decision.outcomes.values():
                 is_next = isinstance(outcome, Updated) and not is_final and each.decision.is_due
-                if (
-                    isinstance(outcome, Held | Updated)
-                    and outcome.image
-                    and (is_next or (isinstance(outcome, Held) and outcome.rule.ends == "turn"))
-                ):
+                is_next |= isinstance(outcome, Held) and outcome.rule.ends == "turn"
+                if is_next and isinstance(outcome, Held | Updated) and outcome.image:
                     names = [name for name, one in each.decision.outcomes.items() if one.next_version]
                     risk = risk_of(each.state.workload, each.policy, names)
                     self._due.setdefault(each.key, {})[each.policy.name, outcome.image.digest] = risk

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 from updater.ledger.ledger import Ledger
-from updater.model.workload import Key
+from updater.model.workload import Key, Workload
 from updater.policy.policy import Policy
 
 
@@ -39,17 +39,11 @@ class Slots:
         """Queues those that an earlier run left waiting. The least recently updated comes first."""
         by_name, waiting = {policy.name: policy for policy in policies}, []
         for entry in self._ledger.workloads:
-            queued = {
-                each.policy for each in entry.offered.values() if each.hold == "concurrency"
-            } & by_name.keys()
+            queued = {each.policy for each in entry.offered.values() if each.hold == "concurrency"}
             if queued and (key := first_of(entry.key)):
-                rollouts = (
-                    each
-                    for update in self._ledger.sets.of([entry.key]).values()
-                    for each in update.rollouts()
-                )
+                rollouts = self._ledger.state_of(Workload(*entry.key)).rollouts
                 updated = max((each.finished.timestamp() for each in rollouts if each.finished), default=0)
-                waiting += [(updated, key, name) for name in queued]
+                waiting += [(updated, key, name) for name in queued & by_name.keys()]
         for _, key, name in sorted(waiting):
             self._queues.setdefault(by_name[name], {})[key] = False
 

@@ -1,6 +1,6 @@
 """Takes the decisions of a reconcile to their first write: form the sets, propose, wait for the turn, start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Lines
 from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch, plan_sets
-from updater.coordination.proposals import Place, Proposals
+from updater.coordination.proposals import Proposals
 from updater.coordination.riskiest_last import RiskiestLast
 from updater.coordination.slots import Slots
 from updater.decide.decider import why_busy
@@ -55,29 +55,22 @@ class Starter:
         for planned in sets:
             if blocker := planned.blocker(in_window=False):
                 planned.hold_for(*blocker, (each for batch in planned.batches for each in batch.members))
-        carried, started = await self.proposals.settle(loaded, everyone, sets), Started()
-        names: dict[str, PlannedSet] = {}
+        await self.proposals.settle(loaded, everyone, sets)
+        started, by_name = Started(), dict[str, PlannedSet]()
         for planned in sets:
-            names[name := self._name_for(loaded, planned, carried, names)] = planned
-            await self._start_set(loaded, name, planned, carried, started)
+            planned.name = self._name_for(loaded, planned, by_name)
+            by_name[planned.name] = planned
+            await self._start_set(loaded, planned, started)
         for name, update in loaded.sets.items():
-            batches = names[name].batches if name in names else ()
-            is_moving = any(each.members[0] in started.moving for each in batches) or any(
-                each.takes_slot for each in update.rollouts()
-            )
+            batches = by_name[name].batches if name in by_name else ()
+            is_moving = any(each.members[0] in started.moving for each in batches)
+            is_moving |= any(each.takes_slot for each in update.rollouts())
             keeps_slot = is_moving and any(not each.has_started for each in batches) and not update.failure
             if keeps_slot != update.keeps_slot:
                 self.recorder.put_set(loaded, name, update.replace(keeps_slot=keeps_slot))
         return started
 
-    async def _start_set(
-        self,
-        loaded: Loaded,
-        name: str,
-        planned: PlannedSet,
-        carried: Mapping[PlannedBatch, Place],
-        started: Started,
-    ) -> None:
+    async def _start_set(self, loaded: Loaded, planned: PlannedSet, started: Started) -> None:
         blocker = planned.blocker(in_window=True)
         for batch in planned.batches:
             if earlier := planned.unfinished_before(batch):
@@ -88,77 +81,48 @@ class Starter:
                 batch.hold("AwaitingGroup", "waits for the others that share its line")
         if not (batches := [each for each in planned.batches if each.is_wanted]):
             return
-        await self._open_set(loaded, name, planned, batches, carried)
-        await self._propose(
-            loaded, name, planned, [each for each in batches if _is_proposed(each, carried)], started
-        )
+        await self._open_set(loaded, planned, batches)
+        if proposed := list(filter(_is_proposed, batches)):
+            await self._propose(loaded, planned, proposed, started)
         if blocker:
             planned.hold_for(
-                *blocker, (each for batch in batches for each in batch.members if each.decision.is_due)
+                *blocker, (one for each in batches for one in each.members if one.decision.is_due)
             )
         if due := [each for each in batches if each.is_due]:
             await self.workloads.wait_until_listed()
         # Nothing is awaited from here until the set is in the ledger, so no other reconcile can take its turn.
-        starting = self._take_turns(loaded, name, planned, due, started)
-        attempts = await self.rollouts.start(loaded, name, starting) if starting else {}
+        starting = self._take_turns(loaded, planned, due, started)
+        attempts = await self.rollouts.start(loaded, planned.name, starting) if starting else {}
         for batch in (each for each in due if each.number in starting):
             _note_start(batch, attempts[batch.number])
 
-    def _name_for(
-        self,
-        loaded: Loaded,
-        planned: PlannedSet,
-        carried: Mapping[PlannedBatch, Place],
-        taken: Mapping[str, object],
-    ) -> str:
+    def _name_for(self, loaded: Loaded, planned: PlannedSet, taken: Collection[str]) -> str:
         """The stored set that this one continues, or a new name."""
-        keys, versions = (
-            {each.key for each, _ in planned.needs},
-            {each.name: each.version for each in planned.groups},
-        )
-        proposed = {carried[each][0] for each in planned.batches if each in carried}
-        found = [
-            (not update.has_begun, name)
-            for name, update in loaded.sets.items()
-            if name not in taken and not update.failure
+        keys, found = {each.key for each, _ in planned.needs}, []
+        proposed = {each.proposed_in[0] for each in planned.batches if each.proposed_in}
+        for name, update in loaded.sets.items():
             # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
-            if (
-                versions.items() & update.versions.items()
-                and (update.is_under_way or keys & dict(update.order).keys())
-            )
-            or (name in proposed and not update.has_begun)
-        ]
-        return (
-            min(found)[1]
-            if found
-            else self.ledger.sets.new_name(planned.batches[0].members[0].key, {*loaded.sets, *taken})
-        )
+            may_join = update.is_under_way or keys & dict(update.order).keys()
+            is_its_group = may_join and planned.versions.items() & update.versions.items()
+            is_its_proposal = name in proposed and not update.has_begun
+            if (is_its_group or is_its_proposal) and name not in taken and not update.failure:
+                found.append((not update.has_begun, name))
+        first = planned.batches[0].members[0].key
+        return min(found)[1] if found else self.ledger.sets.new_name(first, {*loaded.sets, *taken})
 
-    async def _open_set(
-        self,
-        loaded: Loaded,
-        name: str,
-        planned: PlannedSet,
-        batches: Sequence[PlannedBatch],
-        carried: Mapping[PlannedBatch, Place],
-    ) -> None:
+    async def _open_set(self, loaded: Loaded, planned: PlannedSet, batches: Sequence[PlannedBatch]) -> None:
         """Notes the groups in the set, and numbers its batches. A proposal of another set moves into it."""
-        update = loaded.sets.get(name, UpdateSet())
+        name, update = planned.name, loaded.sets.get(planned.name, UpdateSet())
         if planned.groups or not update.has_begun:
-            order = dict(update.order if update.has_begun else ()) | {
-                each.decided.key: each.step for group in planned.groups for each in group.waiting
-            }
-            versions = (update.versions if update.has_begun else {}) | {
-                each.name: each.version for each in planned.groups
-            }
+            begun = update if update.has_begun else UpdateSet()
             update = update.replace(
-                order=tuple(order.items()),
-                versions=versions,
+                order=tuple((dict(begun.order) | planned.order).items()),
+                versions=begun.versions | planned.versions,
                 keeps_slot=update.keeps_slot or bool(planned.batches[1:]),
             )
         moved = []
         for number, batch in enumerate(batches, max(map(int, update.batches), default=-1) + 1):
-            home, old = carried.get(batch, (None, ""))
+            home, old = batch.proposed_in or (None, "")
             batch.number = old if home == name else str(number)
             if home and home != name:
                 update = update.with_batch(batch.number, loaded.sets[home].batches[old])
@@ -168,29 +132,19 @@ class Starter:
             # In this order, so that a crash can't lose a pull request.
             await self.recorder.store_set(loaded, name, is_optional=True)
         for home, old in moved:
-            self.recorder.put_set(loaded, home, loaded.sets[home].with_batch(old, None))
+            self.recorder.put_batch(loaded, home, old, None)
 
     async def _propose(
-        self,
-        loaded: Loaded,
-        name: str,
-        planned: PlannedSet,
-        batches: Sequence[PlannedBatch],
-        started: Started,
+        self, loaded: Loaded, planned: PlannedSet, batches: list[PlannedBatch], started: Started
     ) -> None:
         """What is still due afterwards may be merged."""
-        if not batches:
-            return
-        offers = {each.number: self._batch(loaded, name, planned, each, is_proposal=True) for each in batches}
-        attempts = await self.rollouts.propose(loaded, name, offers)
+        offers = {each.number: self._batch(loaded, planned, each, is_proposal=True) for each in batches}
+        attempts = await self.rollouts.propose(loaded, planned.name, offers)
         for batch in batches:
-            status, is_auto = (
-                (attempt := attempts[batch.number]).status,
-                offers[batch.number].review == "auto",
-            )
+            attempt, is_auto = attempts[batch.number], offers[batch.number].review == "auto"
             if attempt.error:
                 _note_error(batch, attempt)
-            elif status is None or status.state == "unknown":
+            elif (status := attempt.status) is None or status.state == "unknown":
                 batch.members[0].state.requeue(self.clock())
                 batch.hold("AwaitingReview", "waits for its pull request, which has just changed")
             elif status.state != "mergeable" and (batch.is_due or not is_auto):
@@ -200,35 +154,29 @@ class Starter:
                 batch.hold("AwaitingReview", f"is proposed in {status.pull_request}, which {status.detail}")
 
     def _take_turns(
-        self, loaded: Loaded, name: str, planned: PlannedSet, due: Sequence[PlannedBatch], started: Started
+        self, loaded: Loaded, planned: PlannedSet, due: Sequence[PlannedBatch], started: Started
     ) -> dict[str, Batch]:
         """The batches that may start now. The others are held."""
         starting: dict[str, Batch] = {}
         for batch in due:
-            first = batch.members[0]
+            first, why = batch.members[0], self._why_stale(batch)
             is_ordered = planned.group_of(first) and first.policy.group and first.policy.group.order
-            why = self._why_stale(batch) or (
-                None
-                if is_ordered
-                else self.riskiest_last.why_wait(batch.members, loaded.states, starting.values())
-            )
+            if not why and not is_ordered:
+                why = self.riskiest_last.why_wait(batch.members, loaded.states, starting.values())
             policies = {each.policy for each in batch.members}
-            if not why and (
-                full := next(
-                    (each for each in policies if not self.slots.is_free(each, min(loaded.states), name)),
-                    None,
+            full = [
+                each for each in policies if not self.slots.is_free(each, min(loaded.states), planned.name)
+            ]
+            if full and not why:
+                started.queued_under.append(full[0])
+                limit = f"{full[0].rollout.max_concurrent}" + f" of policy {full[0].name}" * (
+                    len(policies) > 1
                 )
-            ):
-                started.queued_under.append(full)
-                of_policy = f" of policy {full.name}" * (len(policies) > 1)
-                why = HoldReason(
-                    "AwaitingSlot",
-                    f"waits for a slot under maxConcurrent: {full.rollout.max_concurrent}{of_policy}",
-                )
+                why = HoldReason("AwaitingSlot", f"waits for a slot under maxConcurrent: {limit}")
             if why:
                 batch.hold(why.code, why.reason)
             else:
-                starting[batch.number] = self._batch(loaded, name, planned, batch, is_proposal=False)
+                starting[batch.number] = self._batch(loaded, planned, batch, is_proposal=False)
             if not why or why.rule.ends == "turn":
                 started.moving.update(batch.members)
         if starting:
@@ -245,22 +193,17 @@ class Starter:
                     return HoldReason("ReleaseFailed", f"{failure}; {RETRY_HINT}")
         return None
 
-    def _batch(
-        self, loaded: Loaded, name: str, planned: PlannedSet, batch: PlannedBatch, *, is_proposal: bool
-    ) -> Batch:
-        new, stored = (
-            new_batch(planned, batch, self.clock(), is_proposal=is_proposal),
-            loaded.sets[name].batches.get(batch.number),
-        )
+    def _batch(self, loaded: Loaded, planned: PlannedSet, batch: PlannedBatch, *, is_proposal: bool) -> Batch:
+        new = new_batch(planned, batch, self.clock(), is_proposal=is_proposal)
+        stored = loaded.sets[planned.name].batches.get(batch.number)
         return new.replace(state=stored.state) if stored else new
 
 
-def _is_proposed(batch: PlannedBatch, carried: Mapping[PlannedBatch, Place]) -> bool:
+def _is_proposed(batch: PlannedBatch) -> bool:
     """A canary that a person's merge would overtake comes first, and makes the proposal itself."""
     decision = batch.members[0].decision
-    return bool(decision.plan and decision.plan.is_proposed) and (
-        batch in carried or not (decision.policy.review == "manual" and decision.canary)
-    )
+    has_canary_first = decision.policy.review == "manual" and decision.canary and not batch.proposed_in
+    return bool(decision.plan and decision.plan.is_proposed) and not has_canary_first
 
 
 def _note_start(batch: PlannedBatch, attempt: Attempt) -> None:

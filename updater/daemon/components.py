@@ -159,11 +159,8 @@ async def build(  # noqa: PLR0913 - keywords
     """Without an `api`, there are no workloads until the caller fills `workloads.from_files`."""
     cluster, cache = Cluster(api), SingleFlightCache()
     namespace = api.login.own_namespace if api else ""
-    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-    policies = Policies(
-        config.build_policies(cluster, cache),
-        (namespace, os.environ.get("HOSTNAME", "")) if in_a_pod else None,
-    )
+    own_pod = (namespace, os.environ.get("HOSTNAME", "")) if "KUBERNETES_SERVICE_HOST" in os.environ else None
+    policies = Policies(config.build_policies(cluster, cache), own_pod)
     ledger = ledger or Ledger(
         api, namespace, config.instance, read_only=dry_run, on_error=partial(reporter.log.message, "error")
     )
@@ -175,11 +172,8 @@ async def build(  # noqa: PLR0913 - keywords
 
     def should_keep(workload: Workload) -> bool:
         related.note(workload)
-        return (
-            CANARY_LABEL in workload.labels
-            or bool(policies.owners(workload))
-            or workload.key in ledger.workloads
-        )
+        is_canary = CANARY_LABEL in workload.labels
+        return is_canary or bool(policies.owners(workload)) or workload.key in ledger.workloads
 
     workloads = WorkloadCache(api, config.scopes, should_keep)
     if any(each.git for each in policies.in_order):
@@ -204,9 +198,6 @@ async def build(  # noqa: PLR0913 - keywords
         has_admission_policy=has_admission_policy,
         on_report=on_report,
     )
-    alias_reconciler = (
-        AliasReconciler(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None
-    )
     async with contextlib.aclosing(branches), registry, contextlib.aclosing(commit):
         yield Components(
             config,
@@ -218,7 +209,7 @@ async def build(  # noqa: PLR0913 - keywords
             reporter,
             related,
             reconciler,
-            alias_reconciler,
+            AliasReconciler(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None,
             ControlsWatcher(api, ledger, reporter, reports=not dry_run) if api else None,
             TeamStatusWriter(api, ledger, reporter) if api and config.team_status and not dry_run else None,
         )

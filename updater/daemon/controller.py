@@ -92,16 +92,14 @@ class Controller:
         """Scans one repository again, or all, and queues the workloads that a change may affect."""
         components = self._components
         components.registry.invalidate(repository)
-        users = (
-            self._users_by_repository().get(repository, ())
-            if repository
-            else components.all_keys(except_in=self._scanner)
-        )
         if repository:
+            users = self._users_by_repository().get(repository, [])
             # A verdict is cached with the repository that holds the signatures.
             for policy in self._policies_by_repository.get(repository, ()):
                 for each in signature_repositories(policy.source.validators):
                     components.registry.invalidate(each)
+        else:
+            users = components.all_keys(except_in=self._scanner)
         self._scanner.scan(repository)
         self._enqueue(key for key in users if key not in self._scanner)
 
@@ -130,9 +128,8 @@ class Controller:
             self.queue.add(first)
             return
         results, failures = await components.reconcile(key, once=False), self._failures.pop(key, 0) + 1
-        delays = [
-            delay for each, result in results.items() if (delay := self._follow(each, result)) is not None
-        ]
+        seconds = (self._follow(*each) for each in results.items())
+        delays = [each for each in seconds if each is not None]
         if any(each.failed for each in results.values()):
             self._failures[key] = failures
             delays.append(backoff(failures, maximum=_MAX_BACKOFF))
@@ -151,10 +148,8 @@ class Controller:
         if result.watched_workload:
             return self._pods.follow(result.watched_workload)
         self._pods.forget(key)
-        is_unwatched = components.workloads.informer_for(key) is None and components.ledger.sets.has_rollout(
-            key
-        )
-        return _UNWATCHED_SECONDS if is_unwatched else None
+        is_unwatched = components.workloads.informer_for(key) is None
+        return _UNWATCHED_SECONDS if is_unwatched and components.ledger.sets.has_rollout(key) else None
 
     async def _poll_periodically(self) -> NoReturn:
         components = self._components

@@ -100,11 +100,8 @@ class Manager:
         releases = ReleasesRoute(
             api, self._live, lambda: self._controller.ledger if self._controller else None
         )
-        server = await stack.enter_async_context(
-            contextlib.aclosing(
-                PublicServer(self._live, reporter, hooks=hooks.handle, releases=releases.handle)
-            )
-        )
+        server = PublicServer(self._live, reporter, hooks=hooks.handle, releases=releases.handle)
+        stack.push_async_callback(server.aclose)
         await server.follow_config()
         stack.enter_context(_in_background(server.run()))
 
@@ -125,18 +122,14 @@ class Manager:
         return not self._dry_run and (self._lease is None or self._lease.held())
 
     def _unhealthy(self) -> str:
-        return (
-            "a reconcile has been running for too long"
-            if self._controller and self._controller.is_stuck
-            else ""
-        )
+        is_stuck = self._controller and self._controller.is_stuck
+        return "a reconcile has been running for too long" if is_stuck else ""
 
     def _unready(self) -> str:
         if self._lease and not self._lease.held():
             return "" if self._lease.was_read else "the Lease has not been read yet"
-        return (
-            "" if self._controller and self._controller.is_ready else "the workloads have not been listed yet"
-        )
+        is_ready = self._controller and self._controller.is_ready
+        return "" if is_ready else "the workloads have not been listed yet"
 
     async def _lead(self, lease: Lease, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         while True:
@@ -187,20 +180,16 @@ class Manager:
                 async with self._build(api) as components:
                     if self._once:
                         is_complete, ledger = await run_once(components), components.ledger
-                        self._succeeded = is_complete and not (
-                            self._reporter.has_failures or ledger.problem or ledger.damage
-                        )
+                        has_fault = self._reporter.has_failures or ledger.problem or ledger.damage
+                        self._succeeded = is_complete and not has_fault
                         return
                     self._controller = Controller(components, api, self._schedules)
                     jobs = [self._controller.run(), self._live.changed()]
                     if heartbeat:
                         jobs.append(self._beat(heartbeat, PolicySummaries(components.policies.in_order)))
                     if self._relay and self._live.config.takes_hooks:
-                        jobs.append(
-                            self._relay.run_receiver(
-                                self._controller.on_push, self._reporter.health_of("hooks")
-                            )
-                        )
+                        on_health = self._reporter.health_of("hooks")
+                        jobs.append(self._relay.run_receiver(self._controller.on_push, on_health))
                     await _first_of(*jobs)
         finally:
             self._reporter.metrics.leader.set(0)

@@ -45,9 +45,8 @@ async def _reconcile_all(components: Components, progress: Progress, namespace: 
 
     try:
         # Rollouts that have ended free their slots and store their verdicts before anything new starts.
-        await _run_queue(
-            components, components.queue(advance), filter(components.ledger.sets.has_rollout, keys)
-        )
+        in_flight = filter(components.ledger.sets.has_rollout, keys)
+        await _run_queue(components, components.queue(advance), in_flight)
         components.restore_queues()
         await decide_once(components, keys, progress)
         components.prune_releases()

@@ -17,7 +17,6 @@ from updater.model.time import system_clock
 from updater.model.workload import Key
 
 _MIN_CLOCK_STEP_SECONDS = 1
-
 _TICKS_PER_SECOND = 4
 
 
@@ -60,13 +59,12 @@ class Openings:
         self._waiting: dict[datetime, tuple[Job, set[Key]]] = {}
 
     def add(self, moment: datetime | None, key: Key) -> None:
-        if moment and moment not in self._waiting:
-            self._waiting[moment] = (
-                self._schedules.add_job(_call, DateTrigger(moment, UTC), [self._open, moment]),
-                set(),
-            )
-        if moment:
-            self._waiting[moment][1].add(key)
+        if moment is None:
+            return
+        if moment not in self._waiting:
+            job = self._schedules.add_job(_call, DateTrigger(moment, UTC), [self._open, moment])
+            self._waiting[moment] = job, set()
+        self._waiting[moment][1].add(key)
 
     def cancel(self) -> None:
         while self._waiting:
@@ -84,6 +82,8 @@ async def _call(function: Callable[..., None], *arguments: object) -> None:
 
 
 class Timers:
+    """Requeues workloads at their deadlines, whatever the wall clock does. One timer serves each moment."""
+
     def __init__(self, on_due: Callable[[set[Key]], None]) -> None:
         self._on_due = on_due
         self._timers: dict[int, tuple[asyncio.TimerHandle, set[Key]]] = {}

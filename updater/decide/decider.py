@@ -61,19 +61,14 @@ class Decider:
 
         if reason := policy.reason_to_skip(state.workload):
             code = "InvalidAnnotation" * team_settings(state.workload).is_invalid
-            skipped = {
-                name: noted(Skipped(reason, each.effective_tag, code=code), name)
-                for name, each in running.items()
-            }
-            return PolicyDecision(policy, skipped | unreadable)
+            skipped = {name: Skipped(reason, each.effective_tag, code=code) for name, each in running.items()}
+            return PolicyDecision(policy, {name: noted(skipped[name], name) for name in running} | unreadable)
         window, request = _NO_WINDOW_NEEDED, state.request("now", self.clock())
         if not policy.notify_only:
             window = await policy.maintenance.evaluate(state.workload, self.clock, request)
         request = request if window.trigger == REQUESTED else None
-        decision, busy = (
-            await self._find_releases(state, policy, running, window, request, version),
-            why_busy(state),
-        )
+        decision = await self._find_releases(state, policy, running, window, request, version)
+        busy = why_busy(state)
         if decision.is_due and not busy:
             decision = await self._plan_write(state, decision)
         if decision.is_due:
@@ -82,11 +77,8 @@ class Decider:
             decision = await _try_queries(state, decision)
         if decision.is_due and (why := busy or _waits_for_approval(state, decision)):
             decision = decision.held(why)
-        pause = (
-            None
-            if policy.notify_only
-            else state.pause(self.ledger.controls, policy.name, running, self.clock())
-        )
+        pause = state.pause(self.ledger.controls, policy.name, running, self.clock())
+        pause = None if policy.notify_only else pause
         outcomes = {
             name: considering_window(window, _considering_pause(pause, noted(each, name)))
             for name, each in decision.outcomes.items()
@@ -122,10 +114,8 @@ class Decider:
                 code = "InvalidAnnotation" * team.is_invalid
                 findings[name] = Finding(Skipped(team.skip, image.effective_tag, code=code))
             else:
-                is_main = version is not None and moves_together(
-                    image, running.get(main_container(workload, running) or "")
-                )
-                source = policy.source.narrowed(team.limits, version if is_main else None)
+                main = None if version is None else running.get(main_container(workload, running) or "")
+                source = policy.source.narrowed(team.limits, version if moves_together(image, main) else None)
                 platform = PlatformGate(
                     workload.pod.placement, image, repositories, policy.platforms, self.nodes
                 )
@@ -145,10 +135,9 @@ class Decider:
         )
 
     async def _plan_write(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
+        target = self.targets[decision.policy.target]
         try:
-            plan = await self.targets[decision.policy.target].plan(
-                state.workload, decision.policy, decision.updates
-            )
+            plan = await target.plan(state.workload, decision.policy, decision.updates)
         except CheckError as error:
             return decision.failed(str(error))
         if isinstance(plan, HoldReason):
@@ -221,10 +210,10 @@ def needs_approval(decision: PolicyDecision) -> bool:
 
 
 def _waits_for_approval(state: WorkloadState, decision: PolicyDecision) -> HoldReason | None:
-    approved = state.entry.requests.approved
-    if needs_approval(decision) and any(
-        each.image.digest not in approved for each in decision.updates.values()
-    ):
+    is_approved = all(
+        each.image.digest in state.entry.requests.approved for each in decision.updates.values()
+    )
+    if needs_approval(decision) and not is_approved:
         return HoldReason("AwaitingApproval", "waits for `updater approve`")
     return None
 

@@ -58,9 +58,7 @@ class PolicyDecision:
     @property
     def is_due(self) -> bool:
         """Whether there is an update to write now."""
-        return not self.policy.notify_only and any(
-            isinstance(each, Updated) for each in self.outcomes.values()
-        )
+        return not self.policy.notify_only and bool(self.updates)
 
     @property
     def is_next(self) -> bool:

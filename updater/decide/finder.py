@@ -26,6 +26,7 @@ _MAX_CANDIDATES = 5
 _MAX_UNUSABLE = 50
 _MAX_EXPLAINED = 2
 _MAX_NAMED = 10
+_MOVED_ON = "the tag has moved on to a build that is still held"
 
 
 class Candidate(NamedTuple):
@@ -136,9 +137,7 @@ class ReleaseFinder:
                 if not isinstance(outcome, ImageNotTrusted):
                     verified.append(candidate)
                 if isinstance(outcome, Updated):
-                    earlier = (
-                        "the tag has moved on to a build that is still held" * candidate.is_earlier_digest
-                    )
+                    earlier = _MOVED_ON * candidate.is_earlier_digest
                     notes = [earlier, *_first_reason(passed_over), str(unusable), offer.note]
                     return _finding(outcome, verified, *notes)
                 passed_over.append(outcome)
@@ -153,11 +152,8 @@ class ReleaseFinder:
 
     def _is_failure(self, unusable: _Unusable) -> bool:
         """A chart among a repository's tags is normal. One that the source asks for by name is a mistake."""
-        getter = (
-            self.source.getter.getter
-            if isinstance(self.source.getter, NarrowedGetter)
-            else self.source.getter
-        )
+        getter = self.source.getter
+        getter = getter.getter if isinstance(getter, NarrowedGetter) else getter
         names_its_tag = isinstance(getter, StaticGetter | ChannelGetter | DigestGetter)
         return unusable.any_unreadable or len(unusable.reasons) >= (1 if names_its_tag else _MAX_UNUSABLE)
 

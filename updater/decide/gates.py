@@ -31,9 +31,8 @@ def failure_of(ledger: Ledger, entry: Entry, policy: str, digest: str) -> str:
     if digest in entry.requests.retried:
         return ""
     releases = (ledger.releases.get(name, digest) for name in (policy, *entry.holds.former_policies))
-    where = next(
-        (each.failed for each in releases if each and each.failed), digest in entry.holds.failed and entry.key
-    )
+    here = digest in entry.holds.failed and entry.key
+    where = next((each.failed for each in releases if each and each.failed), here)
     return f"failed its rollout on {where}" if where else ""
 
 
@@ -98,9 +97,8 @@ class LedgerGates:
 
     async def _readable(self, candidate: Candidate) -> HoldReason | None:
         if problem := self.ledger.problem_for(self.entry.key, self.policy.name, candidate.image.digest or ""):
-            return HoldReason(
-                "LedgerUnusable", f"{candidate.image.tag} waits because the ledger can't be read: {problem}"
-            )
+            reason = f"{candidate.image.tag} waits because the ledger can't be read: {problem}"
+            return HoldReason("LedgerUnusable", reason)
         return None
 
     async def _not_failed(self, candidate: Candidate) -> HoldReason | None:
@@ -123,9 +121,8 @@ class LedgerGates:
         if stall is None or (stall.retry_at and stall.retry_at <= self.now):
             return None
         if stall.retry_at is None:
-            return HoldReason(
-                "Stalled", f"{tag} didn't fix this workload, which was failing already; {RETRY_HINT}"
-            )
+            reason = f"{tag} didn't fix this workload, which was failing already; {RETRY_HINT}"
+            return HoldReason("Stalled", reason)
         reason = f"the rollout of {tag} stalled, and is tried again from {format_instant(stall.retry_at)}"
         return HoldReason("Stalled", reason, stall.retry_at)
 
@@ -137,9 +134,8 @@ class LedgerGates:
         if due <= self.now:
             return None
         age = format_duration(self.policy.min_age)
-        return HoldReason(
-            "TooNew", f"{candidate.image.tag} is younger than minAge {age} until {format_instant(due)}", due
-        )
+        reason = f"{candidate.image.tag} is younger than minAge {age} until {format_instant(due)}"
+        return HoldReason("TooNew", reason, due)
 
     async def _previous_wave(self, candidate: Candidate) -> HoldReason | None:
         held = self._why_not_passed(candidate.image.digest or "")
@@ -154,11 +150,8 @@ class LedgerGates:
         found: dict[str, list[str]] = {}
         for release in wave.of(repository) if wave else releases.of(policy.name, repository):
             same_tag = release.tag == running.effective_tag
-            if (
-                same_tag
-                and running_since
-                and (release.seen < running_since or release.digest == running.digest)
-            ):
+            is_older = running_since and (release.seen < running_since or release.digest == running.digest)
+            if same_tag and is_older:
                 continue
             own = releases.get(policy.name, release.digest)
             is_old_enough = own is None or self.waive_age or own.seen + policy.min_age <= self.now

@@ -1,7 +1,7 @@
 """Asks again whether a release that was decided may still be written. A canary or a pull request may wait for days."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from updater.decide.finder import Candidate, ReleaseFinder
 from updater.decide.gates import LedgerGates, earlier_wave
@@ -40,10 +40,7 @@ class Rechecker:
         """The rollout's policy, if it still owns the containers."""
         # By the previous images, since `select.tags` may not match the new ones.
         previous = {name: change.previous for name, change in rollout.changes.items()}
-        containers = tuple(
-            each._replace(image=previous.get(each.name, each.image)) for each in workload.containers
-        )
-        for policy, owned in self.policies.owners(replace(workload, containers=containers)).items():
+        for policy, owned in self.policies.owners(workload.with_images(previous)).items():
             if policy.name == rollout.policy and not policy.notify_only:
                 return policy if previous.keys() <= {each.name for each in owned} else None
         return None
@@ -67,16 +64,11 @@ class Rechecker:
         if gates.wave and gates.wave.problem and not gates.waive_wave:
             raise CheckError(gates.wave.problem)
         for name, change in rollout.changes.items():
-            team, has_passed = (
-                team_settings(state.workload, name),
-                bool(gates.wave and gates.wave.get(change.digest)),
-            )
-            finder = ReleaseFinder(
-                policy.source.narrowed(team.limits), ImageRef.parse(change.previous), gates.repositories
-            )
-            if why := team.skip or await finder.why_withdrawn(
-                ImageRef.parse(change.image), passed_previous_wave=has_passed
-            ):
+            team = team_settings(state.workload, name)
+            has_passed = bool(gates.wave and gates.wave.get(change.digest))
+            source, image = policy.source.narrowed(team.limits), ImageRef.parse(change.image)
+            finder = ReleaseFinder(source, ImageRef.parse(change.previous), gates.repositories)
+            if why := team.skip or await finder.why_withdrawn(image, passed_previous_wave=has_passed):
                 return why
         return ""
 
@@ -85,13 +77,11 @@ class Rechecker:
         request = state.request("now", self.clock()) or rollout.permission.request
         window = await policy.maintenance.evaluate(state.workload, self.clock, request)
         state.requeue(window.requeue_at)
-        if window.trigger is None or state.pause(
-            self.ledger.controls, policy.name, rollout.changes, self.clock()
-        ):
+        pause = state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock())
+        if window.trigger is None or pause:
             return None
-        return state.permission(
-            window.trigger, request if window.trigger == REQUESTED else None, rollout.digests
-        )
+        used = request if window.trigger == REQUESTED else None
+        return state.permission(window.trigger, used, rollout.digests)
 
     async def verify_again(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> None:
         """Bypasses what this poll has cached, which may be minutes old. Raises CheckError."""

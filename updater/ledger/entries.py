@@ -1,12 +1,12 @@
 """What is stored of one workload, in parts that each have one owner. Add to this format, but never rename."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field
 
-from updater.ledger.stored import Stored, shared_default
+from updater.ledger.stored import Stored, T, shared_default
 from updater.ledger.update_sets import NO_PROGRESS, Progress
 from updater.model.holds import HOLDS, USUAL_CODE, HoldRule
 from updater.model.image import DIGEST
@@ -28,6 +28,10 @@ def with_digests(digests: tuple[str, ...], more: Iterable[str]) -> tuple[str, ..
 
 def without_digests(digests: tuple[str, ...], unwanted: Collection[str]) -> tuple[str, ...]:
     return tuple(each for each in digests if each not in unwanted)
+
+
+def without_keys(by_digest: Mapping[str, T], unwanted: Collection[str]) -> dict[str, T]:
+    return {digest: each for digest, each in by_digest.items() if digest not in unwanted}
 
 
 class Soak(Stored):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from time import monotonic
 from typing import NoReturn
 
@@ -65,9 +65,8 @@ class Ledger:
     def damage(self) -> str:
         """Names the entries that can't be read. Only what they are about is held."""
         found = [_damage(shard, key) for shard in self._shards.values() for key in sorted(shard.damaged)]
-        return "; ".join(found[:_MAX_NAMED]) + (
-            f"; and {len(found) - _MAX_NAMED} more" if found[_MAX_NAMED:] else ""
-        )
+        more = f"; and {len(found) - _MAX_NAMED} more" if found[_MAX_NAMED:] else ""
+        return "; ".join(found[:_MAX_NAMED]) + more
 
     def problem_for(self, key: Key, policy: str = "", digest: str = "") -> str:
         """Why what is stored of the workload, or of the policy's release, can't be read."""
@@ -76,11 +75,11 @@ class Ledger:
         stored += [self.releases.locate(policy, digest)] if digest else []
         return self.problem or next((_damage(*each) for each in stored if each[1] in each[0].damaged), "")
 
-    def state_of(self, workload: Workload, sets: Mapping[str, UpdateSet] | None = None) -> WorkloadState:
+    def state_of(self, workload: Workload) -> WorkloadState:
         """A workload that was made anew under the same name gets an empty entry."""
         key, entry = workload.key, self.workloads.find(workload.key)
         entry = entry if entry and entry.uid == workload.uid else None
-        rollouts = rollouts_by_key((self.sets.of([key]) if sets is None else sets).values()).get(key, ())
+        rollouts = rollouts_by_key(self.sets.of([key]).values()).get(key, ())
         return WorkloadState(workload, entry or Entry(key=key, uid=workload.uid), rollouts, saved=entry)
 
     def states(self, namespaces: Collection[str] | None = None) -> list[WorkloadState]:
@@ -101,14 +100,13 @@ class Ledger:
         if self._api is None:
             return
         try:
-            listed = await self._api.items(
-                CONFIG_MAPS, self.namespace, f"{LEDGER_LABEL}={self.instance}", metadata=True
-            )
+            label = f"{LEDGER_LABEL}={self.instance}"
+            listed = await self._api.items(CONFIG_MAPS, self.namespace, label, metadata=True)
             versions = {each["metadata"]["name"]: each["metadata"]["resourceVersion"] for each in listed}
             # A later release may add ConfigMaps of other kinds. More shards would hide entries from us.
             prefixes = (f"{self.instance}-workloads-", f"{self.instance}-releases-")
             if unknown := [
-                name for name in versions if name.startswith(prefixes) and name not in self._shards
+                name for name in versions.keys() - self._shards.keys() if name.startswith(prefixes)
             ]:
                 self.problem = f"ConfigMap {min(unknown)} is not part of a format that this release reads"
                 return
@@ -143,11 +141,8 @@ class Ledger:
             before = self.controls.version
             query = {"fieldSelector": f"metadata.name={controls_name(self.instance)}"}
             # A list, because an install whose RBAC is from an earlier chart may get only its own ConfigMaps by name.
-            items = [
-                each
-                async for page in self._api.pages(CONFIG_MAPS, self.namespace, query)
-                for each in page["items"]
-            ]
+            pages = self._api.pages(CONFIG_MAPS, self.namespace, query)
+            items = [each async for page in pages for each in page["items"]]
             # The watch may have brought something newer meanwhile.
             if self.controls.version == before:
                 self.controls.adopt(items[0] if items else None)

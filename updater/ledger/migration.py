@@ -38,9 +38,8 @@ def upgrade(values: Mapping[str, str], version: int) -> dict[str, str]:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             old = json.loads(text)
             entry, sets = from_format_2(from_format_1(old) if version == 1 else old)
-            upgraded |= {f"{SET}{name}.{n}": each.encode() for n, each in enumerate(sets)} | {
-                name: entry.encode()
-            }
+            upgraded |= {f"{SET}{name}.{n}": each.encode() for n, each in enumerate(sets)}
+            upgraded[name] = entry.encode()
     return upgraded
 
 
@@ -131,10 +130,8 @@ def _sets(old: Json) -> Iterator[Json]:
         yield _set(old, rollout, proposal if is_its_proposal else None)
     if proposal and not is_its_proposal:
         phase = "leaving" if proposal.get("is_closing") or proposal.get("is_revert") else "proposed"
-        proposed = {name: proposal[name] for name in ("policy", "changes", "git")}
-        yield {"part_of": ""} | _set(
-            old, proposed | {"phase": phase, "started": "1970-01-01T00:00:00Z"}, proposal
-        )
+        proposed = _only(proposal, "policy", "changes", "git") | {"started": "1970-01-01T00:00:00Z"}
+        yield {"part_of": ""} | _set(old, proposed | {"phase": phase}, proposal)
     if failed := old.get("failed_group"):
         failure = f"{failed['version']} failed on {Key(*old['key'])}"
         yield _of_group(failed) | {"failed": [old["key"], failed["at"], failure]}
@@ -168,13 +165,10 @@ def _of_group(group: Json) -> Json:
 
 def _member(old: Json, rollout: Json, proposal: Json | None) -> Json:
     git, phase, protects = rollout.get("git", {}), rollout["phase"], rollout.get("no_rollback") or ""
-    settings: Json = {
-        name: rollout[name] for name in ("timeout", "soak", "max_restarts", "on_delete") if name in rollout
-    }
-    permission = {name: rollout[name] for name in ("trigger", "request", "requester") if name in rollout}
-    member = _without(
-        rollout, *settings, *permission, "git", "why", "stalled", "no_rollback", "never_rollback"
-    )
+    settings = _only(rollout, "timeout", "soak", "max_restarts", "on_delete")
+    permission = _only(rollout, "trigger", "request", "requester")
+    renamed = ("git", "why", "stalled", "no_rollback", "never_rollback")
+    member = _without(rollout, *settings, *permission, *renamed)
     if rollout.get("never_rollback") or "rollback: false" in protects:
         settings["no_rollback"] = "policy"
     elif protects:
@@ -189,9 +183,7 @@ def _member(old: Json, rollout: Json, proposal: Json | None) -> Json:
     }
     if git:
         pull = (proposal or {}).get("pull_request") or git.get("pull_request") or {}
-        member["plan"] = {
-            name: git[name] for name in ("repository", "branch", "edits", "labels") if name in git
-        }
+        member["plan"] = _only(git, "repository", "branch", "edits", "labels")
         member["changes"] = {
             name: each | {"file": git["edits"][name]["file"]} for name, each in rollout["changes"].items()
         }
@@ -206,13 +198,8 @@ def _member(old: Json, rollout: Json, proposal: Json | None) -> Json:
         has_failed = any(each.partition("@")[2] in old.get("failed", ()) for each in _images(rollout))
         member["verdict"] = "stalled" if rollout.get("stalled") else "failed" if has_failed else ""
         cause = f"Rollout{member['verdict'].title()}" if member["verdict"] else "Withdrawn"
-        requester = permission.pop("requester", None)
-        member["rollback"] = {
-            "cause": cause,
-            "why": rollout.get("why", ""),
-            "requester": requester,
-            "block": block,
-        }
+        requester, why = permission.pop("requester", None), rollout.get("why", "")
+        member["rollback"] = {"cause": cause, "why": why, "requester": requester, "block": block}
     elif block and phase == "done" and member.get("verdict") in {"failed", "stalled"}:
         member["rollback"] = {"cause": "Blocked", "why": "it is blocked", "block": block}
     return member
@@ -263,9 +250,8 @@ def _awaited_by(proposed: UpdateSet, sets: Mapping[str, UpdateSet]) -> str:
     rollout = next(proposed.rollouts())
     tags = [each.image.partition("@")[0].rpartition(":")[2] for each in rollout.changes.values()]
     for each in sets.values():
-        if rollout.key in dict(each.order) and any(
-            version in tag for version in each.versions.values() for tag in tags
-        ):
+        has_its_version = any(version in tag for version in each.versions.values() for tag in tags)
+        if has_its_version and rollout.key in dict(each.order):
             return str((each.model_extra or {}).get("part_of", ""))
     return ""
 
@@ -276,9 +262,8 @@ def _joined(parts: list[UpdateSet]) -> UpdateSet:
         line = (batch.model_extra or {}).get("line") or f"{batch.members[0].key} {batch.members[0].digests}"
         first = batches.get(line, batch)
         # A member's own entry says more than the writer's.
-        members = {each.key: each for each in first.members} | {
-            each.key: each for each in batch.members if each.uid
-        }
+        members = {each.key: each for each in first.members}
+        members |= {each.key: each for each in batch.members if each.uid}
         batches[line] = first.replace(members=tuple(members.values()))
     order = dict(each for part in parts for each in part.order)
     marks = [part.model_extra or {} for part in parts]
@@ -307,6 +292,10 @@ def _is_not_writer(batch: Batch) -> bool:
 
 def _images(rollout: Json) -> set[str]:
     return {each["image"] for each in rollout["changes"].values()}
+
+
+def _only(values: Json, *names: str) -> Json:
+    return {name: values[name] for name in names if name in values}
 
 
 def _without(values: Json, *names: str) -> Json:

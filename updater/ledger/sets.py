@@ -47,9 +47,8 @@ class UpdateSets:
         self.with_unknown_fields: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[str, UpdateSet]]:
-        return self._decoded(
-            [name for shard in self._shards for name in shard.values if name.startswith(SET)]
-        )
+        names = [name for shard in self._shards for name in shard.values if name.startswith(SET)]
+        return self._decoded(names)
 
     def shard_of(self, name: str) -> Shard:
         return self._shards[number_of(_namesake(name))]
@@ -75,10 +74,8 @@ class UpdateSets:
         return {key for key in keys if entry_name(key) not in known}
 
     def new_name(self, key: Key, taken: Collection[str]) -> str:
-        shard, names = (
-            self._shards[number_of(entry_name(key))],
-            (f"{SET}{entry_name(key)}.{n}" for n in count()),
-        )
+        shard = self._shards[number_of(entry_name(key))]
+        names = (f"{SET}{entry_name(key)}.{n}" for n in count())
         return next(each for each in names if each not in shard.values and each not in taken)
 
     def put(self, name: str, update: UpdateSet | None) -> None:
@@ -141,14 +138,7 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
     is_alone = [*map(entry_name, members)] == [_namesake(name)]
     active = [each for each in rollouts if each.takes_slot]
     holders = rollouts if update.keeps_slot and update.has_begun and not active else active
-    summary = _Summary(
-        () if is_alone else members,
-        tuple({each.policy for each in holders}),
-        any(each.is_in_flight for each in rollouts),
-        tuple(
-            (None if is_alone else each.key, each.policy, digest)
-            for each in active
-            for digest in each.digests
-        ),
-    )
+    releases = ((None if is_alone else one.key, one.policy, each) for one in active for each in one.digests)
+    slots, is_in_flight = {each.policy for each in holders}, any(each.is_in_flight for each in rollouts)
+    summary = _Summary(() if is_alone else members, tuple(slots), is_in_flight, tuple(releases))
     return interned(summary) if is_alone else summary

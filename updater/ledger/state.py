@@ -44,9 +44,7 @@ class WorkloadState:
     @property
     def rollout(self) -> Rollout | None:
         """The one in flight."""
-        return max(
-            (each for each in self.rollouts if each.is_in_flight), key=lambda each: each.started, default=None
-        )
+        return _newest(each for each in self.rollouts if each.is_in_flight)
 
     @property
     def proposal(self) -> Rollout | None:
@@ -55,10 +53,8 @@ class WorkloadState:
     @property
     def latest(self) -> Rollout | None:
         """What `updater rollback` is about: the rollout in flight, or else the last whose release it has."""
-        done = (
-            each for each in self.rollouts if each.phase == "done" and len(each.undone) < len(each.changes)
-        )
-        return self.rollout or max(done, key=lambda each: each.started, default=None)
+        done = (each for each in self.rollouts if each.phase == "done")
+        return self.rollout or _newest(each for each in done if len(each.undone) < len(each.changes))
 
     @property
     def awaits_promotion(self) -> bool:
@@ -76,9 +72,7 @@ class WorkloadState:
     def finished(self, container: str) -> Rollout | None:
         """The rollout that gave the container its image."""
         done = (each for each in self.rollouts if each.phase == "done" and container not in each.undone)
-        return max(
-            (each for each in done if container in each.changes), key=lambda each: each.started, default=None
-        )
+        return _newest(each for each in done if container in each.changes)
 
     def request(self, verb: Verb, now: datetime) -> Request | None:
         """The request in the workload's annotation, unless it is malformed, expired or used."""
@@ -115,3 +109,7 @@ class WorkloadState:
         """Keeps the earliest time."""
         if at:
             self.requeue_at = min(at, self.requeue_at or at)
+
+
+def _newest(rollouts: Iterable[Rollout]) -> Rollout | None:
+    return max(rollouts, key=lambda each: each.started, default=None)

@@ -208,6 +208,11 @@ class Rollout(Stored):
         return self.phase not in {"proposed", "done"}
 
     @property
+    def is_advancing(self) -> bool:
+        """Whether it is on its way to the release."""
+        return self.is_in_flight and not self.is_rolling_back and self.phase != "leaving"
+
+    @property
     def is_unconfirmed(self) -> bool:
         """Whether an update was about to be sent, and it is unknown whether it was."""
         return self.phase in {"starting", "promoting"}
@@ -238,9 +243,8 @@ class Rollout(Stored):
     @property
     def takes_slot(self) -> bool:
         """Under `OnDelete` it may wait for ever."""
-        return self.is_in_flight and not (
-            self.phase == "leaving" or self.settings.on_delete or self.has_stalled
-        )
+        is_exempt = self.phase == "leaving" or self.settings.on_delete or self.has_stalled
+        return self.is_in_flight and not is_exempt
 
     @property
     def has_canary_deployment(self) -> bool:
@@ -272,6 +276,14 @@ class Batch(Stored):
     state: dict[str, Any] = Field(default_factory=dict)
     """What the target has left open, such as a pull request. Only the target reads it, and `cancel` empties it."""
 
+    @property
+    def is_rolling_back(self) -> bool:
+        return any(each.is_rolling_back for each in self.members)
+
+    def with_each(self, **changes: object) -> "Batch":
+        """Makes the same change to every member."""
+        return self.replace(members=tuple(each.replace(**changes) for each in self.members))
+
 
 class UpdateSet(Stored):
     batches: dict[str, Batch] = Field(default_factory=dict)
@@ -295,10 +307,7 @@ class UpdateSet(Stored):
     @property
     def is_under_way(self) -> bool:
         """Whether a member is on its way to the release, or the next one is about to be."""
-        is_moving = any(
-            each.is_in_flight and not each.is_rolling_back and each.phase != "leaving"
-            for each in self.rollouts()
-        )
+        is_moving = any(each.is_advancing for each in self.rollouts())
         return not self.failure and (is_moving or (self.keeps_slot and self.has_begun))
 
     def with_batch(self, number: str, batch: Batch | None) -> "UpdateSet":

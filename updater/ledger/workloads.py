@@ -1,7 +1,7 @@
 """The workloads' entries. Each is kept as compressed JSON, and decoded for the length of a reconcile."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from updater.ledger.entries import MAX_HISTORY, Entry
@@ -40,7 +40,7 @@ class Workloads:
 
     def __iter__(self) -> Iterator[Entry]:
         for shard in self.shards:
-            yield from (Entry.model_validate_json(shard.values[name]) for name in _entries_in(shard))
+            yield from _decoded(shard, _entries_in(shard))
 
     def shard_of(self, key: Key) -> Shard:
         return self.shards[number_of(entry_name(key))]
@@ -76,7 +76,7 @@ class Workloads:
 
     def deleted(self) -> Iterator[Entry]:
         for shard in self.shards:
-            yield from (Entry.model_validate_json(shard.values[name]) for name in self._deleted_in(shard))
+            yield from _decoded(shard, self._deleted_in(shard))
 
     def expire_deleted(self, now: datetime) -> None:
         for name in [name for name, at in self._deleted_at.items() if now - at > KEPT_WHEN_DELETED]:
@@ -94,16 +94,12 @@ class Workloads:
         """With those of deleted workloads."""
         for shard in self.shards:
             names = [name for name in shard.values if namespace_in(name) in namespaces]
-            yield from (
-                Entry.model_validate_json(shard.values[name]) for name in names if not name.startswith(SET)
-            )
+            yield from _decoded(shard, (name for name in names if not name.startswith(SET)))
 
     def keys_except(self, known: Collection[str]) -> set[Key]:
         """The workloads that the ledger knows, and whose `entry_name` is not `known`."""
-        texts = (
-            shard.values[name] for shard in self.shards for name in _entries_in(shard) if name not in known
-        )
-        return {Entry.model_validate_json(text).key for text in texts} | self.sets.keys_except(known)
+        entries = (each for shard in self.shards for each in _decoded(shard, _entries_in(shard, known)))
+        return {each.key for each in entries} | self.sets.keys_except(known)
 
     def make_room(self, shard: Shard) -> None:
         """No decision depends on a history, and the audit log has the same records."""
@@ -148,8 +144,12 @@ class Workloads:
         recount(self._mark_counts, old, new)
 
 
-def _entries_in(shard: Shard) -> list[str]:
-    return [name for name in shard.values if not name.startswith((SET, DELETED))]
+def _entries_in(shard: Shard, known: Collection[str] = ()) -> list[str]:
+    return [name for name in shard.values if not name.startswith((SET, DELETED)) and name not in known]
+
+
+def _decoded(shard: Shard, names: Iterable[str]) -> Iterator[Entry]:
+    return (Entry.model_validate_json(shard.values[name]) for name in names)
 
 
 def _marks_of(entry: Entry) -> tuple[Mark, ...]:

@@ -1,7 +1,7 @@
 """The fields that we keep of a workload. Whole objects would cost several times the memory."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -132,6 +132,10 @@ class Workload:
     @property
     def pull_identity(self) -> PullIdentity:
         return PullIdentity(self.namespace, self.pod.service_account, self.pod.pull_secrets)
+
+    def with_images(self, images: Mapping[str, str]) -> "Workload":
+        containers = (each._replace(image=images.get(each.name, each.image)) for each in self.containers)
+        return replace(self, containers=tuple(containers))
 
     def image_of(self, container: str) -> str:
         return next((each.image for each in self.containers if each.name == container), "")

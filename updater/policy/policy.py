@@ -178,6 +178,9 @@ class Policies:
     """The namespace and name of the pod that we run in."""
     _by_namespace: LRUCache[str, list[Policy]] = field(default_factory=lambda: LRUCache(_MAX_NAMESPACES))
 
+    def owner_by_container(self, workload: Workload) -> dict[str, Policy]:
+        return {each.name: policy for policy, owned in self.owners(workload).items() for each in owned}
+
     def named(self, name: str) -> Policy | None:
         return next((each for each in self.in_order if each.name == name), None)
 

@@ -111,11 +111,7 @@ class Explainer:
         tags: Mapping[str, Sequence[TagAnswer]],
         warnings: Sequence[str],
     ) -> Explanation:
-        owners = {
-            each.name: policy
-            for policy, owned in self.policies.owners(self.workload).items()
-            for each in owned
-        }
+        owners = self.policies.owner_by_container(self.workload)
         containers = []
         for container in self.workload.containers:
             name, owner, record = container.name, owners.get(container.name), records.get(container.name)
@@ -156,11 +152,7 @@ class Explainer:
         if window.trigger:
             yield GateAnswer("maintenance", "pass", f"open, by the trigger {window.trigger}")
         else:
-            opens = (
-                f"; the next window opens at {format_instant(window.next_window)}"
-                if window.next_window
-                else ""
-            )
+            opens = f"; the next window opens at {format_instant(at)}" if (at := window.next_window) else ""
             yield GateAnswer("maintenance", "hold", window.reason + opens)
         pause = self.state.pause(self.ledger.controls, policy.name, first.outcomes, self.now)
         yield GateAnswer("pause", "hold", str(pause)) if pause else GateAnswer("pause", "pass")

@@ -37,12 +37,8 @@ class PolicyInheritance:
                 ledger.workloads.put(state.entry)
             for name, update in list(ledger.sets) if vanished else ():
                 batches = {
-                    number: each.replace(
-                        members=tuple(
-                            self._inherit(one) if one.policy in vanished else one for one in each.members
-                        )
-                    )
-                    for number, each in update.batches.items()
+                    n: each.replace(members=tuple(map(self._inherit, each.members)))
+                    for n, each in update.batches.items()
                 }
                 ledger.sets.put(name, update.replace(batches=batches))
             stored -= vanished
@@ -51,32 +47,29 @@ class PolicyInheritance:
         """A pause covers the containers that its policy had, even if it is renamed or they move to another."""
         if stored is None or not (self._ledger.controls.all or stored.holds.paused_under):
             return
-        paused, owners = (
-            {each.policy for each in self._ledger.controls.pauses(self._clock())},
-            self._owners(state.key),
-        )
-        before = [
-            *((name, each.policy) for name, each in stored.offered.items()),
-            *stored.holds.paused_under.items(),
-        ]
+        paused = {each.policy for each in self._ledger.controls.pauses(self._clock())}
+        owners = self._owners(state.key)
+        before = [(name, each.policy) for name, each in stored.offered.items()]
+        before += stored.holds.paused_under.items()
         under = {name: policy for name, policy in before if policy in paused and policy != owners.get(name)}
         if under != state.entry.holds.paused_under and not self._ledger.problem:
             state.set_holds(paused_under=under)
 
     def _inherit(self, rollout: Rollout) -> Rollout:
+        if rollout.policy in self._names:
+            return rollout
         owners = self._owners(rollout.key)
         heir = next((owners[name] for name in rollout.changes if name in owners), rollout.policy)
         # Otherwise the next wave would wait for a rollout that has happened already.
         for change in rollout.changes.values() if rollout.verdict == "passed" else ():
             known = self._ledger.releases.get(rollout.policy, change.digest)
             if known and not known.is_bad and not self._ledger.releases.get(heir, change.digest):
-                self._ledger.releases.note(
-                    heir, ImageRef.parse(change.image), known.seen, tag=known.tag, passed=known.passed
-                )
+                image = ImageRef.parse(change.image)
+                self._ledger.releases.note(heir, image, known.seen, tag=known.tag, passed=known.passed)
         return rollout.replace(policy=heir)
 
     def _owners(self, key: Key) -> dict[str, str]:
         """The policy that now owns each container."""
         workload = self._workloads.get(key)
-        owners = self._policies.owners(workload) if workload else {}
-        return {each.name: policy.name for policy, owned in owners.items() for each in owned}
+        owners = self._policies.owner_by_container(workload) if workload else {}
+        return {name: policy.name for name, policy in owners.items()}

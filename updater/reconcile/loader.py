@@ -37,9 +37,7 @@ class Loader:
         await self.inheritance.apply()
         sets = self.ledger.sets.of(keys)
         rollouts = rollouts_by_key(sets.values())
-        states = {
-            key: await self._state_of(key, rollouts.get(key, ()), bypass_cache=bypass_cache) for key in keys
-        }
+        states = {key: await self._state_of(key, rollouts.get(key, ()), fresh=bypass_cache) for key in keys}
         deadline = None if once else asyncio.get_running_loop().time() + POD_CHECK_INTERVAL.total_seconds()
         loaded = Loaded(states, sets, deadline)
         try:
@@ -61,27 +59,16 @@ class Loader:
 
     def sets_to_advance(self, loaded: Loaded) -> list[str]:
         """Those in flight go first, since the others depend on how they end."""
-        readable = [
-            name
-            for name, update in loaded.sets.items()
-            if all(self.is_readable(each.key) for each in update.rollouts())
-        ]
-        return sorted(
-            readable, key=lambda name: not any(each.is_in_flight for each in loaded.sets[name].rollouts())
-        )
+        sets = {name: list(update.rollouts()) for name, update in loaded.sets.items()}
+        readable = [name for name in sets if all(self.is_readable(each.key) for each in sets[name])]
+        return sorted(readable, key=lambda name: not any(each.is_in_flight for each in sets[name]))
 
-    async def _state_of(self, key: Key, rollouts: Sequence[Rollout], *, bypass_cache: bool) -> WorkloadState:
-        workload, stored, gone = (
-            self.workloads.get(key),
-            self.ledger.workloads.find(key),
-            "the workload was deleted",
-        )
+    async def _state_of(self, key: Key, rollouts: Sequence[Rollout], *, fresh: bool) -> WorkloadState:
+        workload = self.workloads.get(key)
+        stored = self.ledger.workloads.find(key)
+        gone = "the workload was deleted"
         # Only the API server knows for sure that a workload is gone, or whether an unconfirmed write happened.
-        if (
-            bypass_cache
-            or any(each.is_unconfirmed for each in rollouts)
-            or (not workload and (stored or rollouts))
-        ):
+        if fresh or any(each.is_unconfirmed for each in rollouts) or (not workload and (stored or rollouts)):
             try:
                 workload = await self.workloads.fetch(key)
             except ApiError as error:
@@ -95,12 +82,9 @@ class Loader:
             state = WorkloadState(Workload(*key, entry.uid, deleting=True), entry, rollouts, gone=gone)
             self.related.note(state.workload)
             return state
-        if stored is None or stored.uid == workload.uid:
-            state = WorkloadState(
-                workload, stored or Entry(key=key, uid=workload.uid), rollouts, saved=stored
-            )
-        else:
+        own = stored if stored and stored.uid == workload.uid else None
+        if stored and not own:
             self.recorder.keep_history(stored)
-            state = WorkloadState(workload, Entry(key=key, uid=workload.uid), rollouts)
+        state = WorkloadState(workload, own or Entry(key=key, uid=workload.uid), rollouts, saved=own)
         self.inheritance.carry_pauses(state, stored)
         return state

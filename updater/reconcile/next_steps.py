@@ -41,15 +41,14 @@ def describe_next(state: WorkloadState, decision: PolicyDecision, container: str
         can_roll_back = (
             found.rule.command == "rollback" and state.latest and container in state.latest.changes
         )
+        release = f"{found.image.repository}:{found.image.tag}" if found.image else "IMAGE"
         return found.rule.next.format(
             version=found.next_version,
             approve=command("approve", *target),
             retry=command("retry", *target),
             force=command("now", *target, "--force"),
             resume=command("resume", decision.policy.name, *state.entry.holds.paused_under.values()),
-            unblock=command(
-                "unblock", f"{found.image.repository}:{found.image.tag}" if found.image else "IMAGE"
-            ),
+            unblock=command("unblock", release),
         ) + f"; {command('rollback', *target)} takes it back" * bool(can_roll_back)
     if isinstance(found, NoNewVersion) and state.rollout and container in state.rollout.changes:
         return ""

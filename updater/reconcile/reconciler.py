@@ -93,9 +93,7 @@ class Reconciler:
             self.coordinator.give_up([each.key for each in states])
             for state in states:
                 owners = self.policies.owners(state.workload)
-                decisions = [
-                    check_failed(policy, containers, reason) for policy, containers in owners.items()
-                ]
+                decisions = [check_failed(policy, owned, reason) for policy, owned in owners.items()]
                 if decisions:
                     self.status.report(state, decisions, is_single_pass=True)
                 else:

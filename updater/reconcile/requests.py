@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from updater.ledger.entries import SeenRequest, with_digests, without_digests
+from updater.ledger.entries import SeenRequest, with_digests, without_digests, without_keys
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.request import LIFETIME, Request, Verb, checksum_of
@@ -32,9 +32,8 @@ class RequestReader:
         now, requests, holds = self.clock(), state.entry.requests, state.entry.holds
         for verb in LIFETIME:
             try:
-                if (request := Request.on(state.workload, verb, now)) and not requests.has_used(
-                    verb, request
-                ):
+                request = Request.on(state.workload, verb, now)
+                if request and not requests.has_used(verb, request):
                     self._note(state, verb, request)
             except ValueError as error:
                 state.invalid_annotations.append(str(error))
@@ -43,9 +42,7 @@ class RequestReader:
             self._use(state, "approve", request)
         if request := state.request("retry", now):
             state.set_requests(retried=with_digests(requests.retried, request.digests))
-            stalled = {
-                digest: each for digest, each in holds.stalled.items() if digest not in request.digests
-            }
+            stalled = without_keys(holds.stalled, request.digests)
             state.set_holds(reverted=without_digests(holds.reverted, request.digests), stalled=stalled)
             self._use(state, "retry", request)
 
@@ -73,7 +70,7 @@ class RequestReader:
             )
 
     def _use(self, state: WorkloadState, verb: Verb, request: Request) -> None:
-        kept = [each for each in state.entry.requests.requesters.items() if each[0] not in request.digests]
+        kept = without_keys(state.entry.requests.requesters, request.digests).items()
         added = [(digest, request.requester) for digest in request.digests if request.requester]
         state.set_requests(requesters=dict([*kept, *added][-_MAX_REQUESTERS:]))
         self.recorder.use_request(state, verb, request)

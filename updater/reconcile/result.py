@@ -53,9 +53,7 @@ def result_of(state: WorkloadState, decisions: Sequence[PolicyDecision] | None, 
         requeue_at=state.requeue_at,
         window_opens_at=min(windows, default=None),
         watched_workload=state.workload if watches_pods(state) else None,
-        subscriptions=_subscriptions(state, decisions)
-        if may_idle and decisions and _is_idle(state)
-        else None,
+        subscriptions=_subscriptions(state, decisions) if may_idle and decisions else None,
     )
 
 
@@ -71,6 +69,8 @@ def _is_idle(state: WorkloadState) -> bool:
 def _subscriptions(
     state: WorkloadState, decisions: Sequence[PolicyDecision]
 ) -> tuple[Subscription, ...] | None:
+    if not _is_idle(state):
+        return None
     workload, found = state.workload, []
     for decision in decisions:
         if decision.request or decision.policy.maintenance.differs_by_workload:

@@ -48,8 +48,10 @@ class RunningImages:
                     running = await self._running(state, policy, each.name, soak)
                     found[each.name] = before if before and before == running else running
         if found != state.entry.running:
-            for running in (each for each in (*found.values(), *state.entry.running.values()) if each.soak):
-                self.waiters.notify(running.soak.policy if running.soak else "")
+            for soak in filter(
+                None, (each.soak for each in (*found.values(), *state.entry.running.values()))
+            ):
+                self.waiters.notify(soak.policy)
             state.set_entry(running=found)
 
     async def _running(
@@ -60,41 +62,30 @@ class RunningImages:
             return Running(image=text)
         ours = state.finished(container)
         verdict = ours.verdict if ours else None
-        is_watched = (
-            (ours or policy.is_followed)
-            and verdict not in {"failed", "stalled"}
-            and state.workload.status.wanted
+        has_fault, before = (
+            verdict in {"failed", "stalled"},
+            soak if soak and soak.policy == policy.name else None,
         )
-        soak = (
-            await self._soak(
-                state, policy, container, image, soak if soak and soak.policy == policy.name else None
-            )
-            if is_watched
-            else None
-        )
+        is_watched = (ours or policy.is_followed) and not has_fault and state.workload.status.wanted
+        soak = await self._soak(state, policy, container, image, before) if is_watched else None
         running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)
         failure = failure_of(self.ledger, state.entry, policy.name, image.digest) if image.digest else ""
         if block := self.ledger.controls.block_of(image):
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
-        if verdict == "failed":
-            return running.replace(
-                problem="failed", note=f"the rollout of the running image failed{way_back}"
+        if verdict == "failed" or (failure and verdict != "passed"):
+            what = (
+                "the rollout of the running image failed"
+                if verdict == "failed"
+                else f"the running image {failure}"
             )
-        if failure and verdict != "passed":
-            return running.replace(problem="failed", note=f"the running image {failure}{way_back}")
+            return running.replace(problem="failed", note=what + way_back)
         if soak and soak.state == "failed":
-            return running.replace(
-                problem="crashing", note=f"the running image is in a crash loop: {soak.failure}{way_back}"
-            )
-        if failure:
-            return running.replace(
-                note=f"the running image {failure}, though it rolled out healthy here{way_back}"
-            )
-        return (
-            running.replace(problem="stalled", note="the rollout of the running image stalled")
-            if verdict == "stalled"
-            else running
-        )
+            what = f"the running image is in a crash loop: {soak.failure}"
+            return running.replace(problem="crashing", note=what + way_back)
+        if verdict == "stalled":
+            return running.replace(problem="stalled", note="the rollout of the running image stalled")
+        what = f"the running image {failure}, though it rolled out healthy here"
+        return running.replace(note=what + way_back) if failure else running
 
     async def _soak(
         self, state: WorkloadState, policy: Policy, container: str, image: ImageRef, before: Soak | None
@@ -105,31 +96,23 @@ class RunningImages:
         has_passed = before.state == "passed" if before else is_proven
         # A pod may pull another build of a tag that isn't pinned, but only when it starts, which the status shows.
         is_calm = not workload.status.short_of_pods and (image.digest or not workload.status.unfinished)
-        if (
-            (has_passed and is_calm)
-            or self.ledger.problem
-            or (pods := await self.observer.pods(workload)) is None
-        ):
+        is_settled = (has_passed and is_calm) or self.ledger.problem
+        if is_settled or (pods := await self.observer.pods(workload)) is None:
             return before
-        if not (
-            digests := _digests(pods, container, workload.image_of(container))
-            if not image.digest
-            else [image.digest]
-        ):
+        digests = [image.digest] if image.digest else _digests(pods, container, workload.image_of(container))
+        if not digests:
             return None
         pinned = replace(image, tag=image.effective_tag, digest=digests[0])
         self.ledger.releases.note(policy.name, pinned, now)
         fresh = Soak(policy=policy.name, digest=digests[0], state="passed" if is_proven else "rolling")
         soak = before if before and before.digest == fresh.digest else fresh
-        change = Change(
-            previous="", image=str(replace(image, digest=soak.digest)), verified_by="", tag_only=True
-        )
+        ran = str(replace(image, digest=soak.digest))
         rollout = Rollout(
             key=state.key,
             uid=workload.uid,
             policy=policy.name,
             phase="done",
-            changes={container: change},
+            changes={container: Change(previous="", image=ran, verified_by="", tag_only=True)},
             started=soak.clocks.healthy_since or now,
             settings=policy.settings_for(workload, ()),
             clocks=soak.clocks,
@@ -144,41 +127,30 @@ class RunningImages:
             if soak.state != "failed":
                 self.ledger.releases.note(policy.name, pinned, now, crashed_at=now)
             return soak.replace(state="failed", failure=soak.failure or health.failure, clocks=NO_PROGRESS)
-        if any(
-            each.crash and not pod.ready for pod in pods for each in pod.containers if each.name == container
-        ):
+        unready = (each for pod in pods if not pod.ready for each in pod.containers)
+        if any(each.crash and each.name == container for each in unready):
             state.requeue(now + _CRASH_CHECK_INTERVAL)
         if soak.state != "passed" and (not health.soaked or digests[1:]):
             clocks = NO_PROGRESS if health.failure or digests[1:] else health.rollout.clocks
-            state.requeue(
-                _next_look(policy, clocks.healthy_since, now)
-                if clocks.healthy_since or health.failure
-                else None
-            )
+            if clocks.healthy_since or health.failure:
+                state.requeue(_next_look(policy, clocks.healthy_since, now))
             return soak.replace(state="rolling", failure="", clocks=clocks)
         if soak.state != "passed":
-            self.ledger.releases.note_pass(
-                policy.name, pinned, now, health.rollout.clocks.healthy_since or now
-            )
+            since = health.rollout.clocks.healthy_since or now
+            self.ledger.releases.note_pass(policy.name, pinned, now, since)
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
 
 
 def _digests(pods: Sequence[Pod], container: str, image: str) -> list[str]:
     """What the pods run under an image that isn't pinned, the most common first."""
-    running = (
-        each for pod in pods if not pod.terminating for each in pod.containers if each.name == container
-    )
-    counts = Counter(
-        each.running_digest for each in running if each.running_digest and is_same_image(each.image, image)
-    )
+    running = (each for pod in pods if not pod.terminating for each in pod.containers)
+    own = (each for each in running if each.name == container and is_same_image(each.image, image))
+    counts = Counter(each.running_digest for each in own if each.running_digest)
     return [digest for digest, _ in counts.most_common()]
 
 
 def _next_look(policy: Policy, healthy_since: datetime | None, now: datetime) -> datetime:
     """The end of the soak or, once that is over, the next metric check."""
     end = healthy_since + policy.rollout.soak if healthy_since else now
-    return (
-        end
-        if end > now
-        else now + min((each.every for each in policy.rollout.checks), default=_CRASH_CHECK_INTERVAL)
-    )
+    every = min((each.every for each in policy.rollout.checks), default=_CRASH_CHECK_INTERVAL)
+    return end if end > now else now + every

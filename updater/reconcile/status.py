@@ -48,15 +48,13 @@ class StatusReporter:
                 offered[container] = new = _to_store(record, decision, before.get(container))
                 if new is not before.get(container):
                     changed.append(container)
-                    if record.outcome == "ImageNotTrusted" or (
-                        record.outcome == "Held" and new.rule and not new.rule.ends_soon
-                    ):
+                    is_lasting = record.outcome == "Held" and new.rule and not new.rule.ends_soon
+                    if is_lasting or record.outcome == "ImageNotTrusted":
                         state.entry = state.entry.with_history(record, self.clock())
         self.reporter.set_status(state.key, state.workload.uid, records, changed)
-        if not all(each.is_decided for each in state.entry.requests.seen.values()):
-            state.set_requests(
-                seen={verb: each.replace(is_decided=True) for verb, each in state.entry.requests.seen.items()}
-            )
+        seen = state.entry.requests.seen
+        if not all(each.is_decided for each in seen.values()):
+            state.set_requests(seen={verb: each.replace(is_decided=True) for verb, each in seen.items()})
         if changed or len(offered) != len(before):
             state.set_entry(offered=offered)
         if self.on_report:
@@ -103,10 +101,8 @@ class StatusReporter:
 
 
 def _to_store(record: Record, decision: PolicyDecision, before: Offered | None) -> Offered:
-    found, fields = (
-        ignoring_window(decision.outcomes[record.container or ""]),
-        {name: getattr(record, name) for name in _FROM_RECORD},
-    )
+    found = ignoring_window(decision.outcomes[record.container or ""])
+    fields = {name: getattr(record, name) for name in _FROM_RECORD}
     closed = decision.window.why_closed if record.pending and decision.window else NO_TRIGGER
     fields |= {
         "reason": excerpt(found.reason if record.pending else record.reason, _MAX_REASON_LENGTH),

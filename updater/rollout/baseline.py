@@ -20,9 +20,8 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout) 
     """Adds to each change what its container ran, and how it was failing. See `Change`."""
     if workload.status.active_jobs or workload.status.last_run:
         fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
-        return rollout.replace(
-            changes={name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
-        )
+        changes = {name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
+        return rollout.replace(changes=changes)
     if not workload.status.wanted:
         return rollout
     # A person's merge may be deployed before we hear of it, and a pod on the release says nothing of what came before.

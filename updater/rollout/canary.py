@@ -1,5 +1,7 @@
 """The step of one member while its batch has a canary. One member has it, and the others wait with it. No I/O."""
 
+from dataclasses import replace
+
 from updater.ledger.update_sets import Rollback, Rollout
 from updater.model.workload import Workload
 from updater.rollout.health import judge
@@ -22,9 +24,8 @@ from updater.rollout.step import (
 
 def starting(rollout: Rollout, seen: Observation) -> Step:
     workload, is_deployment = seen.workload, rollout.has_canary_deployment
-    if (canary := rollout.canary) and (
-        seen.canary_deployment if is_deployment else rollout.is_in_place(workload)
-    ):
+    has_started = seen.canary_deployment if is_deployment else rollout.is_in_place(workload)
+    if has_started and (canary := rollout.canary):
         if Action.START_CANARY in seen.sent:
             rollout = rollout.replace(other_images=other_images(workload, rollout.changes))
         event = Event("CanaryStarted", f"{canary.replicas} of {workload.status.wanted} pods")
@@ -41,12 +42,8 @@ def running(rollout: Rollout, seen: Observation) -> Step:
     if step := _changed_by_someone(rollout, seen):
         return step
     if seen.status.state == "rejected":
-        step = rejected(rollout, seen)
-        step.rollout, step.rollback = (
-            rollout,
-            Rollback(cause="Withdrawn", why="someone closed its pull request"),
-        )
-        return step
+        closed = Rollback(cause="Withdrawn", why="someone closed its pull request")
+        return replace(rejected(rollout, seen), rollout=rollout, rollback=closed)
     if seen.rollbacks:
         return Step(rollout)
     if why := seen.withdrawn or _why_outdated(rollout, seen.workload):
@@ -56,13 +53,8 @@ def running(rollout: Rollout, seen: Observation) -> Step:
         health = judge(rollout, seen)
         step = health.step("the canary")
         has_passed = (health.soaked and not rollout.canary.manual) or (seen.is_approved and health.healthy)
-    if (
-        has_passed
-        and seen.permission
-        and step.rollout
-        and not step.rollback
-        and Action.APPLY not in seen.sent
-    ):
+    may_promote = has_passed and not step.rollback and Action.APPLY not in seen.sent
+    if may_promote and seen.permission and step.rollout:
         # The batch is promoted once all of its members ask for that.
         step.rollout, step.action = step.rollout.replace(permission=seen.permission), Action.APPLY
     return step
@@ -87,11 +79,8 @@ def _stopped(rollout: Rollout, seen: Observation) -> Step:
     if rollout.has_canary_deployment or not rollout.updated_containers(seen.workload):
         return abandon(rollout, seen)
     # What is left of our change must go too, or lifting the partition would send it to every pod.
-    return Step(
-        rollout,
-        reverted=rollout.changes,
-        rollback=Rollback(cause="Withdrawn", why="someone stopped the canary"),
-    )
+    stopped = Rollback(cause="Withdrawn", why="someone stopped the canary")
+    return Step(rollout, reverted=rollout.changes, rollback=stopped)
 
 
 def _changed_by_someone(rollout: Rollout, seen: Observation) -> Step | None:
@@ -106,12 +95,10 @@ def _changed_by_someone(rollout: Rollout, seen: Observation) -> Step | None:
         return abandon(rollout, seen)
     if is_promoted:
         return enter_rolling(rollout, workload, "someone promoted the canary by hand")
-    if rollout.has_canary_deployment and not (
-        deployment and deployment.status.wanted and rollout.is_in_place(deployment)
-    ):
-        return abandon(
-            rollout, seen, "someone removed or changed the canary, so we stopped this update", "CanaryChanged"
-        )
+    is_intact = deployment and deployment.status.wanted and rollout.is_in_place(deployment)
+    if rollout.has_canary_deployment and not is_intact:
+        reason = "someone removed or changed the canary, so we stopped this update"
+        return abandon(rollout, seen, reason, "CanaryChanged")
     return None
 
 

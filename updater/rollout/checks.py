@@ -20,10 +20,10 @@ class CheckResults(NamedTuple):
     def no_data(self) -> str:
         """Why a check that is waited for has no value."""
         states = ((name, self.states.get(name)) for name in self.waiting_for)
-        return next(
-            (f"check {name} has no data: {each.no_data}" for name, each in states if each and each.no_data),
-            "",
+        missing = (
+            f"check {name} has no data: {each.no_data}" for name, each in states if each and each.no_data
         )
+        return next(missing, "")
 
 
 def is_due(rollout: Rollout, name: str, every: timedelta, now: datetime) -> bool:
@@ -59,9 +59,6 @@ def count_measurements(
             times = "once" if state.breaches == 1 else f"{state.breaches} times in a row"
             return CheckResults(states, f"check {name} failed {times}: {measurement.detail}")
         states[name] = state
-    passing = {
-        name
-        for name, each in states.items()
-        if each.has_passed and not each.breaches and not is_outdated(rollout, each, now)
-    }
+    passed = {name: each for name, each in states.items() if each.has_passed and not each.breaches}
+    passing = {name for name, each in passed.items() if not is_outdated(rollout, each, now)}
     return CheckResults(states, waiting_for=tuple(name for name in measured if name not in passing))

@@ -22,17 +22,13 @@ class Cleanup:
     async def run(self, state: WorkloadState) -> None:
         workload = state.workload
         # A canary Deployment is left without a rollout only if the ledger was lost.
-        is_orphaned = (
-            not state.rollout
-            and self.workloads.get(canary_key(workload))
-            and not self.ledger.problem_for(state.key)
-        )
+        has_canary = not state.rollout and self.workloads.get(canary_key(workload))
+        is_orphaned = has_canary and not self.ledger.problem_for(state.key)
         if is_orphaned and (canary := await fetch_canary(self.workloads, workload, self.ledger.instance)):
             await self.cluster.remove_canary(workload, None)
             reason = f"removed the canary {canary.name}, because the ledger has no rollout for it"
-            self.recorder.emit(
-                state, Record.about(state.key, "RolledBack", "", reason, reason_code="Withdrawn")
-            )
+            record = Record.about(state.key, "RolledBack", "", reason, reason_code="Withdrawn")
+            self.recorder.emit(state, record)
         # A patch makes us the owner of `image`, and Helm 4 refuses to change a field that another owns.
         if workload.blocks_apply and not self.ledger.problem:
             try:

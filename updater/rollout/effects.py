@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.gates import describe_redeploy
-from updater.ledger.entries import DeletedPods, Redeploy, Stall, with_digests, without_digests
+from updater.ledger.entries import DeletedPods, Redeploy, Stall, with_digests, without_digests, without_keys
 from updater.ledger.releases import Releases
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
@@ -69,9 +69,8 @@ class Effects:
             image = ImageRef.parse(change.image)
             if has_passed:
                 self.releases.note_pass(rollout.policy, image, now, rollout.started)
-                for policy in (
-                    (rollout.policy, *holds.former_policies) if change.digest in requests.retried else ()
-                ):
+                policies = (rollout.policy, *holds.former_policies)
+                for policy in policies if change.digest in requests.retried else ():
                     self._clear_failure(policy, image, rollout)
             # One that failed only together with another container is held on this workload alone.
             elif blamed in {"", name}:
@@ -80,18 +79,10 @@ class Effects:
                 where = (known and known.failed) or str(state.key)
                 self.releases.note(rollout.policy, image, now, failed=where, failed_at=now, replaced=replaced)
                 self.waiters.notify_users_of(change.digest)
-        state.set_holds(
-            failed=without_digests(holds.failed, digests)
-            if has_passed
-            else with_digests(holds.failed, digests),
-            stalled={digest: each for digest, each in holds.stalled.items() if digest not in digests},
-        )
-        state.set_requests(
-            retried=without_digests(requests.retried, digests),
-            requesters={
-                digest: each for digest, each in requests.requesters.items() if digest not in digests
-            },
-        )
+        failed = (without_digests if has_passed else with_digests)(holds.failed, digests)
+        state.set_holds(failed=failed, stalled=without_keys(holds.stalled, digests))
+        retried = without_digests(requests.retried, digests)
+        state.set_requests(retried=retried, requesters=without_keys(requests.requesters, digests))
 
     def _clear_failure(self, policy: str, image: ImageRef, retry: Rollout) -> None:
         """A healthy retry disproves what was known when it began, and not a failure that came later."""
@@ -102,14 +93,11 @@ class Effects:
 
     def _hold_as_stalled(self, state: WorkloadState, rollout: Rollout, *, retries: bool) -> None:
         stalled = state.entry.holds.stalled
-        attempts = (
-            max((each.attempts for digest, each in stalled.items() if digest in rollout.digests), default=0)
-            + 1
-        )
+        attempts = 1 + max((stalled[each].attempts for each in rollout.digests if each in stalled), default=0)
         first = min(max(timedelta(seconds=rollout.settings.timeout), _MIN_STALL_BACKOFF), _MAX_STALL_BACKOFF)
         retry_at = self.clock() + min(first * 2 ** min(attempts - 1, 10), _MAX_STALL_BACKOFF)
         stall = Stall(attempts=attempts, retry_at=retry_at if retries else None)
-        kept = [each for each in stalled.items() if each[0] not in rollout.digests][-_MAX_REMEMBERED:]
+        kept = list(without_keys(stalled, rollout.digests).items())[-_MAX_REMEMBERED:]
         state.set_holds(stalled=dict(kept) | dict.fromkeys(rollout.digests, stall))
 
     def _hold_as_reverted(self, state: WorkloadState, rollout: Rollout, container: str) -> None:
@@ -123,9 +111,8 @@ class Effects:
         # Going back speaks against the release, also for the next wave. Going on to a third image doesn't.
         if not redeploy and (is_same_image(image, change.previous) or change.is_in_place(image)):
             self.releases.note(rollout.policy, ImageRef.parse(change.image), self.clock(), taken_back=True)
-        state.set_holds(
-            redeployed=redeployed, reverted=with_digests(state.entry.holds.reverted, [change.digest])
-        )
+        reverted = with_digests(state.entry.holds.reverted, [change.digest])
+        state.set_holds(redeployed=redeployed, reverted=reverted)
 
     def _note_redeploy(self, state: WorkloadState, rollout: Rollout, container: str, tool: str) -> None:
         """Tells a routine redeploy that replaces our patch from a person's decision to undo it."""
@@ -134,15 +121,11 @@ class Effects:
         is_soon = self.clock() - (rollout.finished or rollout.started) < _CONTROLLER_INTERVAL
         is_repeated = bool(earlier and earlier.reapply and is_soon)
         reapply = bool(policy and policy.rollout.reapply_after_redeploy) and not is_repeated
-        redeploy, running = (
-            Redeploy(by=tool, reapply=reapply, is_repeated=is_repeated),
-            state.workload.image_of(container),
-        )
-        state.set_holds(
-            redeployed=dict(
-                [*redeployed.items(), *[(change.digest, redeploy)] * bool(tool)][-_MAX_REMEMBERED:]
-            )
-        )
+        redeploy = Redeploy(by=tool, reapply=reapply, is_repeated=is_repeated)
+        running = state.workload.image_of(container)
+        if tool:
+            redeployed[change.digest] = redeploy
+        state.set_holds(redeployed=dict(list(redeployed.items())[-_MAX_REMEMBERED:]))
         if tool and _is_downgrade(change, running):
             event = Event("Held", describe_redeploy(redeploy, ImageRef.parse(change.image).tag), "Redeployed")
             undone = rollout.replace(changes={container: change.replace(previous=running)})
@@ -158,7 +141,5 @@ def _is_downgrade(change: Change, running: str) -> bool:
         return False
     if running == change.previous and (theirs.digest or not change.keeps_tag):
         return True
-    versions = [parse_version(each.tag or "") for each in (ours, theirs)]
-    return bool(
-        ours.path == theirs.path and versions[0] and versions[1] and versions[1].rank < versions[0].rank
-    )
+    old, new = parse_version(theirs.tag or ""), parse_version(ours.tag or "")
+    return bool(ours.path == theirs.path and old and new and old.rank < new.rank)

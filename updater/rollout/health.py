@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Progress, Rollback, Rollout
+from updater.ledger.update_sets import NO_PROGRESS, Progress, Rollback, Rollout
 from updater.model.pod import Job, Pod
 from updater.model.time import format_duration
 from updater.model.workload import Status, Workload
@@ -50,9 +50,8 @@ class Health:
     def step(self, subject: str) -> Step:
         """For a rollout that hasn't passed. `subject` is what was judged, such as `the canary`."""
         if not self.failure and not self.stall:
-            return Step(
-                self.rollout, event=Event("RolloutStalled", self.no_data, "NoData") if self.no_data else None
-            )
+            event = Event("RolloutStalled", self.no_data, "NoData") if self.no_data else None
+            return Step(self.rollout, event=event)
         verdict = "failed" if self.failure else "stalled"
         rollback = Rollback(
             cause="RolloutFailed" if self.failure else "RolloutStalled", why=f"{subject} {verdict}"
@@ -76,10 +75,8 @@ def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     if seen.canary_deployment:
         return seen.canary_deployment
     pods = updated_pods(rollout, seen.pods)
-    wanted, ready = (
-        workload.status.wanted - (workload.strategy.partition or 0),
-        sum(pod.ready for pod in pods),
-    )
+    wanted = workload.status.wanted - (workload.strategy.partition or 0)
+    ready = sum(pod.ready for pod in pods)
     unfinished = f"{ready} of {wanted} canary pods are ready" if ready < wanted else ""
     status = replace(
         workload.status, wanted=wanted, existing=wanted, updated=len(pods), ready=ready, unfinished=unfinished
@@ -93,29 +90,23 @@ def waits_for_a_person(workload: Workload) -> bool:
 
 def waits_for_controller(state: WorkloadState) -> bool:
     """Whether the workload's controller has yet to see our patch. No timeout runs until it has."""
-    return (
-        (rollout := state.rollout) is not None
-        and rollout.phase == "rolling"
-        and not state.workload.status.observed
-    )
+    rollout = state.rollout
+    return rollout is not None and rollout.phase == "rolling" and not state.workload.status.observed
 
 
 def watches_pods(state: WorkloadState) -> bool:
     """Whether a pod's restart, or a deadline, could change the workload's rollout without any watch event."""
     if (rollout := state.rollout) is None or rollout.phase not in {"canary", "rolling", "recovering"}:
         return False
-    return not waits_for_controller(state) and (
-        rollout.phase == "canary" or not waits_for_a_person(state.workload)
-    )
+    is_waiting = rollout.phase != "canary" and waits_for_a_person(state.workload)
+    return not is_waiting and not waits_for_controller(state)
 
 
 def judge(rollout: Rollout, seen: Observation) -> Health:
     """A rollout that is done has no deadline, and its pods have a past: only a crash loop counts against it."""
-    workload, pods, is_done = (
-        judged_workload(rollout, seen),
-        updated_pods(rollout, seen.pods),
-        rollout.phase == "done",
-    )
+    workload = judged_workload(rollout, seen)
+    pods = updated_pods(rollout, seen.pods)
+    is_done = rollout.phase == "done"
     if seen.job:
         return _job(rollout, seen.job)
     if not workload.status.observed:
@@ -125,11 +116,8 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     for container, failure in seen.wrong_digest.items():
         return Health(rollout, "WrongDigest", failure, container)
     is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
-    if (
-        crash := find_crash_loop(rollout, pods, seen.now)
-        if is_done
-        else is_ours_to_judge and find_crash(rollout, pods)
-    ):
+    crash = find_crash_loop(rollout, pods, seen.now) if is_done else find_crash(rollout, pods)
+    if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
     if waits_for_a_person(workload) or (is_done and (workload.status.unfinished or not pods)):
         return Health(rollout.replace(clocks=Progress(ready_pods=rollout.clocks.ready_pods)))
@@ -147,11 +135,8 @@ def _job(rollout: Rollout, job: Job) -> Health:
         return Health(rollout, healthy=True, soaked=True)
     reason = f"the first Job on this image, {job.name}, failed: {job.failure}"
     if any(each.earlier_fault for each in rollout.changes.values()):
-        return Health(
-            rollout,
-            "FailingBefore",
-            stall=f"the CronJob was failing before the update, which didn't fix it: {reason}",
-        )
+        stall = f"the CronJob was failing before the update, which didn't fix it: {reason}"
+        return Health(rollout, "FailingBefore", stall=stall)
     return Health(rollout, "JobFailed", reason)
 
 
@@ -189,11 +174,11 @@ def _blame(rollout: Rollout, cause: Diagnosis, reason: str, code: str) -> Health
         return Health(rollout, code, stall=reason)
     change = rollout.changes[cause.container]
     if (earlier := change.earlier_fault) and (change.could_not_start or not cause.is_image_defect):
-        stall = (
-            f"the workload was failing before the update, which didn't fix it: {reason}; before, {earlier}"
-        )
+        stall = f"the workload was failing before the update, which didn't fix it: {reason}"
         # Pods that were ready for a while don't show that such a release has served.
-        return Health(rollout.replace(clocks=Progress()), "FailingBefore", stall=stall)
+        return Health(
+            rollout.replace(clocks=NO_PROGRESS), "FailingBefore", stall=f"{stall}; before, {earlier}"
+        )
     return Health(rollout, code, reason, cause.container)
 
 
@@ -205,9 +190,7 @@ def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
     if results.failure:
         return Health(rollout.replace(clocks=clocks), "CheckBreached", results.failure)
     healthy_for = (seen.now - (clocks.healthy_since or seen.now)).total_seconds()
-    is_overdue = (
-        bool(results.no_data) and healthy_for >= rollout.settings.timeout and not clocks.reported_no_data
-    )
+    is_overdue = results.no_data and healthy_for >= rollout.settings.timeout and not clocks.reported_no_data
     return Health(
         rollout.replace(clocks=clocks.replace(reported_no_data=True) if is_overdue else clocks),
         no_data=f"{results.no_data}; the rollout keeps its slot, and goes on asking" if is_overdue else "",
@@ -223,14 +206,9 @@ def correct_for_clock_step(clocks: Progress, clock: tuple[str, float]) -> Progre
     if abs(seconds := clock[1] - clocks.clock[1]) < _MIN_CLOCK_STEP_SECONDS:
         return clocks
     step = timedelta(seconds=seconds)
-    return clocks.replace(
-        clock=clock,
-        deadline=clocks.deadline and clocks.deadline + step,
-        healthy_since=clocks.healthy_since and clocks.healthy_since + step,
-        checks={
-            name: each.replace(measured_at=each.measured_at + step) for name, each in clocks.checks.items()
-        },
-    )
+    checks = {name: each.replace(measured_at=each.measured_at + step) for name, each in clocks.checks.items()}
+    deadline, since = (each and each + step for each in (clocks.deadline, clocks.healthy_since))
+    return clocks.replace(clock=clock, deadline=deadline, healthy_since=since, checks=checks)
 
 
 def track_deadline(clocks: Progress, status: Status, timeout: float, now: datetime) -> Progress:

@@ -84,18 +84,16 @@ def _move(rollout: Rollout, seen: Observation) -> Move:
     if is_followed and (status.commit or status.pull_request):
         images = tuple(each.image for each in rollout.changes.values())
         # After a restart, it may have been merged before we could say that it was opened.
-        if (status.is_current and images != receipt.proposed) or (
-            status.pull_request and not receipt.pull_request
-        ):
+        is_unrecorded = status.pull_request and not receipt.pull_request
+        if is_unrecorded or (status.is_current and images != receipt.proposed):
             news.append(Event("Proposed", "changed" if receipt.proposed else "opened"))
             receipt = receipt.replace(proposed=images)
         if status.commit and not receipt.commit:
             news.append(Event("Committed"))
             receipt = receipt.replace(commit=status.commit)
             rollout = enter_pending(rollout, rollout.phase, seen.now) if rollout.is_pending else rollout
-        rollout = rollout.replace(
-            receipt=receipt.replace(pull_request=status.pull_request or receipt.pull_request)
-        )
+        receipt = receipt.replace(pull_request=status.pull_request or receipt.pull_request)
+        rollout = rollout.replace(receipt=receipt)
         seen.accepted = seen.accepted and seen.accepted.replace(receipt=rollout.receipt)
     return Move(rollout, seen, member_step(rollout, seen), news)
 
@@ -132,9 +130,8 @@ def _asked(
     # What comes from outside is still there later, so it waits for an unconfirmed write or another rollout.
     if not all(after.phase in _MAY_GO_BACK and not after.missing_since for _, after in members):
         return
-    if any(
-        other.is_in_flight for move, after in members if after.phase == "done" for other in move.seen.others
-    ):
+    beside = (other for move, after in members if after.phase == "done" for other in move.seen.others)
+    if any(each.is_in_flight for each in beside):
         return
     if all(len(after.undone) == len(after.changes) for _, after in members):
         return
@@ -163,28 +160,15 @@ def _start_rollback(move: Move, rollout: Rollout, rollback: Rollback, asker: Rol
     if rollback.cause == "Requested":
         step.reverted, step.effects = rollout.changes, (*step.effects, Effect.ROLLBACK_REQUEST_USED)
     receipt = Receipt(destination=rollout.receipt.destination)
-    step.rollout = enter(
-        rollout,
-        "reverting",
-        rollback=rollback,
-        permission=permission,
-        receipt=receipt,
-        clocks=NO_PROGRESS,
-        undone=(),
-    )
+    rollout = rollout.replace(rollback=rollback, permission=permission, receipt=receipt)
+    step.rollout = enter(rollout, "reverting", clocks=NO_PROGRESS, undone=())
 
 
 def _stay(move: Move, rollout: Rollout, kept: Kept) -> None:
-    step, why = move.step, kept.describe(rollout.key)
-    stays = (
-        "it is not rolled back, because"
-        if kept.member
-        else "the release stays, because" * (kept.why != "job")
-    )
+    step = move.step
     if step.event:
-        step.event = step.event._replace(
-            detail=f"{step.event.detail}; {f'{stays} {why}'.strip()}", unresolved=NOT_ROLLED_BACK
-        )
+        detail = f"{step.event.detail}; {kept.sentence(rollout.key)}"
+        step.event = step.event._replace(detail=detail, unresolved=NOT_ROLLED_BACK)
     step.rollout = rollout if rollout.phase == "done" else finish(rollout, move.seen.now)
 
 
@@ -206,10 +190,8 @@ def _action(batch: Batch, moves: Sequence[Move]) -> Action | None:
         if batch.review and seen.status.state != "mergeable":
             return None if Action.PROPOSE in seen.sent else Action.PROPOSE
         for move in moves:
-            generation = move.seen.workload.generation
-            move.step.rollout = move.step.rollout and enter(
-                move.step.rollout, "promoting", generation=generation, was_applied=True
-            )
+            promoted = {"generation": move.seen.workload.generation, "was_applied": True}
+            move.step.rollout = move.step.rollout and enter(move.step.rollout, "promoting", **promoted)
         return Action.APPLY
     if action := next((each for each in Action if each in asked and each is not Action.APPLY), None):
         return action

@@ -52,11 +52,13 @@ class Observer:
         workload, phase = state.workload, rollout.phase
         if workload.deleting:
             return True
-        is_merged = (
-            phase in {"proposed", "leaving"} and seen.status.state == "written" and not rollout.was_applied
-        )
+        is_merged = seen.status.state == "written" and not rollout.was_applied
         # It is followed once the workload's other rollout has ended.
-        if is_merged and not any(each.is_in_flight for each in seen.others):
+        if (
+            phase in {"proposed", "leaving"}
+            and is_merged
+            and not any(each.is_in_flight for each in seen.others)
+        ):
             seen.accepted = await self._accepted(workload, rollout)
         elif phase == "reverting" and Action.REVERT not in seen.sent:
             seen.pins = await self._pins(workload, rollout)
@@ -88,12 +90,9 @@ class Observer:
     async def find_redeploys(self, rollout: Rollout, seen: Observation) -> None:
         is_patched = rollout.is_direct and (rollout.was_applied or not rollout.has_canary_deployment)
         changing = {name for each in seen.others if each.started > rollout.started for name in each.changes}
-        lost = (
-            rollout.changes.keys() - rollout.updated_containers(seen.workload) - changing
-            if is_patched
-            else ()
-        )
-        seen.redeployed_by = {name: await self.cluster.redeployed_by(seen.workload, name) for name in lost}
+        lost = rollout.changes.keys() - rollout.updated_containers(seen.workload) - changing
+        for name in lost if is_patched else ():
+            seen.redeployed_by[name] = await self.cluster.redeployed_by(seen.workload, name)
 
     async def measure(self, rollout: Rollout, seen: Observation) -> None:
         """Queries the checks that are due, if the pods are in their soak or the rollout is about to stall."""
@@ -104,31 +103,20 @@ class Observer:
             return
         due = [each for each in policy.rollout.checks if is_due(rollout, each.name, each.every, seen.now)]
         last = {name: each.measured_at for name, each in rollout.clocks.checks.items()}
-        results = await asyncio.gather(
-            *(
-                each.measure(seen.workload, pods, (rollout.started, rollout.phase, last.get(each.name)))
-                for each in due
-            )
-        )
-        seen.measurements = {
-            **seen.measurements,
-            **{each.name: result for each, result in zip(due, results, strict=True)},
+        attempt = rollout.started, rollout.phase
+        queries = {
+            each.name: each.measure(seen.workload, pods, (*attempt, last.get(each.name))) for each in due
         }
+        seen.measurements |= zip(queries, await asyncio.gather(*queries.values()), strict=True)
 
     async def _accepted(self, workload: Workload, rollout: Rollout) -> Rollout:
         policy = self.policies.named(rollout.policy)
+        if policy and not policy.is_direct:
+            rollout = rollout.replace(settings=policy.settings_for(workload, rollout.changes))
+        # It may have had a canary, whose verdict is not this rollout's.
+        rollout = rollout.replace(canary=None, verdict="", has_run=False, rollback=None, missing_since=None)
         begun = rollout.replace(
-            uid=workload.uid,
-            started=self.clock(),
-            settings=policy.settings_for(workload, rollout.changes)
-            if policy and not policy.is_direct
-            else rollout.settings,
-            permission=Permission(trigger="merge"),
-            canary=None,
-            missing_since=None,
-            verdict="",
-            has_run=False,
-            rollback=None,
+            uid=workload.uid, started=self.clock(), permission=Permission(trigger="merge")
         )
         return await self.with_baseline(workload, begun)
 
@@ -139,11 +127,8 @@ class Observer:
         seen.pods = await self.cluster.pods(owner) if owner.status.wanted else []
         seen.now, policy = self.clock(), self.policies.named(rollout.policy)
         seen.clock = (_PROCESS, seen.now.timestamp() - monotonic())
-        if (
-            rollout.clocks.deadline
-            and seen.now >= rollout.clocks.deadline
-            and len(seen.pods) < owner.status.wanted
-        ):
+        is_overdue = rollout.clocks.deadline and seen.now >= rollout.clocks.deadline
+        if is_overdue and len(seen.pods) < owner.status.wanted:
             # It only adds to a message, so an install that may not list Events does without.
             with contextlib.suppress(ApiError):
                 seen.create_failure = await self.cluster.create_failure(owner)
@@ -160,21 +145,16 @@ class Observer:
         for pod in updated_pods(rollout, pods) if unpinned else ():
             for each in pod.containers:
                 if (change := unpinned.get(each.name)) and each.running_digest not in {"", change.digest}:
-                    repository = await self.registry.for_workload(workload)(
-                        ImageRef.parse(change.image).repository
-                    )
+                    name = ImageRef.parse(change.image).repository
+                    repository = await self.registry.for_workload(workload)(name)
                     if not await repository.includes(change.digest, each.running_digest):
                         runs = f"container {each.name} of pod {pod.name} runs {each.running_digest}"
                         return {each.name: f"{runs}, which is not the digest that was verified"}
         return {}
 
     async def _first_job(self, state: WorkloadState, rollout: Rollout) -> Job | None:
-        status = state.workload.status
-        run = (
-            status.last_run
-            if status.last_run and status.last_run.started > (rollout.finished or rollout.started)
-            else None
-        )
+        status, since = state.workload.status, rollout.finished or rollout.started
+        run = status.last_run if status.last_run and status.last_run.started > since else None
         if not run and not status.active_jobs:
             return None
         try:
@@ -186,10 +166,8 @@ class Observer:
             if all(each.is_in_place(job.images.get(name, "")) for name, each in rollout.changes.items()):
                 return job
         # The Job is gone already, and the CronJob's status is all that is left.
-        return (
-            Job("by the CronJob's status", run.started, {}, "" if run.succeeded else "it didn't succeed")
-            if run
-            else None
+        return run and Job(
+            "by the CronJob's status", run.started, {}, "" if run.succeeded else "it didn't succeed"
         )
 
     async def _ask_for_promotion(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
@@ -205,18 +183,13 @@ class Observer:
     async def _find_rollbacks(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
         request = state.request("rollback", seen.now)
         if request and rollout is state.latest and set(rollout.digests) <= set(request.digests):
-            seen.rollbacks.append(
-                Rollback(cause="Requested", why="someone ran `updater rollback`", requester=request.requester)
-            )
+            why = "someone ran `updater rollback`"
+            seen.rollbacks.append(Rollback(cause="Requested", why=why, requester=request.requester))
         block = await self._block_of(state, rollout) if self.ledger.controls.blocks else None
         if block and (block.rollback or rollout.is_in_canary):
+            why = f"{block.image} is blocked"
             seen.rollbacks.append(
-                Rollback(
-                    cause="Blocked",
-                    why=f"{block.image} is blocked",
-                    requester=block.requester,
-                    block=block.id,
-                )
+                Rollback(cause="Blocked", why=why, requester=block.requester, block=block.id)
             )
         if rollout.phase == "done" and (policy := self.policies.named(rollout.policy)):
             seen.no_rollback = policy.rollout.no_rollback(state.workload, rollout.changes)
@@ -230,18 +203,14 @@ class Observer:
                 seen.rollbacks.append(Rollback(cause="FailedElsewhere", why=f"the same release {failure}"))
 
     async def _block_of(self, state: WorkloadState, rollout: Rollout) -> Control | None:
-        controls, images = (
-            self.ledger.controls,
-            [ImageRef.parse(each.image) for each in rollout.changes.values()],
-        )
+        controls, repositories = self.ledger.controls, self.registry.for_workload(state.workload)
+        images = [ImageRef.parse(each.image) for each in rollout.changes.values()]
         block = next(filter(None, map(controls.block_of, images)), None)
         # A slow registry must not delay the verdict on the pods. The next reconcile asks again.
         with contextlib.suppress(TimeoutError, CheckError):
             async with asyncio.timeout(_BLOCK_LOOKUP_SECONDS):
                 for image in images:
-                    block = block or await find_block(
-                        controls, image, self.registry.for_workload(state.workload)
-                    )
+                    block = block or await find_block(controls, image, repositories)
         return block
 
     async def _pins(self, workload: Workload, rollout: Rollout) -> dict[str, str]:
@@ -252,9 +221,8 @@ class Observer:
             change = rollout.changes[name]
             # A workload without pods can't say which build of a moving tag it had. The one that failed can.
             release = self.ledger.releases.get(rollout.policy, change.digest) if change.keeps_tag else None
-            if not digest_of(change.previous) and (
-                ran := change.previous_digest or (release and release.replaced)
-            ):
+            ran = change.previous_digest or (release and release.replaced)
+            if ran and not digest_of(change.previous):
                 pins[name] = ran
         with contextlib.suppress(TimeoutError, CheckError):
             async with asyncio.timeout(_ROLLBACK_LOOKUP_SECONDS):

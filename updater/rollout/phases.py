@@ -50,11 +50,8 @@ def _deleted(rollout: Rollout, seen: Observation, *, may_come_back: bool) -> Ste
         return Step(rollout.replace(missing_since=since))
     has_canary = rollout.canary and not seen.gone and seen.workload.uid == rollout.uid
     if rollout.phase == "leaving":
-        return (
-            Step(rollout, Action.REMOVE_CANARY)
-            if has_canary and Action.REMOVE_CANARY not in seen.sent
-            else Step(None)
-        )
+        must_remove = has_canary and Action.REMOVE_CANARY not in seen.sent
+        return Step(rollout, Action.REMOVE_CANARY) if must_remove else Step(None)
     reason = f"{seen.gone or 'the workload was deleted'}, so its rollout has ended"
     event = Event("Skipped", reason, "WorkloadDeleted") if rollout.is_in_flight else None
     return Step(enter(rollout, "leaving", missing_since=None), event=event)
@@ -92,18 +89,16 @@ def _pending(rollout: Rollout, seen: Observation) -> Step:
     if seen.status.state == "lost":
         return _pending_without_target(rollout, seen)
     if seen.status.state in {"absent", "rejected"}:
-        return abandon(
-            rollout, seen, "someone withdrew the update before it reached the workload", "WriteWithdrawn"
-        )
+        reason = "someone withdrew the update before it reached the workload"
+        return abandon(rollout, seen, reason, "WriteWithdrawn")
     return keep_waiting(rollout, seen)
 
 
 def _pending_without_target(rollout: Rollout, seen: Observation) -> Step:
     """For a write that the target no longer shows whole. It may still arrive, so only the workload can tell."""
     if arrived := rollout.updated_containers(seen.workload):
-        step = enter_rolling(
-            rollout.replace(changes={name: rollout.changes[name] for name in arrived}), seen.workload
-        )
+        changes = {name: rollout.changes[name] for name in arrived}
+        step = enter_rolling(rollout.replace(changes=changes), seen.workload)
         step.reverted = rollout.changes.keys() - arrived
         return step
     if not rollout.is_as_before(seen.workload):
@@ -111,24 +106,17 @@ def _pending_without_target(rollout: Rollout, seen: Observation) -> Step:
     if rollout.clocks.deadline and seen.now < rollout.clocks.deadline:
         return Step(rollout)
     reason = f"we stopped following the commit, because {seen.status.detail}; if it arrives, nobody judges it"
-    return Step(
-        enter(rollout, "leaving"),
-        event=Event("RolloutStalled", reason, "WriteLost"),
-        reverted=rollout.changes,
-    )
+    event = Event("RolloutStalled", reason, "WriteLost")
+    return Step(enter(rollout, "leaving"), event=event, reverted=rollout.changes)
 
 
 def _rolling(rollout: Rollout, seen: Observation) -> Step:
     workload = seen.workload
-    if rollout.settings.on_delete and any(
-        each.was_applied and each.started > rollout.started for each in seen.others
-    ):
+    is_replaced = any(each.was_applied and each.started > rollout.started for each in seen.others)
+    if rollout.settings.on_delete and is_replaced:
         return Step(finish(rollout, seen.now))
-    if (
-        not rollout.is_direct
-        and rollout.is_as_before(workload)
-        and seen.status.state in {"unknown", "written"}
-    ):
+    may_be_in_git = not rollout.is_direct and seen.status.state in {"unknown", "written"}
+    if may_be_in_git and rollout.is_as_before(workload):
         return _undone_in_cluster(rollout, seen)
     # If another image has changed, a failure could be that image's fault.
     if not rollout.is_in_place(workload) or has_other_image_changed(rollout, workload):
@@ -141,26 +129,20 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
     if not health.soaked:
         return health.step("the rollout")
     if workload.status.wanted <= (workload.strategy.partition or 0):
-        return Step(
-            finish(health.rollout, seen.now),
-            event=Event("RolledOut", "no pod is due to run the new image yet", "NoPods"),
-        )
+        event = Event("RolledOut", "no pod is due to run the new image yet", "NoPods")
+        return Step(finish(health.rollout, seen.now), event=event)
     event = Event("RolledOut", "the updated pods are ready and stayed healthy")
-    return Step(
-        finish(health.rollout.replace(verdict="passed"), seen.now), event=event, effects=(Effect.PASSED,)
-    )
+    passed = finish(health.rollout.replace(verdict="passed"), seen.now)
+    return Step(passed, event=event, effects=(Effect.PASSED,))
 
 
 def _undone_in_cluster(rollout: Rollout, seen: Observation) -> Step:
     """The next sync will bring the release back."""
     if seen.status.state == "unknown":
         return Step(rollout)
-    reason = (
-        "someone undid the update in the cluster, and Git still holds it; `updater rollback` reverts it there"
-    )
-    return Step(
-        enter_pending(rollout, "pending", seen.now), event=Event("RolloutStalled", reason, "UndoneInCluster")
-    )
+    reason = "someone undid the update in the cluster, and Git still holds it"
+    event = Event("RolloutStalled", f"{reason}; `updater rollback` reverts it there", "UndoneInCluster")
+    return Step(enter_pending(rollout, "pending", seen.now), event=event)
 
 
 def _done(rollout: Rollout, seen: Observation) -> Step:
@@ -185,12 +167,9 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
         rollout = rollout.replace(has_run=True)
     if seen.job is None:
         return Step(rollout)
-    health = judge(rollout, seen)
-    return (
-        Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
-        if health.soaked
-        else health.step("its Job")
-    )
+    if (health := judge(rollout, seen)).soaked:
+        return Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
+    return health.step("its Job")
 
 
 def _leaving(rollout: Rollout, seen: Observation) -> Step:

@@ -8,7 +8,7 @@ from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger, rollouts_by_key
 from updater.ledger.shard import LedgerError
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.update_sets import Batch, Rollout, UpdateSet
 from updater.model.record import Record
 from updater.model.request import Request, Requester, Verb
 from updater.model.time import Clock
@@ -29,6 +29,9 @@ class Loaded:
 
     None in a single pass, which has no later reconcile to use their answers.
     """
+
+    def members(self, batch: Batch) -> list[tuple[WorkloadState, Rollout]]:
+        return [(self.states[each.key], each) for each in batch.members]
 
     def deadline(self) -> float | None:
         """For a request that must not delay a verdict on pods."""
@@ -67,6 +70,9 @@ class Recorder:
         rollouts = rollouts_by_key(loaded.sets.values())
         for key in {each.key for one in (before, update) for each in one.rollouts()}:
             loaded.states[key].rollouts = rollouts.get(key, ())
+
+    def put_batch(self, loaded: Loaded, name: str, number: str, batch: Batch | None) -> None:
+        self.put_set(loaded, name, loaded.sets[name].with_batch(number, batch))
 
     def keep_history(self, entry: Entry) -> None:
         if not self.ledger.problem:

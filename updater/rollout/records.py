@@ -44,10 +44,8 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
 
 def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
     old, new = describe_versions(ImageRef.parse(change.previous), ImageRef.parse(change.image))
-    receipt, why = (
-        rollout.receipt,
-        rollout.rollback.why if rollout.rollback and rollout.is_rolling_back else None,
-    )
+    receipt = rollout.receipt
+    why = rollout.rollback.why if rollout.rollback and rollout.is_rolling_back else None
     commit = f"commit {receipt.commit[:12]} on {receipt.destination}"
     match event.outcome:
         case "Proposed" if why is not None:

@@ -35,6 +35,10 @@ class Kept(NamedTuple):
         there = f"{self.member} shares the line in Git, and there " if self.member not in {None, key} else ""
         return there + _WHY_KEPT[self.why]
 
+    def sentence(self, key: Key) -> str:
+        what = "it is not rolled back" if self.member else "the release stays"
+        return self.describe(key) if self.why == "job" else f"{what}, because {self.describe(key)}"
+
 
 def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
     """Why a batch stays on its release although `cause` asks it to go back. One write takes it back for all or none."""
@@ -53,11 +57,8 @@ def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
     if cause == "RolloutStalled" and members[0].clocks.ready_pods:
         return Kept("served")
     # A CronJob's next Job is still to come, so it gains by going back.
-    if cause == "FailedElsewhere" and any(
-        each.verdict or (each.has_run and each.key.kind != CRON_JOB.name) for each in members
-    ):
-        return Kept("running")
-    return None
+    is_running = any(each.verdict or (each.has_run and each.key.kind != CRON_JOB.name) for each in members)
+    return Kept("running") if cause == "FailedElsewhere" and is_running else None
 
 
 def reverting(rollout: Rollout, seen: Observation) -> Step:
@@ -90,12 +91,9 @@ def _follow_revert(rollout: Rollout, seen: Observation) -> Step:
     if state == "lost" and is_updated:
         return _not_reverted(rollout, seen, seen.status.detail)
     if is_updated or state == "proposed" or (state == "unknown" and not rollout.receipt.commit):
-        is_waiting = rollout.phase == "revert-pending"
-        return (
-            keep_waiting(rollout, seen)
-            if is_waiting
-            else Step(enter_pending(rollout, "revert-pending", seen.now))
-        )
+        if rollout.phase == "revert-pending":
+            return keep_waiting(rollout, seen)
+        return Step(enter_pending(rollout, "revert-pending", seen.now))
     return _reverted(rollout, seen) if rollout.is_as_before(seen.workload) else abandon(rollout, seen)
 
 
@@ -105,12 +103,8 @@ def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
         kept = enter(rollout, "leaving", verdict="failed" if rollout.verdict == "failed" else "stalled")
     else:
         kept = enter_pending(rollout.replace(verdict=""), "pending", seen.now)
-    return Step(
-        kept,
-        event=Event(
-            "RolloutFailed", f"it is not rolled back, because {why}", "RevertFailed", NOT_ROLLED_BACK
-        ),
-    )
+    reason = f"it is not rolled back, because {why}"
+    return Step(kept, event=Event("RolloutFailed", reason, "RevertFailed", NOT_ROLLED_BACK))
 
 
 def _reverted(rollout: Rollout, seen: Observation) -> Step:

@@ -15,6 +15,8 @@ from updater.model.time import format_duration
 from updater.model.workload import Workload
 from updater.targets.status import UNKNOWN, WriteStatus
 
+_CHANGED = "someone else changed an image, so we stopped following this update"
+
 
 class Action(Enum):
     """A write for a whole batch. If its members ask for several, the first of these goes first."""
@@ -73,7 +75,7 @@ class Observation:
     canary_deployment: Workload | None = None
     job: Job | None = None
     """A CronJob's first Job to finish on the release."""
-    measurements: Mapping[str, Measurement | None] = field(default_factory=dict)
+    measurements: dict[str, Measurement | None] = field(default_factory=dict)
     """For each of the policy's metric checks: its new result, if it has one."""
     wrong_digest: Mapping[str, str] = field(default_factory=dict)
     """By container: how a pod shows that a tag which was written alone names another build than we verified."""
@@ -81,7 +83,7 @@ class Observation:
     """Why the workload's controller can't create a pod."""
     clock: tuple[str, float] | None = None
     """See `Progress.clock`."""
-    redeployed_by: Mapping[str, str] = field(default_factory=dict)
+    redeployed_by: dict[str, str] = field(default_factory=dict)
     """For each container that has lost our patch: the deploy tool that did it, or "" for a person."""
 
     withdrawn: str = ""
@@ -120,13 +122,8 @@ def enter(rollout: Rollout, phase: Phase, **changes: object) -> Rollout:
 def enter_rolling(rollout: Rollout, workload: Workload, detail: str = "") -> Step:
     """The step for when the workload names the new images."""
     # If another image changed with our write, an admission webhook or the same sync did that, and not a person.
-    rolling = enter(
-        rollout,
-        "rolling",
-        clocks=NO_PROGRESS,
-        was_applied=True,
-        other_images=other_images(workload, rollout.changes),
-    )
+    others = other_images(workload, rollout.changes)
+    rolling = enter(rollout, "rolling", clocks=NO_PROGRESS, was_applied=True, other_images=others)
     detail = detail or "the canary was promoted" * bool(rollout.canary)
     return Step(rolling, event=Event("Updated", detail), effects=(Effect.STARTED,))
 
@@ -141,19 +138,16 @@ def follow_write(rollout: Rollout, seen: Observation) -> Step:
     """The step for when the target holds the update."""
     if rollout.is_in_place(seen.workload):
         return enter_rolling(rollout, seen.workload)
-    return Step(
-        enter_pending(rollout.replace(was_applied=True), "pending", seen.now), effects=(Effect.STARTED,)
-    )
+    pending = enter_pending(rollout.replace(was_applied=True), "pending", seen.now)
+    return Step(pending, effects=(Effect.STARTED,))
 
 
 def keep_waiting(rollout: Rollout, seen: Observation) -> Step:
     """A late deploy is reported once. It may still come, so the rollout stays and keeps its slot."""
     if rollout.clocks.deadline is None or seen.now < rollout.clocks.deadline or seen.status is UNKNOWN:
         return Step(rollout)
-    what, limit = (
-        "the revert" if rollout.is_rolling_back else "the commit",
-        rollout.settings.deploy_timeout or 0,
-    )
+    what = "the revert" if rollout.is_rolling_back else "the commit"
+    limit = rollout.settings.deploy_timeout or 0
     late = f"{what} has not reached the workload within {format_duration(timedelta(seconds=limit))}"
     reason = "; ".join(filter(None, [late, seen.status.detail, "it is followed when it arrives"]))
     return Step(rollout.replace(clocks=NO_PROGRESS), event=Event("RolloutStalled", reason, "NotDeployed"))
@@ -163,12 +157,7 @@ def finish(rollout: Rollout, now: datetime) -> Rollout:
     return enter(rollout, "done", finished=now, clocks=NO_PROGRESS, canary=None, was_applied=True)
 
 
-def abandon(
-    rollout: Rollout,
-    seen: Observation,
-    reason: str = "someone else changed an image, so we stopped following this update",
-    code: str = "ImageChanged",
-) -> Step:
+def abandon(rollout: Rollout, seen: Observation, reason: str = _CHANGED, code: str = "ImageChanged") -> Step:
     """Leaves the workload to whoever changed it."""
     changed = rollout.changes.keys() - rollout.updated_containers(seen.workload)
     return Step(enter(rollout, "leaving"), event=Event("Skipped", reason, code), reverted=changed)

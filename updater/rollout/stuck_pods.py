@@ -40,12 +40,8 @@ def next_to_delete(workload: Workload, pods: Sequence[Pod], deleted: Mapping[str
     """
     status, strategy = workload.status, workload.strategy
     by_name = {pod.name: pod for pod in pods}
-    if (
-        strategy.on_delete
-        or not status.observed
-        or not status.revision
-        or any(pod.terminating for pod in pods)
-    ):
+    is_changing = not status.observed or any(pod.terminating for pod in pods)
+    if strategy.on_delete or is_changing or not status.revision:
         return None
     names = [f"{workload.name}-{strategy.first_ordinal + index}" for index in range(status.wanted)]
     # One at a time: each deleted pod must be back and ready. The same UID means that the deletion failed.
@@ -94,10 +90,8 @@ class StuckPods:
         """Needs a policy whose maintenance is certainly open, and a reconcile in which no check failed."""
         if not state.workload.status.short_of_pods or self.ledger.problem_for(state.key):
             return
-        decision, is_recovering = (
-            next(filter(_may_delete_pod, decisions), None),
-            state.rollout and state.rollout.phase == "recovering",
-        )
+        decision = next(filter(_may_delete_pod, decisions), None)
+        is_recovering = state.rollout and state.rollout.phase == "recovering"
         outcomes = (outcome for each in decisions for outcome in each.outcomes.values())
         if decision is None or decision.window is None or is_recovering or any(map(is_failure, outcomes)):
             return
@@ -106,10 +100,8 @@ class StuckPods:
             return
         delays = [each.duration for each in policy.maintenance.triggers if isinstance(each, UnhealthyTrigger)]
         guard = self.rechecker.guard(state, policy, decision.outcomes, decision.request, strict=True)
-        await self._unblock(
-            state,
-            _Permission(policy.name, decision.window.trigger, min(delays, default=_DEFAULT_GRACE), guard),
-        )
+        grace = min(delays, default=_DEFAULT_GRACE)
+        await self._unblock(state, _Permission(policy.name, decision.window.trigger, grace, guard))
 
     async def confirm_deletion(self, state: WorkloadState) -> None:
         """Logs a deletion whose response was lost."""
@@ -124,10 +116,8 @@ class StuckPods:
             return
         pod = await self._find(state, permission)
         if pod and state.workload.strategy.partition is None:
-            state.workload, state.is_patched = (
-                await self.cluster.reset_partition(state.workload, permission.guard),
-                True,
-            )
+            state.workload = await self.cluster.reset_partition(state.workload, permission.guard)
+            state.is_patched = True
             self.recorder.log("set partition: 0, to free a stuck pod", state.key)
             note = "; first set partition: 0, without which the pod would come back on the old revision"
             pod = await self._find(state, permission)
@@ -164,10 +154,8 @@ class StuckPods:
         return pod
 
     async def _store_intent(self, state: WorkloadState, permission: _Permission, pod: Pod, note: str) -> None:
-        revision, earlier = (
-            state.workload.status.revision,
-            list(_deleted_before(state).items())[-_MAX_REMEMBERED:],
-        )
+        revision = state.workload.status.revision
+        earlier = list(_deleted_before(state).items())[-_MAX_REMEMBERED:]
         problem = f"in {pod.fault}" if pod.fault else "unready"
         reason = (
             f"pod {pod.name} was {problem} on an old revision, and blocked the rollout of {revision}{note}"
@@ -175,11 +163,8 @@ class StuckPods:
         deletion = Deletion(
             pod=pod.name, uid=pod.uid, policy=permission.policy, trigger=permission.trigger, reason=reason
         )
-        state.set_entry(
-            deleted_pods=DeletedPods(
-                revision=revision, uids=dict([*earlier, (pod.name, pod.uid)]), unconfirmed=deletion
-            )
-        )
+        uids = dict([*earlier, (pod.name, pod.uid)])
+        state.set_entry(deleted_pods=DeletedPods(revision=revision, uids=uids, unconfirmed=deletion))
         self.recorder.put_entry(state)
         # A rollback waits for no ledger.
         with contextlib.suppress(*[LedgerError] * (permission.guard is None)):
@@ -190,9 +175,8 @@ class StuckPods:
         state.set_entry(deleted_pods=state.entry.deleted_pods.replace(unconfirmed=None))
         if deletion and is_gone:
             details = {"pod": deletion.pod, "trigger": deletion.trigger}
-            self.recorder.emit(
-                state, Record.about(state.key, "PodDeleted", deletion.policy, deletion.reason, **details)
-            )
+            record = Record.about(state.key, "PodDeleted", deletion.policy, deletion.reason, **details)
+            self.recorder.emit(state, record)
 
 
 def _may_delete_pod(decision: PolicyDecision) -> bool:

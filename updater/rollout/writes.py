@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from updater.decide.recheck import Rechecker
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch
+from updater.ledger.update_sets import Batch, Rollout
 from updater.model.errors import CheckError
 from updater.model.workload import Workload
 from updater.policy.policy import Policies
@@ -15,11 +16,17 @@ from updater.rollout.step import Action
 from updater.targets.status import UNKNOWN, WriteStatus
 from updater.targets.target import Guard, Targets, Write
 
+_SECONDS_TO_CONFIRM_A_MERGE = 8
+
 
 @dataclass(slots=True)
 class Attempt:
-    """What has come of one batch's requests to its target, within one run of the state machine."""
+    """One batch in one run of the state machine, with what has come of its requests to its target."""
 
+    loaded: Loaded
+    name: str
+    """The set's."""
+    number: str
     sent: set[Action] = field(default_factory=set)
     status: WriteStatus | None = None
     is_revert: bool = False
@@ -27,6 +34,14 @@ class Attempt:
     error: CheckError | None = None
     """It ends the batch's actions for this run."""
     failed: Action | None = None
+
+    @property
+    def batch(self) -> Batch:
+        return self.loaded.sets[self.name].batches[self.number]
+
+    def warn(self, text: str) -> None:
+        for state, _ in self.loaded.members(self.batch):
+            state.warnings.append(text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,55 +51,64 @@ class Writes:
     rechecker: Rechecker
     policies: Policies
 
-    async def status(self, loaded: Loaded, name: str, number: str) -> WriteStatus:
-        batch = loaded.sets[name].batches[number]
-        return await self.targets.by_name[batch.target].status(self._write(loaded, name, number, batch))
+    def put(self, attempt: Attempt, batch: Batch | None) -> None:
+        self.recorder.put_batch(attempt.loaded, attempt.name, attempt.number, batch)
+
+    async def status(self, attempt: Attempt) -> WriteStatus:
+        """The target is asked once for each direction, and only if a phase depends on its answer."""
+        batch, members = attempt.batch, attempt.loaded.members(attempt.batch)
+        if attempt.status and attempt.is_revert == batch.is_rolling_back:
+            return attempt.status
+        if attempt.error or not any(_needs_status(batch, each, state.workload) for state, each in members):
+            return UNKNOWN
+        attempt.status, attempt.is_revert = UNKNOWN, batch.is_rolling_back
+        may_be_merged = any(
+            not each.was_applied and each.is_in_place(state.workload) for state, each in members
+        )
+        deadline = attempt.loaded.deadline()
+        try:
+            async with asyncio.timeout_at(
+                deadline and deadline + _SECONDS_TO_CONFIRM_A_MERGE * may_be_merged
+            ):
+                attempt.status = await self.targets.by_name[batch.target].status(self._write(attempt, batch))
+        except TimeoutError:
+            pass
+        except CheckError as error:
+            if any(each.was_applied for each in batch.members):
+                attempt.error = error
+            else:
+                attempt.warn(f"its pull request can't be followed: {error}")
+        return attempt.status
 
     async def send(
-        self, loaded: Loaded, name: str, number: str, batch: Batch, action: Action, guard: Guard | None
+        self, attempt: Attempt, batch: Batch, action: Action, guard: Guard | None
     ) -> WriteStatus | None:
         """`batch` is the stored one, except for a proposal. Only an action of the target itself gives a status."""
         target, cluster = self.targets.by_name[batch.target], self.targets.cluster
-        members = [(loaded.states[each.key], each) for each in batch.members]
-        write = self._write(loaded, name, number, batch)
+        members, write = attempt.loaded.members(batch), self._write(attempt, batch)
         if action is Action.PROPOSE:
             return await target.propose(write)
         if action is Action.CANCEL:
-            return await target.cancel(write)
+            return self._log_closed(batch.members[0], await target.cancel(write))
         # Only a new write waits for the ledger. After a crash, an unstored rollback would look like a person's.
-        await self.recorder.store_set(loaded, name, is_optional=guard is None)
+        await self.recorder.store_set(attempt.loaded, attempt.name, is_optional=guard is None)
         if action is Action.APPLY:
             return _note_workload(members[0][0], await target.apply(write, guard))
         for state, rollout in (each for each in members if each[1].canary):
+            # A patch lifts its partition together with its revert.
+            reverts_elsewhere = action is Action.REVERT and not rollout.is_direct
             if action is Action.START_CANARY:
                 _set_workload(state, await cluster.start_canary(state.workload, rollout, guard))
-            # A patch lifts its partition together with its revert.
-            elif rollout.phase in {"rolling", "leaving"} or (
-                action is Action.REVERT and not rollout.is_direct
-            ):
+            elif reverts_elsewhere or rollout.phase in {"rolling", "leaving"}:
                 _set_workload(state, await cluster.remove_canary(state.workload, rollout))
         if action is Action.REVERT and any(each.was_applied or each.is_direct for each in batch.members):
             return _note_workload(members[0][0], await target.revert(write))
         return UNKNOWN if action is Action.REVERT else None
 
-    def _write(self, loaded: Loaded, name: str, number: str, batch: Batch) -> Write:
-        def keep(state: dict[str, Any]) -> None:
-            self.recorder.put_set(
-                loaded, name, loaded.sets[name].with_batch(number, batch.replace(state=state))
-            )
-
-        async def store() -> None:
-            await self.recorder.store_set(loaded, name, is_optional=write.is_revert)
-
-        workloads = {each.key: loaded.states[each.key].workload for each in batch.members}
-        write = Write(batch.members, workloads, batch.review, batch.state, keep, store)
-        return write
-
     async def guard(self, loaded: Loaded, batch: Batch) -> Guard:
         """An update needs every member's maintenance to be open. A rollback needs none."""
         guards = []
-        for rollout in batch.members:
-            state = loaded.states[rollout.key]
+        for state, rollout in loaded.members(batch):
             if (policy := self.policies.named(rollout.policy)) is None:
                 raise CheckError(f"policy {rollout.policy} has left the config")
             guards.append(self.rechecker.guard(state, policy, rollout.changes, rollout.permission.request))
@@ -95,6 +119,41 @@ class Writes:
             return min(await asyncio.gather(*(each() for each in guards)))
 
         return all_guards if guards[1:] else guards[0]
+
+    def _write(self, attempt: Attempt, batch: Batch) -> Write:
+        def keep(state: dict[str, Any]) -> None:
+            self.put(attempt, batch.replace(state=state))
+
+        store = partial(
+            self.recorder.store_set, attempt.loaded, attempt.name, is_optional=batch.is_rolling_back
+        )
+        workloads = {state.key: state.workload for state, _ in attempt.loaded.members(batch)}
+        return Write(batch.members, workloads, batch.review, batch.state, keep, store)
+
+    def _log_closed(self, first: Rollout, status: WriteStatus) -> WriteStatus:
+        if status.state == "unknown" and status.pull_request:
+            why = first.rollback.why if first.rollback else "it is no longer needed"
+            self.recorder.log(
+                "closed a pull request", first.key, pull_request=status.pull_request, reason=why
+            )
+        return status
+
+
+def _needs_status(batch: Batch, rollout: Rollout, workload: Workload) -> bool:
+    match rollout.phase:
+        case "proposed" | "promoting":
+            return True
+        case "starting":
+            return not rollout.canary
+        case "canary" | "leaving":
+            return bool(batch.state) and not rollout.was_applied and not workload.deleting
+        case "pending":
+            return not rollout.is_in_place(workload)
+        case "revert-pending":
+            return bool(rollout.updated_containers(workload)) or not rollout.receipt.commit
+        case "rolling":
+            return not rollout.is_direct and rollout.is_as_before(workload)
+    return False
 
 
 def _note_workload(state: WorkloadState, status: WriteStatus) -> WriteStatus:

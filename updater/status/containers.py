@@ -75,19 +75,12 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
         old, new = (new if offered.outcome == "Updated" else old), ""
     elif offered.hold in {"failed", "stalled"}:
         reason = "; ".join(filter(None, [_last_fault(entry, container, offered.next_version), reason]))
+    pending = "WouldUpdate" if offered.pending == "Updated" else offered.pending
+    outcome = outcome_text(offered.outcome, offered.hold, pending)
     return ContainerView(
-        entry.key,
-        container,
-        offered.policy,
-        shown,
-        reason,
-        outcome_text(
-            offered.outcome, offered.hold, "WouldUpdate" if offered.pending == "Updated" else offered.pending
-        ),
-        old,
-        new,
-        image,
-        (offered.next_window or "") if shown is WINDOW else "",
+        entry.key, container, offered.policy, shown, reason, outcome, old, new, image
+    )._replace(
+        next_window=(offered.next_window or "") if shown is WINDOW else "",
         can_roll_back=can_roll_back,
         paused_under=entry.holds.paused_under.get(container, ""),
     )
@@ -103,25 +96,18 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
     elif rollout.error:
         shown = "WriteFailed"
     elif rollout.is_pending:
-        shown, reason = (
-            "Syncing",
-            f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request,
+        shown = "Syncing"
+        reason = (
+            f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request
         )
+    return view_of(rollout, container, STATES[shown], "; ".join(filter(None, [reason, rollout.error])))
+
+
+def view_of(rollout: Rollout, container: str, shown: State, reason: str = "") -> ContainerView:
+    """For a state that is about the rollout's release."""
     change = rollout.changes[container]
-    old, new = versions_of(change)
-    reason = "; ".join(filter(None, [reason, rollout.error]))
-    return ContainerView(
-        state.key,
-        container,
-        rollout.policy,
-        STATES[shown],
-        reason,
-        "",
-        old,
-        new,
-        change.image,
-        group=rollout.group,
-    )
+    view = ContainerView(rollout.key, container, rollout.policy, shown, reason, "", *versions_of(change))
+    return view._replace(image=change.image, group=rollout.group)
 
 
 def versions_of(change: Change) -> tuple[str, str]:
@@ -148,18 +134,15 @@ def _versions(offered: Offered, running: str) -> tuple[str, str]:
 
 def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView:
     change, offered = ours.changes[container], entry.offered[container]
-    old, new = versions_of(change)
+    new = versions_of(change)[1]
     reason = _last_fault(entry, container, new.partition("@")[0]) or f"the rollout {ours.verdict}"
     if offered.next_version and offered.image != change.image:
         reason += f". Next: {offered.whole_reason}"
     shown = STATES["LeftFailed" if ours.verdict == "failed" else "LeftStalled"]
-    return ContainerView(
-        entry.key, container, ours.policy, shown, reason, "", old, new, change.image, group=ours.group
-    )
+    return view_of(ours, container, shown, reason)
 
 
 def _last_fault(entry: Entry, container: str, version: str | None) -> str:
     faults = (each for each in reversed(entry.history) if each.outcome in _FAULTS)
-    return next(
-        (each.reason for each in faults if (each.container, each.next_version) == (container, version)), ""
-    )
+    own = (each for each in faults if (each.container, each.next_version) == (container, version))
+    return next((each.reason for each in own), "")

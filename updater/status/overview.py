@@ -106,9 +106,8 @@ def totals_text(totals: Counter[Section], sections: Iterable[Section] = SECTIONS
 
 
 def health_text(health: DaemonHealth) -> str:
-    return {"running": "daemon running", "down": "no daemon is running", "unknown": "daemon health unknown"}[
-        health.state
-    ]
+    texts = {"running": "daemon running", "down": "no daemon is running", "unknown": "daemon health unknown"}
+    return texts[health.state]
 
 
 def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.state import WorkloadState
 from updater.model.image import digest_of
-from updater.status.containers import ContainerView, parse_image, versions_of
+from updater.status.containers import ContainerView, parse_image, view_of
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SECTIONS, STATES, Section, State
+
+_SOAK_STATES = {"passed": CURRENT, "rolling": STATES["Rolling"], "failed": STATES["Crashing"]}
 
 
 class Wave(NamedTuple):
@@ -52,29 +54,11 @@ def releases_taken(state: WorkloadState, containers: Sequence[ContainerView]) ->
     in_hand = {(each.container, digest_of(each.image)) for each in containers if is_in_progress(each)}
     for name in dict.fromkeys(each.container for each in containers):
         ours, running = state.finished(name), state.entry.running.get(name)
-        if ours and (name, (change := ours.changes[name]).digest) not in in_hand:
-            yield ContainerView(
-                state.key,
-                name,
-                ours.policy,
-                CURRENT,
-                "",
-                new=versions_of(change)[1],
-                image=change.image,
-                group=ours.group,
-            )
+        if ours and (name, ours.changes[name].digest) not in in_hand:
+            yield view_of(ours, name, CURRENT)._replace(old="")
         elif not ours and running and (soak := running.soak) and (name, soak.digest) not in in_hand:
-            shown = {"passed": CURRENT, "rolling": STATES["Rolling"], "failed": STATES["Crashing"]}[
-                soak.state
-            ]
-            yield ContainerView(
-                state.key,
-                name,
-                soak.policy,
-                shown,
-                "",
-                image=f"{running.image.partition('@')[0]}@{soak.digest}",
-            )
+            image = f"{running.image.partition('@')[0]}@{soak.digest}"
+            yield ContainerView(state.key, name, soak.policy, _SOAK_STATES[soak.state], "", image=image)
 
 
 def is_in_progress(status: ContainerView) -> bool:

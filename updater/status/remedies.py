@@ -33,13 +33,11 @@ class Remedies:
             case "rollback":
                 # One by one, since a selector would also take the release from workloads where it is healthy.
                 keys = dict.fromkeys(each.key for each in row.containers if each.can_roll_back)
-                return [self.for_workload("rollback", key) for key in keys] or [
-                    self.for_workload("explain", first.key)
-                ]
+                commands = [self.for_workload("rollback", key) for key in keys]
+                return commands or [self.for_workload("explain", first.key)]
             case "resume":
-                return self._resume(
-                    [*row.policies, *filter(None, (each.paused_under for each in row.containers))]
-                )
+                former = filter(None, (each.paused_under for each in row.containers))
+                return self._resume([*row.policies, *former])
             case "unblock":
                 return [self._command("unblock", _release(first))]
             case "approve" | "retry" | "now" as verb if len(row.keys) > 1:
@@ -60,11 +58,9 @@ class Remedies:
 
     def in_sentence(self, verb: str, *words: str) -> str:
         """For `resume`, the words are the policies that may be paused."""
-        commands = (
-            (self._resume(words) or [self._command(verb)])
-            if verb == "resume"
-            else [self._command(verb, *words)]
-        )
+        commands = [self._command(verb, *words)]
+        if verb == "resume":
+            commands = self._resume(words) or [self._command(verb)]
         return " with ".join(f"`{' '.join(each)}`" for each in commands)
 
     def _resume(self, policies: Sequence[str]) -> list[Command]:

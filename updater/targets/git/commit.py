@@ -110,9 +110,8 @@ class _Committer:
             is_due = all(now > began + _SECONDS_BEFORE_OVERTAKING for began in self._pushes.values())
         else:
             quiet = _QUIET_SECONDS if len(jobs) < _MANY_JOBS else _QUIET_SECONDS_AFTER_MANY
-            is_due = not self._pushes and now >= min(
-                jobs[-1].queued_at + quiet, jobs[0].queued_at + _MAX_WAIT_SECONDS
-            )
+            due_at = min(jobs[-1].queued_at + quiet, jobs[0].queued_at + _MAX_WAIT_SECONDS)
+            is_due = not self._pushes and now >= due_at
         taken = jobs[:] if is_due else []
         del jobs[: len(taken)]
         return taken

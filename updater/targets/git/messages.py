@@ -19,11 +19,8 @@ def subject(members: Sequence[Rollout]) -> str:
     verb = "Revert" if is_revert else "Update"
     scope = f"{len(members)} workloads" if members[1:] else f"{first.key.namespace}/{first.key.name}"
     full = f"{verb} {', '.join(moves)} in {scope}"
-    return (
-        full
-        if len(full) <= _MAX_SUBJECT_LENGTH or len(moves) == 1
-        else f"{verb} {len(moves)} images in {scope}"
-    )
+    is_too_long = len(full) > _MAX_SUBJECT_LENGTH and len(moves) > 1
+    return f"{verb} {len(moves)} images in {scope}" if is_too_long else full
 
 
 def commit_message(members: Sequence[Rollout]) -> str:

@@ -69,11 +69,9 @@ class PullRequestTarget(GitTarget):
 
     async def apply(self, write: Write, guard: Guard | None) -> WriteStatus:
         proposal = _proposal(write)
-        return (
-            await self._merge(write, GitPlan.of(write), proposal, guard)
-            if proposal
-            else WriteStatus("absent")
-        )
+        if proposal is None:
+            return WriteStatus("absent")
+        return await self._merge(write, GitPlan.of(write), proposal, guard)
 
     async def status(self, write: Write) -> WriteStatus:
         plan, proposal = GitPlan.of(write), _proposal(write)
@@ -108,9 +106,8 @@ class PullRequestTarget(GitTarget):
         plan, proposal, closed = GitPlan.of(write), _proposal(write), ""
         with contextlib.suppress(GoneError):
             pull = await self._find(plan, proposal, fresh=True) if proposal else None
-            is_news = not any(
-                each.was_applied or write.workloads[each.key].deleting for each in write.members
-            )
+            is_gone = any(each.deleting for each in write.workloads.values())
+            is_news = not is_gone and not any(each.was_applied for each in write.members)
             is_merged = is_news and pull and pull.state == "merged"
             if is_merged and (status := await self._status_of(write, plan, pull)).state == "written":
                 return status
@@ -127,11 +124,9 @@ class PullRequestTarget(GitTarget):
     async def _find(self, plan: GitPlan, proposal: Proposal, *, fresh: bool = False) -> PullRequest | None:
         forge = self.branches.forge(plan.repository)
         if known := proposal.pull_request:
-            return await (
-                forge.get(known.number)
-                if fresh
-                else self.branches.pull_request(plan.repository, known.number)
-            )
+            if fresh:
+                return await forge.get(known.number)
+            return await self.branches.pull_request(plan.repository, known.number)
         # We may have opened it just before a crash.
         found = await forge.find(proposal.branch)
         is_ours = found and found.head in proposal.heads and found.number != proposal.replaces
@@ -149,7 +144,7 @@ class PullRequestTarget(GitTarget):
         if pull is None or status.state == "written":
             return status._replace(pull_request=pull.url if pull else "")
         if pull.state == "open":
-            return WriteStatus("proposed", f"{pull.url} is not merged", pull_request=pull.url)
+            return _unmerged(pull.url)
         how = "merged it, and the branch no longer holds our change" if is_merged else "closed it"
         return WriteStatus("rejected", f"someone {how}", pull_request=pull.url)
 
@@ -175,9 +170,8 @@ class PullRequestTarget(GitTarget):
         if not await asyncio.to_thread(write_edits, tree, plan.edits.values(), is_revert=write.is_revert):
             return proposal, UNKNOWN
         commit = await remote.commit(base.commit, tree.edited, commit_message(write.members))
-        proposal = proposal.replace(
-            heads=(head, commit) if head else (commit,), checksum=_checksum(base, plan)
-        )
+        heads = (head, commit) if head else (commit,)
+        proposal = proposal.replace(heads=heads, checksum=_checksum(base, plan))
         write.keep(proposal.as_json())
         await write.store()
         try:
@@ -189,9 +183,8 @@ class PullRequestTarget(GitTarget):
     async def _open(self, write: Write, plan: GitPlan, proposal: Proposal) -> tuple[Proposal, WriteStatus]:
         """The branch has our latest commit."""
         forge, known = self.branches.forge(plan.repository), proposal.pull_request
-        images = tuple(
-            dict.fromkeys(change.image for each in write.members for change in each.changes.values())
-        )
+        changes = (change for each in write.members for change in each.changes.values())
+        images = tuple(dict.fromkeys(each.image for each in changes))
         texts = subject(write.members), pull_request_body(write.members, write.review)
         if known is None:
             pull = await forge.open(proposal.branch, plan.branch, *texts, plan.labels)
@@ -214,9 +207,7 @@ class PullRequestTarget(GitTarget):
             commit = await self.branches.forge(plan.repository).merge(pull)
         except NotMergedError as error:
             # A required check or review may still be missing.
-            return WriteStatus(
-                "proposed", f"{known.url} is not merged", pull_request=known.url, refusal=str(error)
-            )
+            return _unmerged(known.url)._replace(refusal=str(error))
         finally:
             self.branches.invalidate(plan.repository)
         return await self._status_of(write, plan, pull._replace(state="merged", merge_commit=commit))
@@ -234,10 +225,9 @@ class PullRequestTarget(GitTarget):
     async def _delete_branch(self, plan: GitPlan, proposal: Proposal) -> None:
         """One that stays is replaced by the next proposal."""
         with contextlib.suppress(CheckError):
-            if (
-                head := (await self.branches.refs(plan.repository)).heads.get(proposal.branch)
-            ) in proposal.heads:
-                await self.branches.remote(plan.repository).delete_branch(proposal.branch, head or "")
+            head = (await self.branches.refs(plan.repository)).heads.get(proposal.branch)
+            if head and head in proposal.heads:
+                await self.branches.remote(plan.repository).delete_branch(proposal.branch, head)
                 self.branches.invalidate(plan.repository)
 
     def _branch_name(self, write: Write, plan: GitPlan) -> str:
@@ -250,6 +240,10 @@ class PullRequestTarget(GitTarget):
 
 def _proposal(write: Write) -> Proposal | None:
     return Proposal.model_validate(write.state) if write.state else None
+
+
+def _unmerged(url: str) -> WriteStatus:
+    return WriteStatus("proposed", f"{url} is not merged", pull_request=url)
 
 
 def _checksum(base: Head, plan: GitPlan) -> str:

@@ -1,7 +1,7 @@
 """Finds the other containers whose image an edit in Git would change too."""
 
 from collections.abc import Hashable
-from dataclasses import replace
+from functools import partial
 
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
@@ -32,9 +32,8 @@ class ReaderFinder:
         await self._workloads.wait_until_listed()
         image = workload.image_of(container)
         key = (image, settings, self._locator.branches.version)
-        watched = (await self._recent.get(key, lambda: self._watched_by_place(image, settings))).get(
-            place.id, []
-        )
+        by_place = await self._recent.get(key, lambda: self._watched_by_place(image, settings))
+        watched = by_place.get(place.id, [])
         known = {(each.key, each.container) for each in watched} | {(workload.key, container)}
         others = [
             Reader(other.key, name, None)
@@ -46,19 +45,13 @@ class ReaderFinder:
     async def _watched_by_place(self, image: str, settings: GitSettings) -> dict[Hashable, list[Reader]]:
         """Each is located as if it ran this image, since one that is a sync behind reads the same line."""
         found: dict[Hashable, list[Reader]] = {}
-        for workload, reader in (await self._recent.get("images", self._watched_by_name)).get(
-            _name(image), ()
-        ):
+        by_name = await self._recent.get("images", self._watched_by_name)
+        for workload, reader in by_name.get(_name(image), ()):
             if not _is_same_repository(workload.image_of(reader.container), image):
                 continue
-            containers = tuple(
-                each._replace(image=image) if each.name == reader.container else each
-                for each in workload.containers
-            )
             theirs = reader.policy.git if reader.policy else None
-            place = await self._place(
-                replace(workload, containers=containers), reader.container, theirs or settings
-            )
+            as_if = workload.with_images({reader.container: image})
+            place = await self._place(as_if, reader.container, theirs or settings)
             if place and await self._still_exists(reader.key):
                 found.setdefault(place.id, []).append(reader)
         return found
@@ -66,13 +59,8 @@ class ReaderFinder:
     async def _watched_by_name(self) -> dict[str, list[tuple[Workload, Reader]]]:
         found: dict[str, list[tuple[Workload, Reader]]] = {}
         for workload in (*self._workloads, *(self._workloads.unselected or {}).values()):
-            owners = self._policies.owners(workload).items()
-            writers = {
-                each.name: policy
-                for policy, owned in owners
-                for each in owned
-                if policy.git and not policy.notify_only
-            }
+            owners = self._policies.owner_by_container(workload).items()
+            writers = {name: policy for name, policy in owners if policy.git and not policy.notify_only}
             is_deployed = CANARY_LABEL not in workload.labels and (workload.manager or workload.deploy_tool)
             for each in workload.containers:
                 if each.name in writers or is_deployed:
@@ -91,26 +79,15 @@ class ReaderFinder:
         if not self._cluster.is_connected:
             return [workload]
         if place.workloads is None:
-            neighbours = (
-                await self._locator.cache.get(
-                    ("workloads", workload.namespace), lambda: self._cluster.workloads_in(workload.namespace)
-                )
-                if _release_of(workload)
-                else []
+            release, namespace = _release_of(workload), workload.namespace
+            read = partial(self._cluster.workloads_in, namespace)
+            neighbours = await self._locator.cache.get(("workloads", namespace), read) if release else []
+            others = (
+                each for each in neighbours if each.key != workload.key and CANARY_LABEL not in each.labels
             )
-            same_release = [each for each in neighbours if _release_of(each) == _release_of(workload)]
-            return [
-                workload,
-                *(
-                    each
-                    for each in same_release
-                    if each.key != workload.key and CANARY_LABEL not in each.labels
-                ),
-            ]
+            return [workload, *(each for each in others if _release_of(each) == release)]
         keys = {
-            Key(kind, namespace or workload.namespace, name)
-            for kind, namespace, name in place.workloads
-            if kind in KINDS
+            Key(kind, ns or workload.namespace, name) for kind, ns, name in place.workloads if kind in KINDS
         }
         found = [
             self._workloads.get(each) if each in known else await self._cluster.workload(*each)
