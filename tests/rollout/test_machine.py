@@ -162,6 +162,22 @@ def test_who_is_blamed_at_the_timeout(stuck_pod, outcome):
     assert ending(*((second, workload(stuck()), stuck_pod) for second in (0, 99, 100))) == (outcome, 100)
 
 
+@pytest.mark.parametrize(
+    "container",
+    [
+        waiting("ImagePullBackOff", "failed to pull image: 403 Forbidden"),
+        waiting("CreateContainerConfigError", "container has runAsNonRoot and image will run as root"),
+    ],
+)
+def test_a_volume_does_not_keep_an_image_that_never_started(container):
+    step = Step(rollout().replace(settings=Settings(timeout=100, no_rollback="volume")))
+    for second in (0, 100):
+        seen = Observation(workload=workload(stuck()), now=at(second), pods=[pod(container)])
+        step = step_of(step.rollout, seen) if step.rollout.phase == "rolling" else step
+
+    assert step.rollout.phase == "reverting"
+
+
 @pytest.mark.parametrize(("could_not_start", "outcome"), [(True, "RolloutStalled"), (False, "RolloutFailed")])
 def test_only_an_earlier_failure_to_start_excuses_a_release_that_cannot_start(could_not_start, outcome):
     change = rollout().changes["app"].replace(earlier_fault="it failed", could_not_start=could_not_start)

@@ -81,7 +81,7 @@ def _facts(state: "WorkloadState", container: str) -> dict[str, str]:
     running, ours, rollout = state.entry.running.get(container), state.finished(container), state.rollout
     facts = {"running_image": running.image, "running_problem": running.problem} if running else {}
     if rollout and container in rollout.changes:
-        facts["rollout"] = rollout.phase
+        facts |= {"rollout": rollout.phase, "rollout_error": rollout.error}
     elif ours and ours.verdict == "failed":
         facts["rollout"] = "failed"
     return {name: each for name, each in facts.items() if each}
