@@ -51,9 +51,8 @@ class Branches:
         return forge
 
     async def refs(self, repository: str) -> Refs:
-        return await self._cache.get(
-            ("refs", repository, self._writes[repository]), self.remote(repository).refs
-        )
+        key = ("refs", repository, self._writes[repository])
+        return await self._cache.get(key, self.remote(repository).refs)
 
     async def head(self, repository: str, branch: str) -> Head:
         if (commit := (await self.refs(repository)).heads.get(branch)) is None:
@@ -63,9 +62,7 @@ class Branches:
     async def pull_request(self, repository: str, number: int) -> PullRequest:
         """While it is open, one listing a poll serves all of the repository's pull requests."""
         forge = self.forge(repository)
-        listed = await self._cache.get(
-            ("pulls", repository, self._writes[repository]), forge.open_pull_requests
-        )
-        return next((each for each in listed.values() if each.number == number), None) or await forge.get(
-            number
-        )
+        key = ("pulls", repository, self._writes[repository])
+        listed = await self._cache.get(key, forge.open_pull_requests)
+        still_open = next((each for each in listed.values() if each.number == number), None)
+        return still_open or await forge.get(number)

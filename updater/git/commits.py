@@ -8,6 +8,7 @@ from updater.model.text import excerpt
 
 _FOLDER_MODE = "040000"
 _DRAFT = "refs/draft"
+_DRAFT_TREE = f"{_DRAFT}^{{tree}}"
 
 
 async def write_commit(
@@ -26,9 +27,7 @@ async def write_commit(
     text = f"{message.rstrip()}\n".encode(errors="replace")
     with git.offline() as environment:
         environment.add_author()
-        commit = await git.run(
-            environment, "commit-tree", signing, "-p", parent, f"{_DRAFT}^{{tree}}", stdin=text
-        )
+        commit = await git.run(environment, "commit-tree", signing, "-p", parent, _DRAFT_TREE, stdin=text)
     return commit.decode().strip()
 
 

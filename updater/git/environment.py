@@ -11,7 +11,7 @@ from pathlib import Path
 
 from yarl import URL
 
-from updater.git.errors import GitError, about
+from updater.git.errors import GitError
 from updater.git.login import private_key, public_file, read_normalized
 from updater.git.settings import RemoteSettings, parse_address, split_author
 from updater.net.http import proxy_for
@@ -97,9 +97,7 @@ class Environment(ExitStack):
     def add_ssh(self) -> None:
         settings = self._settings
         if not (settings.ssh_key_file and settings.known_hosts_file):
-            raise GitError(
-                about(settings.name, "an SSH url needs sshKeyFile and knownHostsFile"), refused=True
-            )
+            raise GitError.about(settings.name, "an SSH url needs sshKeyFile and knownHostsFile")
         key = self.enter_context(private_key(settings.name, "sshKeyFile", settings.ssh_key_file))
         known_hosts = read_normalized(settings.name, "knownHostsFile", settings.known_hosts_file)
         options = [*_SSH_OPTIONS, f"UserKnownHostsFile={self.enter_context(public_file(known_hosts))}"]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Self
 
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
@@ -55,26 +56,17 @@ class GitError(CheckError):
         super().__init__(message)
         self.refused = refused
 
-    def __copy__(self) -> "GitError":
-        return type(self)(str(self), refused=self.refused)
+    @classmethod
+    def about(cls, repository: str, cause: str, *, refused: bool = True) -> Self:
+        return cls(f"Git repository {repository}: {cause}", refused=refused)
 
 
 class PushRaceError(GitError):
     """The branch is no longer where the caller last saw it."""
 
-    def __init__(self, message: str, *, refused: bool = True) -> None:
-        super().__init__(message, refused=refused)
-
 
 class NotMergedError(GitError):
     """The forge declined to merge a pull request, for now."""
-
-    def __init__(self, message: str, *, refused: bool = True) -> None:
-        super().__init__(message, refused=refused)
-
-
-def about(repository: str, cause: str) -> str:
-    return f"Git repository {repository}: {cause}"
 
 
 def stable_excerpt(text: str, secrets: Iterable[str] = ()) -> str:
@@ -119,6 +111,5 @@ def cause_of_rejection(branch: str, rejection: str, errors: str, secrets: Iterab
 
 
 def _first_match(causes: dict[str, str], errors: str) -> str | None:
-    return next(
-        (cause for pattern, cause in causes.items() if re.search(pattern, errors, re.IGNORECASE)), None
-    )
+    matching = (cause for pattern, cause in causes.items() if re.search(pattern, errors, re.IGNORECASE))
+    return next(matching, None)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from pydantic import TypeAdapter, ValidationError
 from yarl import URL
 
-from updater.git.errors import GitError, NotMergedError, about, stable_excerpt
+from updater.git.errors import GitError, NotMergedError, stable_excerpt
 from updater.git.settings import RemoteSettings, parse_address
 from updater.model.errors import CheckError
 from updater.net.http import MIB, Http, Response
@@ -38,13 +38,12 @@ def repository_api_url(settings: RemoteSettings, forge: str) -> tuple[str, str]:
     """The API's root, and the repository's path below it. Raises ValueError."""
     address = parse_address(settings.url)
     segments = address.path.split("/")
+    is_github_cloud = address.host.endswith(".ghe.com") or address.host in {"github.com", "ssh.github.com"}
     if settings.api_url:
         root = settings.api_url.rstrip("/")
     elif address.scheme == "file":
         raise ValueError("a file:// url needs apiUrl to reach a forge")
-    elif forge == "github" and (
-        address.host.endswith(".ghe.com") or address.host in {"github.com", "ssh.github.com"}
-    ):
+    elif forge == "github" and is_github_cloud:
         root = f"https://api.{address.host.removeprefix('ssh.')}"
     else:
         scheme, port = (address.scheme, address.port) if address.is_http else ("https", None)
@@ -129,9 +128,8 @@ class ForgeApi:
             self._login.forget()
         if response.status < HTTPStatus.MULTIPLE_CHOICES or response.status in tolerate:
             return response
-        raise self.failure(
-            response, refused=method == "GET" or response.status < HTTPStatus.INTERNAL_SERVER_ERROR
-        )
+        refused = method == "GET" or response.status < HTTPStatus.INTERNAL_SERVER_ERROR
+        raise self.failure(response, refused=refused)
 
     def parse(self, response: Response, shape: type[T], *, refused: bool = True) -> T:
         """Pass `refused=False` for the answer to a write, which has happened even if we can't read it."""
@@ -150,24 +148,22 @@ class ForgeApi:
             parts = [*message, *details] if isinstance(message, list) else [message, *details]
         except (ValueError, AttributeError, TypeError, RecursionError):
             return ""
-        return stable_excerpt(
-            "; ".join(map(str, parts)).removeprefix(f"{response.status} "), [self._last_token]
-        )
+        text = "; ".join(map(str, parts)).removeprefix(f"{response.status} ")
+        return stable_excerpt(text, [self._last_token])
 
     def failure(self, response: Response, *, refused: bool = True) -> GitError:
         hint = _HINTS.get(HTTPStatus.TOO_MANY_REQUESTS if _is_rate_limited(response) else response.status)
         if hint is None and response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
             hint = self.reason(response)
-        return self.error(
-            f"the forge's API answered {response.status}{f': {hint}' if hint else ''}", refused=refused
-        )
+        cause = f"the forge's API answered {response.status}" + (f": {hint}" if hint else "")
+        return self.error(cause, refused=refused)
 
     def not_merged(self, reason: str) -> NotMergedError:
         cause = f"the forge declined to merge the pull request: {reason or 'it gave no reason'}"
-        return NotMergedError(about(self.settings.name, cause))
+        return NotMergedError.about(self.settings.name, cause)
 
     def error(self, cause: str, *, refused: bool = True) -> GitError:
-        return GitError(about(self.settings.name, cause), refused=refused)
+        return GitError.about(self.settings.name, cause, refused=refused)
 
     def _url(self, path: str) -> URL:
         try:

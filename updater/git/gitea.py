@@ -62,9 +62,8 @@ class _Pull(BaseModel):
 
     def summary(self) -> PullRequest:
         if self.merged:
-            return PullRequest(
-                self.number, self.html_url, "merged", self.head.sha, self.merge_commit_sha or ""
-            )
+            commit = self.merge_commit_sha or ""
+            return PullRequest(self.number, self.html_url, "merged", self.head.sha, commit)
         return PullRequest(self.number, self.html_url, self.state, self.head.sha)
 
 
@@ -115,13 +114,8 @@ class Gitea:
         return (await self._api.get(f"pulls/{number}", _Pull)).summary()
 
     async def open(self, branch: str, base: str, title: str, body: str, labels: Sequence[str]) -> PullRequest:
-        fields = {
-            "head": branch,
-            "base": base,
-            "title": title,
-            "body": body,
-            "labels": await self._label_ids(labels),
-        }
+        label_ids = await self._label_ids(labels)
+        fields = {"head": branch, "base": base, "title": title, "body": body, "labels": label_ids}
         response = await self._api.send("POST", "pulls", fields, tolerate=[HTTPStatus.CONFLICT])
         if response.status != HTTPStatus.CONFLICT:
             return self._api.parse(response, _Pull, refused=False).summary()
@@ -153,10 +147,8 @@ class Gitea:
         protection = await self._api.get(f"branches/{quote(current.base.label)}", _Protection)
         if (checks := await self._checks(pull.head, protection)) != forge.READY:
             return checks
-        if (
-            protection.required_approvals
-            and await self._approvals(pull.number) < protection.required_approvals
-        ):
+        required = protection.required_approvals
+        if required and await self._approvals(pull.number) < required:
             return forge.NOT_APPROVED
         return forge.READY
 
@@ -165,10 +157,9 @@ class Gitea:
         if style is None:
             raise self._api.not_merged("the repository allows no merge method")
         fields = {"Do": style, "head_commit_id": pull.head}
+        is_fast_forward = style == "fast-forward-only"
         # Gitea answers 500 when a fast-forward is not possible.
-        expected = (
-            (*_DECLINED, HTTPStatus.INTERNAL_SERVER_ERROR) if style == "fast-forward-only" else _DECLINED
-        )
+        expected = (*_DECLINED, HTTPStatus.INTERNAL_SERVER_ERROR) if is_fast_forward else _DECLINED
         response = await self._api.send("POST", f"pulls/{pull.number}/merge", fields, tolerate=expected)
         try:
             current = await self._api.get(f"pulls/{pull.number}", _Pull)
@@ -177,8 +168,7 @@ class Gitea:
         if current.merged and (response.ok or current.head.sha == pull.head):
             return current.summary().merge_commit
         reason = self._api.reason(response)
-        can_not_fast_forward = style == "fast-forward-only" and current.merge_base != current.base.sha
-        if can_not_fast_forward or "behind" in reason:
+        if (is_fast_forward and current.merge_base != current.base.sha) or "behind" in reason:
             self._outdated_heads.append(pull.head)
             raise self._api.not_merged(forge.BEHIND.waits_for)
         if response.status in _DECLINED:
@@ -198,10 +188,8 @@ class Gitea:
         return forge.CHECKS_MISSING
 
     async def _approvals(self, number: int) -> int:
-        reviews = self._api.items(f"pulls/{number}/reviews", _Review)
-        return sum(
-            [each.state == "APPROVED" and each.official and not each.dismissed async for each in reviews]
-        )
+        reviews = [each async for each in self._api.items(f"pulls/{number}/reviews", _Review)]
+        return sum(each.state == "APPROVED" and each.official and not each.dismissed for each in reviews)
 
     async def _label_ids(self, names: Sequence[str]) -> list[int]:
         """Those of the repository's and its organization's labels. An unknown name is left out."""

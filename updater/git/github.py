@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from updater.git import forge
 from updater.git.errors import GitError
@@ -26,16 +26,12 @@ _MERGEABLE_STATES = {
 }
 
 
-class _Owner(BaseModel):
-    login: str
-
-
 class _Id(BaseModel):
     id: int
 
 
 class _Repository(BaseModel):
-    owner: _Owner
+    owner: str = Field(validation_alias=AliasPath("owner", "login"))
     # Left out for a login with few rights.
     allow_squash_merge: bool = True
     allow_merge_commit: bool = True
@@ -62,9 +58,8 @@ class _Pull(BaseModel):
     def summary(self) -> PullRequest:
         # Before the merge, `merge_commit_sha` is only a trial merge.
         if self.merged_at:
-            return PullRequest(
-                self.number, self.html_url, "merged", self.head.sha, self.merge_commit_sha or ""
-            )
+            commit = self.merge_commit_sha or ""
+            return PullRequest(self.number, self.html_url, "merged", self.head.sha, commit)
         return PullRequest(self.number, self.html_url, self.state, self.head.sha)
 
 
@@ -188,7 +183,7 @@ class GitHub:
 
     async def _newest(self, branch: str, **query: str) -> PullRequest | None:
         # The owner in `url` may be an old name, which this filter would not match.
-        self._owner = self._owner or (await self._api.get("", _Repository)).owner.login
+        self._owner = self._owner or (await self._api.get("", _Repository)).owner
         pulls = self._own_pulls(head=f"{self._owner}:{branch}", **query)
         return max([each.summary() async for each in pulls if each.head.ref == branch], default=None)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from updater.git.errors import GitError, about
+from updater.git.errors import GitError
 from updater.git.forge_api import ForgeApi
 from updater.git.settings import GitHubApp, RemoteSettings, parse_address
 from updater.net.http import Http
@@ -30,31 +30,23 @@ def read_normalized(repository: str, setting: str, path: str) -> bytes:
     try:
         content = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").strip()
     except OSError as error:
-        cause = f"can't read its {setting} {path}: {error.strerror}"
-        raise GitError(about(repository, cause), refused=True) from None
+        raise GitError.about(repository, f"can't read its {setting} {path}: {error.strerror}") from None
     if not content:
-        raise GitError(about(repository, f"its {setting} {path} is empty"), refused=True)
+        raise GitError.about(repository, f"its {setting} {path} is empty")
     return content + b"\n"
 
 
 def read_token(repository: str, path: str) -> str:
     token = read_normalized(repository, "tokenFile", path).strip()
     if not re.fullmatch(rb"[!-~]+", token):
-        raise GitError(
-            about(repository, f"its tokenFile {path} must hold one token and nothing else"), refused=True
-        )
+        raise GitError.about(repository, f"its tokenFile {path} must hold one token and nothing else")
     return token.decode()
 
 
-@contextlib.contextmanager
-def private_key(repository: str, setting: str, path: str) -> Iterator[str]:
+def private_key(repository: str, setting: str, path: str) -> contextlib.AbstractContextManager[str]:
     """A path to the key that OpenSSH accepts. It refuses a file that others can read, such as a mounted Secret."""
     content = read_normalized(repository, setting, path)
-    if sys.platform == "linux":
-        with _in_memory(content) as copy:
-            yield copy
-    else:
-        yield path
+    return _in_memory(content) if sys.platform == "linux" else contextlib.nullcontext(path)
 
 
 @contextlib.contextmanager
@@ -140,7 +132,7 @@ class _AppJwt:
             return await asyncio.to_thread(jwt.encode, claims, key, "RS256")
         except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
             cause = f"its githubApp.keyFile {self._app.key_file} is not an RSA private key in PEM form"
-            raise GitError(about(self._repository, cause), refused=True) from None
+            raise GitError.about(self._repository, cause) from None
 
     def forget(self) -> None:
         """Nothing is cached: each request gets a new JWT."""

@@ -44,15 +44,10 @@ class _ProcessGroup:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._lock, self._killed = threading.Lock(), False
         self._watchdog = Popen(_WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0)  # noqa: S603 - a constant
+        self._id = self._watchdog.pid
         try:
             self._process = Popen(  # noqa: S603 - no shell, and the callers check their arguments
-                command,
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=PIPE,
-                env=env,
-                cwd="/",
-                process_group=self._watchdog.pid,
+                command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, cwd="/", process_group=self._id
             )
         except BaseException:
             self._watchdog.communicate()
@@ -72,11 +67,11 @@ class _ProcessGroup:
         with self._lock, contextlib.suppress(ProcessLookupError):
             if not self._killed:
                 self._killed = True
-                os.killpg(self._watchdog.pid, signal.SIGKILL)
+                os.killpg(self._id, signal.SIGKILL)
 
     def _reap_orphans(self) -> None:
         """In a container we are process 1, so killed helpers become our children and would stay as zombies."""
         with contextlib.suppress(ChildProcessError):
             for _ in range(_REAP_TRIES):
-                if os.waitpid(-self._watchdog.pid, os.WNOHANG)[0] == 0:
+                if os.waitpid(-self._id, os.WNOHANG)[0] == 0:
                     time.sleep(_REAP_SECONDS)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from updater.git import process
 from updater.git.environment import Environment
-from updater.git.errors import GitError, about, cause_of
+from updater.git.errors import GitError, cause_of
 from updater.git.login import Login
 from updater.git.settings import RemoteSettings, parse_address
 
@@ -20,7 +20,7 @@ class Git:
         self.settings, self._login, self._store = settings, login, store
 
     def error(self, cause: str, *, refused: bool = True) -> GitError:
-        return GitError(about(self.settings.name, cause), refused=refused)
+        return GitError.about(self.settings.name, cause, refused=refused)
 
     def path(self) -> str:
         if found := shutil.which("git"):

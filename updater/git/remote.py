@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from updater.git.errors import GitError, PushRaceError, about, cause_of_rejection, lost_race, nothing_was_sent
+from updater.git.errors import GitError, PushRaceError, cause_of_rejection, lost_race, nothing_was_sent
 from updater.git.forge import Forge
 from updater.git.forge_api import ForgeApi
 from updater.git.gitea import Gitea
@@ -41,13 +41,9 @@ class Remote:
         self._login = Login(settings, self._http)
         self._opening = asyncio.Lock()
         self._store: Store | None = None
-        self._forge: Forge | None = None
+        self.forge: Forge | None = None
         if settings.forge:
-            self._forge = _FORGES[settings.forge](ForgeApi(settings, settings.forge, self._http, self._login))
-
-    @property
-    def forge(self) -> Forge | None:
-        return self._forge
+            self.forge = _FORGES[settings.forge](ForgeApi(settings, settings.forge, self._http, self._login))
 
     async def close(self) -> None:
         store, self._store = self._store, None
@@ -56,13 +52,11 @@ class Remote:
         await self._http.close()
 
     async def refs(self) -> Refs:
-        git = (await self._open()).git
+        git, url = (await self._open()).git, self.settings.url
         async with git.online() as environment:
             # Version 0 lists the refs in its first answer. Version 2 needs a second request.
             environment.config["protocol.version"] = "0"
-            output = await git.run(
-                environment, "ls-remote", "--symref", "--", self.settings.url, "HEAD", "refs/heads/*"
-            )
+            output = await git.run(environment, "ls-remote", "--symref", "--", url, "HEAD", "refs/heads/*")
         listing = output.decode(errors="replace")
         default = re.search(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)
         heads = re.findall(r"^([0-9a-f]+)\trefs/heads/(.+)$", listing, re.MULTILINE)
@@ -94,11 +88,10 @@ class Remote:
         await self._push(branch, "", f"--force-with-lease=refs/heads/{branch}:{expected}")
 
     async def _push(self, branch: str, commit: str, *flags: str) -> None:
-        git, refspec = (await self._open()).git, f"{commit}:refs/heads/{branch}"
+        git, url = (await self._open()).git, self.settings.url
+        refspec = f"{commit}:refs/heads/{branch}"
         async with git.online() as environment:
-            finished = await git.attempt(
-                environment, "push", "--porcelain", *flags, "--", self.settings.url, refspec
-            )
+            finished = await git.attempt(environment, "push", "--porcelain", *flags, "--", url, refspec)
         if finished.code == 0:
             return
         output, errors = finished.output.decode(errors="replace"), finished.errors
@@ -116,7 +109,7 @@ class Remote:
                 raise GitError(str(error), refused=False) from None
             if heads.get(branch, "") == commit:
                 return
-        raise PushRaceError(about(self.settings.name, f"branch {branch} has moved"))
+        raise PushRaceError.about(self.settings.name, f"branch {branch} has moved")
 
     async def _open(self) -> Store:
         async with self._opening:
@@ -145,4 +138,4 @@ class Remote:
             raise self._error("a commit id must be a full SHA-1; SHA-256 repositories are not supported")
 
     def _error(self, cause: str) -> GitError:
-        return GitError(about(self.settings.name, cause), refused=True)
+        return GitError.about(self.settings.name, cause)

@@ -49,9 +49,8 @@ def parse_address(url: str) -> Address:
     path = unquote(parts.path).strip("/").removesuffix(".git")
     if not path or path.startswith("-"):
         raise ValueError(_EXPECTED)
-    if parts.scheme != "file" and (
-        " " in url or not _HOST.fullmatch(host) or not _USER.fullmatch(parts.username or "git")
-    ):
+    is_valid_server = " " not in url and _HOST.fullmatch(host) and _USER.fullmatch(parts.username or "git")
+    if parts.scheme != "file" and not is_valid_server:
         raise ValueError(_EXPECTED)
     return Address(parts.scheme, host, port, path)
 

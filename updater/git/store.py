@@ -18,6 +18,7 @@ from updater.git.commits import write_commit
 from updater.git.program import Git
 
 _PREFIX = "updater-git-"
+_LEFTOVERS = ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*", "objects/pack/*.keep", "fast_import_*")
 
 _CACHED_TREES = 4
 _KEEP_SECONDS = 15 * 60
@@ -41,13 +42,7 @@ class StoreDirectory:
 
     def remove_leftovers(self) -> None:
         """Removes the locks and partial downloads of a command that was killed."""
-        for pattern in (
-            "*.lock",
-            "refs/**/*.lock",
-            "objects/pack/tmp_*",
-            "objects/pack/*.keep",
-            "fast_import_*",
-        ):
+        for pattern in _LEFTOVERS:
             for each in self.path.glob(pattern):
                 each.unlink(missing_ok=True)
 
@@ -121,9 +116,8 @@ class Store:
                 raise git.failure(environment, finished)
             # Some servers give only the tip of a branch by its id, and the branch may have just moved.
             if branch:
-                await git.run(
-                    environment, *_FETCH, f"--depth={_FALLBACK_DEPTH}", "--", url, f"refs/heads/{branch}"
-                )
+                ref = f"refs/heads/{branch}"
+                await git.run(environment, *_FETCH, f"--depth={_FALLBACK_DEPTH}", "--", url, ref)
             if (await git.attempt(environment, "cat-file", "-e", commit)).code:
                 raise git.error("the commit that we asked for is no longer on the server")
 
