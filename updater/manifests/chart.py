@@ -35,21 +35,14 @@ class Chart:
         """What an empty tag stands for, as far as setting the tag gives that same spelling. Empty if unknown."""
         if not self.app_version or keys[0] in self.dependencies:
             return []
-        return [
-            self.app_version,
-            *([f"v{self.app_version}"] if _ADDS_V.search(self.templates) else []),
-        ]
+        return [self.app_version, *([f"v{self.app_version}"] if _ADDS_V.search(self.templates) else [])]
 
     def digest_format(self, keys: Keys) -> Literal["digest", "hex", "unknown", "unused"]:
         """It is unknown if the templates that use it are elsewhere, and unused unless these make it clear."""
         if keys[0] in self.dependencies:
             return "unknown"
-        for suffix in (
-            ".Values." + ".".join(keys),
-            "." + ".".join(keys[-2:]),
-            f".{keys[-1]}",
-            f"${keys[-1]}",
-        ):
+        suffixes = (".Values." + ".".join(keys), "." + ".".join(keys[-2:]), f".{keys[-1]}", f"${keys[-1]}")
+        for suffix in suffixes:
             pattern = re.compile(re.escape(suffix) + r"\b")
             lines = [each for each in self.templates.splitlines() if "@" in each and pattern.search(each)]
             if formats := {"@sha256:" in each and "trimPrefix" not in each for each in lines}:
@@ -60,17 +53,15 @@ class Chart:
 def chart_in(files: Files, folder: str) -> Chart | None:
     def read() -> Chart:
         metadata = files.first_document(join(folder, "Chart.yaml"))
-        names = {
-            each.get(key).text for each in metadata.get("dependencies").items for key in ("name", "alias")
-        }
+        dependencies = metadata.get("dependencies").items
+        names = {each.get(key).text for each in dependencies for key in ("name", "alias")}
         subcharts = join(folder, "charts")
         names |= {each[len(subcharts) + 1 :].partition("/")[0] for each in files.under(subcharts)}
         lines, tests = [], join(folder, "templates/tests")
         for path in files.under(join(folder, "templates")):
-            with contextlib.suppress(YamlError):
-                lines += (
-                    [] if is_under(path, tests) else files.read(path).decode(errors="replace").splitlines()
-                )
+            if not is_under(path, tests):
+                with contextlib.suppress(YamlError):
+                    lines += files.read(path).decode(errors="replace").splitlines()
         return Chart(
             name=metadata.get("name").text,
             app_version=metadata.get("appVersion").text,

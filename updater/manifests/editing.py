@@ -151,9 +151,8 @@ def _bring_to(tree: EditedTree, edit: Edit, wanted: State) -> None:
         file = _open(content)
         state = _state(file, edit)
         if state == "other":
-            raise YamlError(
-                f"was changed by someone else at {dotted(edit.values[0].at[:-1]) or 'its top level'}"
-            )
+            where = dotted(edit.values[0].at[:-1]) or "its top level"
+            raise YamlError(f"was changed by someone else at {where}")
         if state == wanted:
             return
         changed = _applied(file, edit) if wanted == "applied" else _undone(file, edit)

@@ -196,18 +196,14 @@ class Files:
     def text(self, path: str) -> str:
         return self._load(path).text
 
-    def is_encrypted(self, path: str) -> bool:
-        return self.once(
-            ("sops", path), lambda: any(each.get("sops").fields for each in self.documents(path))
-        )
-
     def address(self, node: Node) -> Address:
         """Raises NoPlaceError if the node can't be edited."""
         if not node.file:
             raise NoPlaceError("the image is set inside a quoted or folded string; write that as a | block")
-        if self.is_encrypted(node.file):
-            raise NoPlaceError(f"{node.file} is encrypted with SOPS; set the image in a file that is not")
         parsed = self._load(node.file)
+        documents = parsed.documents.items
+        if self.once(("sops", node.file), lambda: any(each.get("sops").fields for each in documents)):
+            raise NoPlaceError(f"{node.file} is encrypted with SOPS; set the image in a file that is not")
         try:
             return address_of(node, parsed.documents, parsed.text)
         except YamlError as error:

@@ -24,9 +24,8 @@ def check_path(path: str) -> None:
         raise ValueError(f"{path!r} is not a path from the repository's root, such as apps/{{name}}")
     for name in _PLACEHOLDER.findall(path):
         if name not in _PLACEHOLDERS:
-            raise ValueError(
-                f"{{{name}}} is not {{namespace}}, {{name}} or {{container}}{suggestion(name, _PLACEHOLDERS)}"
-            )
+            hint = suggestion(name, _PLACEHOLDERS)
+            raise ValueError(f"{{{name}}} is not {{namespace}}, {{name}} or {{container}}{hint}")
     if re.search(r"[{}*]", _PLACEHOLDER.sub("", path)):
         raise ValueError(
             f"{path!r} has a wildcard or a single brace; name the folder, which is searched as a whole"

@@ -2,19 +2,14 @@
 
 import fnmatch
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from updater.manifests.files import YAML_SUFFIXES, Files, is_under, join
 from updater.manifests.kustomize import Build, ancestors, build_with, overridden
 from updater.manifests.manifest import split_image
 from updater.manifests.nodes import Node, from_json
-from updater.manifests.overlay import (
-    Found,
-    check_argocd_source,
-    image_of,
-    manifest_place,
-    unseen_place,
-)
+from updater.manifests.overlay import Found, check_argocd_source, image_of, manifest_place, unseen_place
 from updater.manifests.place import NoPlaceError, Place, listed
 from updater.manifests.query import Query
 from updater.model.workload import Key
@@ -45,20 +40,17 @@ def _build(files: Files, folder: str, settings: dict[str, Node], listing: Callab
         kustomization = files.first_document(file)
     else:
         file = join(folder, _GENERATED)
-        kustomization = from_json(
-            {"resources": [each.removeprefix(folder).lstrip("/") for each in listing()]}
-        )
+        resources = [each.removeprefix(folder).lstrip("/") for each in listing()]
+        kustomization = from_json({"resources": resources})
     return build_with(files, file, overridden(kustomization, settings))
 
 
 def _flux_resources(files: Files, folder: str) -> list[str]:
     """Flux takes every YAML file, and a subfolder with a kustomization as a whole."""
-    found = {}
+    found, top = {}, folder.count("/") + 1
     for path in files.under(folder):
         parts = path.split("/")
-        parents = (
-            "/".join(parts[:depth]) for depth in range(len(folder.split("/")) if folder else 1, len(parts))
-        )
+        parents = ("/".join(parts[:depth]) for depth in range(top, len(parts)))
         kustomization = next(filter(None, map(files.kustomization_in, parents)), "")
         if kustomization or path.endswith((".yaml", ".yml")):
             found[kustomization or path] = True
@@ -73,10 +65,9 @@ def flux_folder(files: Files, spec: Node) -> Folder:
     # Flux versions differ in whether an entry replaces the kustomization's of that name, or is merged with it.
     names = {each.get("name").text for each in spec.get("images").items}
     both = tuple(each.get("name").text for each in own if each.get("name").text in names)
-    build = files.once(
-        ("flux", folder, str(Node(settings).plain())),
-        lambda: _build(files, folder, settings, lambda: _flux_resources(files, folder)),
-    )
+    listing = partial(_flux_resources, files, folder)
+    key = ("flux", folder, str(Node(settings).plain()))
+    build = files.once(key, lambda: _build(files, folder, settings, listing))
     return Folder(files, folder, build, image_overrides=both)
 
 
@@ -101,15 +92,10 @@ def _argo_resources(files: Files, folder: str, directory: Node) -> list[str]:
 def argo_folder(files: Files, application: Node, source: Node) -> Folder:
     folder, kustomize = join("", source.get("path").text), source.get("kustomize")
     check_argocd_source(files, folder, application.get("metadata", "name").text)
-    settings = {
-        key: kustomize.get(key) for key in ("namePrefix", "nameSuffix", "namespace", "patches", "components")
-    }
-    build = files.once(
-        ("argo", str(source.plain())),
-        lambda: _build(
-            files, folder, settings, lambda: _argo_resources(files, folder, source.get("directory"))
-        ),
-    )
+    keys = ("namePrefix", "nameSuffix", "namespace", "patches", "components")
+    settings = {key: kustomize.get(key) for key in keys}
+    listing = partial(_argo_resources, files, folder, source.get("directory"))
+    build = files.once(("argo", str(source.plain())), lambda: _build(files, folder, settings, listing))
     overrides = tuple(split_image(each.text.partition("=")[0])[0] for each in kustomize.get("images").items)
     return Folder(files, folder, build, application.get("spec", "destination", "namespace").text, overrides)
 
@@ -117,18 +103,16 @@ def argo_folder(files: Files, application: Node, source: Node) -> Folder:
 def find_one(folders: list[Folder], key: Key) -> tuple[Folder, Found] | None:
     found = [(folder, each) for folder in folders for each in folder.find(key)]
     if len(found) > 1:
-        raise NoPlaceError(
-            f"{key} is in {listed(each.manifest.file for _, each in found)}; set writeTo.git.paths"
-        )
+        where = listed(each.manifest.file for _, each in found)
+        raise NoPlaceError(f"{key} is in {where}; set writeTo.git.paths")
     return found[0] if found else None
 
 
 def not_found(folders: list[Folder], key: Key) -> NoPlaceError:
     unread = [each for folder in folders for each in folder.build.unread]
     where = listed(each.path or "the repository's root" for each in folders) or "a folder of manifests"
-    return NoPlaceError(
-        f"{key} is not in {where}{f' ({listed(unread)})' if unread else ''}; set writeTo.git.paths"
-    )
+    note = f" ({listed(unread)})" if unread else ""
+    return NoPlaceError(f"{key} is not in {where}{note}; set writeTo.git.paths")
 
 
 def place_in_folders(folders: list[Folder], query: Query) -> Place:

@@ -10,6 +10,8 @@ from updater.manifests.query import Query
 from updater.manifests.values import Keys, Shape, shapes_in, value_at
 from updater.model.image import ImageRef, is_same_image
 
+_GLOBAL_TAGS = (("global", "imageTag"), ("global", "image", "tag"), ("global", "tag"))
+
 
 class InlineValuesError(NoPlaceError):
     """The value to edit is in the owner itself, so the owner's own file is needed."""
@@ -21,45 +23,40 @@ def _is_main_image(release: ChartValues, shape: Shape, query: Query) -> bool:
         return True
     if shape.keys != ("image",) or query.workload.name not in release.names:
         return False
-    containers, tag = (
-        query.workload.containers,
-        value_at(release.values, shape.version).text.partition("@")[0],
-    )
+    containers = query.workload.containers
+    tag = release.text_at(shape.version).partition("@")[0]
     alike = {split_image(each.image)[0] for each in containers if split_image(each.image)[1] == tag}
     return len(containers) == 1 or alike == {query.running.repository}
 
 
+def _shapes_at(release: ChartValues, key: str) -> list[Shape]:
+    """The shapes that a dotted key leads to, or else its value as a shape of its own."""
+    shapes, keys = release.shapes, tuple(key.split("."))
+    named = [each for each in shapes if key in {str(each), each.version_key, ".".join(each.keys[:-1])}]
+    if named or not (text := release.text_at(keys)):
+        return named
+    is_whole = any(split_image(text)[1:]) and not re.fullmatch(r"[^:/]*@.*", text)
+    return [Shape(keys, keys, whole=is_whole, repositories=(split_image(text)[0],) if is_whole else ())]
+
+
+def _names_repository(shape: Shape, query: Query) -> bool:
+    return any(map(query.is_repository, shape.repositories))
+
+
 def candidates(release: ChartValues, query: Query, key: str = "") -> list[Shape]:
     """The shapes that name the container's repository, at any version: a deploy may be on its way."""
-    shapes = release.shapes
     if key:
-        keys = tuple(key.split("."))
-        named = [
-            each for each in shapes if key in {str(each), ".".join(each.version), ".".join(each.keys[:-1])}
-        ]
-        text = value_at(release.values, keys).text
-        if not named and text:
-            is_whole = any(split_image(text)[1:]) and not re.fullmatch(r"[^:/]*@.*", text)
-            named = [
-                Shape(keys, keys, whole=is_whole, repositories=(split_image(text)[0],) if is_whole else ())
-            ]
-        return [
-            each
-            for each in named
-            if not each.repositories or any(map(query.is_repository, each.repositories))
-        ]
-    named = [each for each in shapes if any(map(query.is_repository, each.repositories))]
-    return named or [
-        each for each in shapes if not each.repositories and _is_main_image(release, each, query)
-    ]
+        named = _shapes_at(release, key)
+        return [each for each in named if not each.repositories or _names_repository(each, query)]
+    named = [each for each in release.shapes if _names_repository(each, query)]
+    unnamed = (each for each in release.shapes if not each.repositories)
+    return named or [each for each in unnamed if _is_main_image(release, each, query)]
 
 
 def _choose(release: ChartValues, query: Query, key: str) -> list[Shape]:
     """One shape, or several that one Flux policy marks."""
-    found, where = (
-        candidates(release, query, key),
-        listed(each.name for each in release.layers) or "the release",
-    )
+    found = candidates(release, query, key)
+    where = listed(each.name for each in release.layers) or "the release"
     if not found:
         hidden = release.hidden
         raise NoPlaceError(
@@ -70,10 +67,7 @@ def _choose(release: ChartValues, query: Query, key: str) -> list[Shape]:
     marked = [each for each in found if each.policy]
     words = {query.container, *query.workload.name.split("-")}
     is_contested = any(words & set(each.keys) for each in found if not each.policy)
-    if (
-        len({(each.policy, value_at(release.values, each.version).text) for each in marked}) == 1
-        and not is_contested
-    ):
+    if len({(each.policy, release.text_at(each.version)) for each in marked}) == 1 and not is_contested:
         return marked
     if len(found) > 1:
         raise NoPlaceError(
@@ -107,18 +101,18 @@ def _writable_layer(release: ChartValues, shape: Shape) -> Layer:
     if chosen is None:
         reason = setter.locked or f"other releases may use {setter.name}"
         raise NoPlaceError(
-            f"{shape} can't be edited: {reason}; set {'.'.join(shape.version)} in this release's own values"
+            f"{shape} can't be edited: {reason}; set {shape.version_key} in this release's own values"
         )
     for each in layers[layers.index(chosen) :]:
         if each.kind == "hidden":
             raise NoPlaceError(
-                f"{each.name} may override {shape}; set {'.'.join(shape.version)} in the inline values"
+                f"{each.name} may override {shape}; set {shape.version_key} in the inline values"
             )
     return chosen
 
 
 def _image(release: ChartValues, shape: Shape, query: Query, where: str) -> ImageRef:
-    version, running = value_at(release.values, shape.version).text, query.running
+    version, running = release.text_at(shape.version), query.running
     if release.chart and any(is_same_image(each, str(running)) for each in release.chart.fixed_images):
         raise NoPlaceError(f"a template of the chart has {running} written out; make it use {shape}")
     if shape.whole:
@@ -128,26 +122,20 @@ def _image(release: ChartValues, shape: Shape, query: Query, where: str) -> Imag
             )
         return query.check(version, where)
     tag, _, digest = version.partition("@")
-    if stated := value_at(release.values, shape.digest).text:
+    if stated := release.text_at(shape.digest):
         digest = stated if ":" in stated else f"sha256:{stated}"
     if not tag:
-        if any(
-            release.values.get("global", *each).text for each in (("imageTag",), ("image", "tag"), ("tag",))
-        ):
+        if any(release.values.get(*keys).text for keys in _GLOBAL_TAGS):
             raise NoPlaceError(f"{where} has no tag, and a global one is set; give it a tag of its own")
         defaults = release.chart.default_tags(shape.version) if release.chart else []
         if release.chart and not release.chart.uses(shape.version):
-            raise NoPlaceError(f"the chart's templates don't use {'.'.join(shape.version)}; make them use it")
-        if (
-            defaults
-            and running.tag
-            and running.tag not in defaults
-            and defaults[0].lstrip("v") in running.tag
-        ):
+            raise NoPlaceError(f"the chart's templates don't use {shape.version_key}; make them use it")
+        is_other_tag = defaults and running.tag not in defaults
+        if is_other_tag and running.tag and defaults[0].lstrip("v") in running.tag:
             raise NoPlaceError(
-                f"the chart adds to the tag of {where}; set {'.'.join(shape.version)} to a whole tag"
+                f"the chart adds to the tag of {where}; set {shape.version_key} to a whole tag"
             )
-        tag = defaults[0] if defaults and running.tag not in defaults else running.tag or ""
+        tag = defaults[0] if is_other_tag else running.tag or ""
     repository = next(filter(query.is_repository, shape.repositories), running.repository)
     return query.check(join_image(repository, tag, digest), where)
 
@@ -155,7 +143,7 @@ def _image(release: ChartValues, shape: Shape, query: Query, where: str) -> Imag
 def _digest_role(release: ChartValues, shape: Shape) -> Role | None:
     if not shape.digest:
         return None
-    if stated := value_at(release.values, shape.digest).text:
+    if stated := release.text_at(shape.digest):
         return "digest" if ":" in stated else "hex"
     found = release.chart.digest_format(shape.digest) if release.chart else "unknown"
     if found == "unknown":
@@ -170,12 +158,9 @@ def _shares_tag(release: ChartValues, layer: Layer, shape: Shape) -> bool:
     for other in {each.version: each for each in (*shapes_in(layer.values), *release.shapes)}.values():
         node, theirs = value_at(layer.values, other.keys), value_at(layer.values, other.version)
         takes_tag = theirs is tag and (tag is not ABSENT or own in node.merges)
-        if (
-            takes_tag
-            and other.version != shape.version
-            and (node is not own or other.repositories != shape.repositories)
-        ):
-            digests = (value_at(release.values, each.digest).text for each in (shape, other))
+        is_another = node is not own or other.repositories != shape.repositories
+        if takes_tag and is_another and other.version != shape.version:
+            digests = (release.text_at(each.digest) for each in (shape, other))
             if other.repositories != shape.repositories or any(digests):
                 raise NoPlaceError(
                     f"{shape} shares its tag with {other} by an anchor in {layer.name}; give each its own"
@@ -188,16 +173,16 @@ def _roles(release: ChartValues, layer: Layer, shape: Shape) -> list[tuple[Role,
     if shape.whole:
         return [("image", shape.version)]
     # Many charts copy the tag into a label, where "@" is invalid. So a digest goes there only if it has one now.
-    has_digest = "@" in value_at(release.values, shape.version).text
+    has_digest = "@" in release.text_at(shape.version)
     roles: list[tuple[Role, Keys]] = [("tag@digest" if has_digest else "tag", shape.version)]
     digest = None if _shares_tag(release, layer, shape) else _digest_role(release, shape)
-    if digest and not (has_digest and not value_at(release.values, shape.digest).text):
+    is_pinned = release.text_at(shape.digest)
+    if digest and (is_pinned or not has_digest):
         roles.append((digest, shape.digest))
     if shape.name and all(layer.can_hold(each) for each in (shape.name, shape.registry or shape.name)):
         roles += (
             [("path", shape.name), ("registry", shape.registry)] if shape.registry else [("name", shape.name)]
         )
-    is_pinned = value_at(release.values, shape.digest).text
     return [each for each in roles if layer.can_hold(each[1]) or each[1] == shape.version or is_pinned]
 
 
@@ -206,7 +191,7 @@ def release_place(release: ChartValues, query: Query, key: str = "") -> Place:
     layer = _writable_layer(release, shapes[0])
     short_name = query.running.path.rpartition("/")[2]
     for each in release.overrides:
-        if short_name in each or ".".join(shapes[0].version) in each:
+        if short_name in each or shapes[0].version_key in each:
             raise NoPlaceError(
                 f"a post-renderer or a targetPath would override {shapes[0]}; set the image in values only"
             )
@@ -215,9 +200,8 @@ def release_place(release: ChartValues, query: Query, key: str = "") -> Place:
     fields, paths = [], set()
     for shape in shapes:
         if _writable_layer(release, shape) is not layer:
-            raise NoPlaceError(
-                f"the marked values {listed(map(str, shapes))} are in several files; use FILE#KEY"
-            )
+            names = listed(map(str, shapes))
+            raise NoPlaceError(f"the marked values {names} are in several files; use FILE#KEY")
         image = _image(release, shape, query, f"{shape} in {layer.name}")
         for role, keys in _roles(release, layer, shape):
             path, at = layer.address(layer.files, keys)
@@ -231,6 +215,6 @@ def release_place(release: ChartValues, query: Query, key: str = "") -> Place:
         # A digest among the chart's defaults would defeat the new tag.
         raise NoPlaceError(
             f"the workload runs a digest that {layer.name} doesn't set; "
-            f"set the chart's digest key beside {'.'.join(shapes[0].version)}"
+            f"set the chart's digest key beside {shapes[0].version_key}"
         )
     return place

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -15,6 +14,8 @@ from updater.manifests.remote import without_credentials
 
 _MAX_DEPTH = 30
 _MAX_INCLUDES = 50_000
+_RESOURCE_KEYS = ("resources", "bases", "components")
+_PATCH_KEYS = ("patches", "patchesStrategicMerge", "patchesJson6902")
 _LITERAL_NAME = re.compile(r"[\w./:@${}-]+")
 _IMAGE_FIELD = re.compile(
     r"(image|tag|digest|repository|ontainers(\.\[[^]]*\]|\.[\d*]+)?|^metadata\.name|values)$"
@@ -60,15 +61,7 @@ def includers(files: Files) -> dict[str, set[str]]:
         found = defaultdict(set)
         for file in files.under(""):
             if file.rpartition("/")[2] in KUSTOMIZATION_NAMES:
-                keys = (
-                    "resources",
-                    "bases",
-                    "components",
-                    "patches",
-                    "patchesStrategicMerge",
-                    "patchesJson6902",
-                )
-                for each in _listed(files.first_document(file), *keys):
+                for each in _listed(files.first_document(file), *_RESOURCE_KEYS, *_PATCH_KEYS):
                     if reference := each.text or each.get("path").text:
                         found[_included(files, file, reference)].add(file)
         return dict(found)
@@ -130,9 +123,11 @@ def _apply_entry(manifest: Manifest, image: Image, entry: Node, file: str) -> No
         manifest.doubt = f"{file} has a tagSuffix, or renames only one version of the image"
 
 
-def _doubt(manifests: Iterable[Manifest], reason: str) -> None:
+def _doubt(manifests: list[Manifest], reason: str, target: Node = ABSENT) -> None:
+    """Marks the manifests that `target` may select, or all of them."""
     for each in manifests:
-        each.doubt = reason
+        if target is ABSENT or selects(target, each) is not False:
+            each.doubt = reason
 
 
 class _Builder:
@@ -160,16 +155,15 @@ class _Builder:
     def kustomize(self, file: str, kustomization: Node, into: list[Manifest]) -> None:
         self._open.append(file)
         manifests = into if kustomization.get("kind").text == "Component" else []
-        for each in _listed(kustomization, "resources", "bases", "components"):
+        for each in _listed(kustomization, *_RESOURCE_KEYS):
             self.include(_included(self.files, file, each.text), manifests)
         self._open.pop()
         if _listed(kustomization, "helmCharts", "helmChartInflationGenerator", "generators"):
             self.build.unread.append(f"{file} generates objects")
         for each in _listed(kustomization, "patchesStrategicMerge", "patches"):
             self._patch(file, each, manifests)
-        prefix, suffix, namespace = (
-            kustomization.get(key).text for key in ("namePrefix", "nameSuffix", "namespace")
-        )
+        prefix, suffix = kustomization.get("namePrefix").text, kustomization.get("nameSuffix").text
+        namespace = kustomization.get("namespace").text
         for manifest in manifests:
             manifest.kustomizations.append(file)
             manifest.rename(namespace or manifest.namespace, prefix + manifest.name + suffix)
@@ -192,25 +186,20 @@ class _Builder:
             for patch in self._documents(file, entry):
                 apply_patch(manifests, patch, entry, file)
         except YamlError as error:
-            selected = (each for each in manifests if selects(entry.get("target"), each) is not False)
-            _doubt(selected, f"a patch of {file} {error}")
+            _doubt(manifests, f"a patch of {file} {error}", entry.get("target"))
 
     def _note_doubts(self, file: str, kustomization: Node, manifests: list[Manifest]) -> None:
         try:
             for entry in _listed(kustomization, "transformers"):
-                if any(
-                    each.get("kind").text not in _HARMLESS_TRANSFORMERS
-                    for each in self._documents(file, entry)
-                ):
+                kinds = {each.get("kind").text for each in self._documents(file, entry)}
+                if kinds - _HARMLESS_TRANSFORMERS:
                     _doubt(manifests, f"{file} has transformers")
             for entry in _listed(kustomization, "replacements"):
                 documents = self._documents(file, entry) if entry.get("path").text else [entry]
                 for target in (t for d in documents for r in d.items or [d] for t in r.get("targets").items):
                     if any(_IMAGE_FIELD.search(each.text[-200:]) for each in target.get("fieldPaths").items):
-                        selected = (
-                            each for each in manifests if selects(target.get("select"), each) is not False
-                        )
-                        _doubt(selected, f"{file} has replacements that may set its image")
+                        reason = f"{file} has replacements that may set its image"
+                        _doubt(manifests, reason, target.get("select"))
             for entry in _listed(kustomization, "configurations"):
                 if any(each.get("images").items for each in self._documents(file, entry)):
                     self.build.unread.append(f"{file} applies images to other fields")

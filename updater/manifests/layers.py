@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Literal
 
 from updater.manifests.chart import Chart
@@ -35,11 +35,8 @@ class Layer:
         if (node := value_at(self.values, keys)) is not ABSENT:
             return node.file, files.address(node)
         if self.parameters is not ABSENT:
-            return self.parameters.file, (
-                *files.address(self.parameters),
-                (f"name={'.'.join(keys)}",),
-                "value",
-            )
+            parameter = (f"name={'.'.join(keys)}",)
+            return self.parameters.file, (*files.address(self.parameters), parameter, "value")
         depth = max((n for n in range(len(keys)) if value_at(self.values, keys[:n]) is not ABSENT), default=0)
         parent = value_at(self.values, keys[:depth]) if depth else self.values
         if not parent.file:
@@ -50,12 +47,9 @@ class Layer:
 
     def can_hold(self, keys: Keys) -> bool:
         """A JSON patch sets single values, and has no map to add another to."""
-        parent = value_at(self.values, keys[:-1])
-        return (
-            value_at(self.values, keys) is not ABSENT
-            or self.parameters is not ABSENT
-            or bool(parent.file or self.values.file)
-        )
+        if value_at(self.values, keys) is not ABSENT or self.parameters is not ABSENT:
+            return True
+        return bool(value_at(self.values, keys[:-1]).file or self.values.file)
 
 
 @dataclass
@@ -80,6 +74,9 @@ class ChartValues:
     def shapes(self) -> list[Shape]:
         return shapes_in(self.values)
 
+    def text_at(self, keys: Keys) -> str:
+        return value_at(self.values, keys).text
+
 
 def file_layer(
     files: Files, path: str, *, defaults: bool = False, is_own: bool = False, locked: str = ""
@@ -96,32 +93,26 @@ def file_layer(
     return Layer(path, "defaults" if defaults else "file", values, files, locked, is_own)
 
 
-def argo_layers(
-    helm: Node, name: str, files: Files | None, *, locked: str = "", is_own: bool = True
-) -> list[Layer]:
+def argo_layers(helm: Node, name: str, files: Files | None, *, is_own: bool = True) -> list[Layer]:
     """An Application's inline values, then its parameters."""
-    layers, text = [], helm.get("values")
+    inline = partial(Layer, kind="inline", files=files, is_own=is_own)
+    layers, text, parameters = [], helm.get("values"), helm.get("parameters")
     try:
         # Argo CD doesn't merge the two: it ignores `values` if there is a `valuesObject`.
         if helm.get("valuesObject").value is not None:
-            layers.append(
-                Layer(f"valuesObject of {name}", "inline", helm.get("valuesObject"), files, locked, is_own)
-            )
+            layers.append(inline(f"valuesObject of {name}", values=helm.get("valuesObject")))
         elif documents := parse_inside(text, files.text(text.file) if files and text.file else "").items:
-            layers.append(Layer(f"values of {name}", "inline", documents[0], files, locked, is_own))
+            layers.append(inline(f"values of {name}", values=documents[0]))
     except YamlError as error:
         layers.append(Layer(f"values of {name}, which {error},", "hidden"))
     values = Node({})
-    for each in helm.get("parameters").items:
-        keys = re.split(r"(?<!\\)\.", each.get("name").text)
-        if "[" in each.get("name").text and re.search("image|tag", each.get("name").text, re.IGNORECASE):
+    for each in parameters.items:
+        path = each.get("name").text
+        if "[" in path and re.search("image|tag", path, re.IGNORECASE):
             return [*layers, Layer(f"a parameter of {name} with a list index", "hidden")]
-        nested = reduce(
-            lambda inner, key: Node({key: inner}), reversed(keys[:_MAX_PARAMETER_DEPTH]), each.get("value")
-        )
+        keys = re.split(r"(?<!\\)\.", path)[:_MAX_PARAMETER_DEPTH]
+        nested = reduce(lambda inner, key: Node({key: inner}), reversed(keys), each.get("value"))
         values = merge(values, nested)
     if values.fields:
-        layers.append(
-            Layer(f"parameters of {name}", "inline", values, files, locked, is_own, helm.get("parameters"))
-        )
+        layers.append(inline(f"parameters of {name}", values=values, parameters=parameters))
     return layers

@@ -150,9 +150,8 @@ class _Builder:
         marker = _MARKER.match(self.text, end)
         is_null = event.tag == _NULL_TAG or (not style and event.value in _NULLS)
         value = None if is_null else event.value
-        return Node(
-            value, self.file, start + self.offset, end + self.offset, style, marker[1] if marker else ""
-        )
+        policy = marker[1] if marker else ""
+        return Node(value, self.file, start + self.offset, end + self.offset, style, policy)
 
     def _collection(self, parser: Any, opening: Any, depth: int) -> Node:
         value: Any = {} if isinstance(opening, yaml.MappingStartEvent) else []

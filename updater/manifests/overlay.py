@@ -62,9 +62,8 @@ def _reach(found: Found, file: str, is_reached: Callable[[Image], bool], image: 
     manifests = found.build.by_file.get(file, found.build.manifests)
     reached = [(each, other) for each in manifests for _, other in each.images if is_reached(other)]
     version = split_image(image.text)[1:]
-    if others := [
-        f"{each.kind} {each.name}" for each, other in reached if split_image(other.text)[1:] != version
-    ]:
+    others = [f"{each.kind} {each.name}" for each, other in reached if split_image(other.text)[1:] != version]
+    if others:
         raise NoPlaceError(
             f"an images entry in {file} would also change {listed(others)}, on another version of the image; "
             "set this container's image in a patch of the overlay"

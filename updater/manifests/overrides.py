@@ -28,9 +28,8 @@ def _index(files: Files) -> dict[str, list[Node]]:
             if not path.endswith((".yaml", ".yml")) or _API_GROUPS.isdisjoint(files.keywords(path)):
                 continue
             for each in files.manifests(path):
-                if each.get("kind").text in {"Application", "Kustomization"} and any(
-                    map(_overrides, _sources(each))
-                ):
+                is_owner = each.get("kind").text in {"Application", "Kustomization"}
+                if is_owner and any(map(_overrides, _sources(each))):
                     found[each.get("metadata", "name").text].append(each)
                     found[""].append(each)
     return found
@@ -48,13 +47,8 @@ def _image_settings(source: Node) -> list[str]:
     settings = source.get("kustomize") if source.get("kustomize").fields else source
     entries = [each.text.partition("=")[0] or each.get("name").text for each in settings.get("images").items]
     patches = (each.get("patch").text for each in settings.get("patches").items)
-    return entries + [
-        line.split()[-1].strip("\"'")
-        for each in patches
-        if "image" in each
-        for line in each.splitlines()
-        if line.strip()
-    ]
+    lines = (line for each in patches if "image" in each for line in each.splitlines())
+    return entries + [line.split()[-1].strip("\"'") for line in lines if line.strip()]
 
 
 def _deploying(files: Files, used: set[str], query: Query) -> list[tuple[Node, Node]]:
@@ -66,9 +60,8 @@ def _deploying(files: Files, used: set[str], query: Query) -> list[tuple[Node, N
         namespace = spec.get("targetNamespace").text or spec.get("destination", "namespace").text
         for source in _sources(item) if namespace in {"", query.workload.namespace} else ():
             folder = join("", source.get("path").text)
-            is_values = any(
-                each.text.endswith(file) for each in source.get("helm", "valueFiles").items for file in used
-            )
+            value_files = source.get("helm", "valueFiles").items
+            is_values = any(each.text.endswith(file) for each in value_files for file in used)
             if is_values or (source.get("path").text and any(is_under(each, folder) for each in used)):
                 found.append((item, source))
     return found

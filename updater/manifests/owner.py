@@ -74,9 +74,7 @@ def marked_owner(key: Key, labels: Mapping[str, str], annotations: Mapping[str, 
 def _lists(item: Object, kind: str, key: Key, release: str) -> bool:
     if kind == "Application":
         resources = dig(item, "status", "resources") or ()
-        return any(
-            (dig(each, "kind"), dig(each, "namespace"), dig(each, "name")) == key for each in resources
-        )
+        return key in ((dig(each, "kind"), dig(each, "namespace"), dig(each, "name")) for each in resources)
     entries = dig(item, "status", "inventory", "entries")
     if entries is not None or kind == "Kustomization":
         ids = (str(dig(each, "id")).split("_") for each in entries or ())
@@ -115,9 +113,8 @@ def release_of(workload: Workload) -> str:
 
 async def flux_source(reader: Reader, reference: Any, namespace: str) -> tuple[str, str]:
     """The URL and the branch of a `sourceRef`."""
-    source = Owner(
-        str(dig(reference, "kind")), dig(reference, "namespace") or namespace, dig(reference, "name")
-    )
+    namespace = dig(reference, "namespace") or namespace
+    source = Owner(str(dig(reference, "kind")), namespace, dig(reference, "name"))
     if source.kind != GIT_REPOSITORIES.kind:
         raise NoPlaceError(f"the source is {source}, not a GitRepository; set writeTo.git.paths")
     item = await reader.get(GIT_REPOSITORIES, source.namespace, source.name)
@@ -176,9 +173,8 @@ def _argo_status(item: Object) -> list[str]:
         parts.append("automated sync is off")
     if (phase := dig(status, "operationState", "phase")) not in {None, "Succeeded"}:
         parts.append(f"its last sync is {phase}: {dig(status, 'operationState', 'message') or 'no message'}")
-    return parts + [
-        f"{dig(each, 'type')}: {dig(each, 'message')}" for each in dig(status, "conditions") or ()
-    ]
+    conditions = dig(status, "conditions") or ()
+    return parts + [f"{dig(each, 'type')}: {dig(each, 'message')}" for each in conditions]
 
 
 def _flux_status(item: Object) -> list[str]:
@@ -199,8 +195,7 @@ async def sync_status(reader: Reader, workload: Workload) -> str:
         item = await read_owner(reader, owner, workload.key, release_of(workload))
     except NoPlaceError:
         # The status of an owner that doesn't list the workload may be another tenant's.
-        return without_credentials(
-            f"{owner} is not in this cluster, or doesn't list the workload", _MAX_STATUS
-        )
+        problem = f"{owner} is not in this cluster, or doesn't list the workload"
+        return without_credentials(problem, _MAX_STATUS)
     parts = _argo_status(item) if owner.kind == "Application" else _flux_status(item)
     return without_credentials(f"{key_of(item, owner.kind)} {', '.join(parts)}", _MAX_STATUS)

@@ -33,8 +33,8 @@ def selects(target: Node, manifest: Manifest) -> bool | None:
         "name": {name for _, name in ids},
         "group": {group},
         "version": {version},
+        "namespace": {namespace or "default" for namespace, _ in ids},
     }
-    known["namespace"] = {namespace or "default" for namespace, _ in ids}
     answer: bool | None = True
     for key, values in known.items():
         matched = _matches(target.get(key).text, values)
@@ -88,12 +88,10 @@ def _operate(node: Node, keys: list[str], operation: str, value: Node) -> Node:
         return Node(fields)
     items = list(node.value)
     index = int(key) if key.isdecimal() and len(key) < 9 else len(items)  # noqa: PLR2004 - any real index
-    if rest:
-        items[index : index + 1] = [
-            _operate(each, rest, operation, value) for each in items[index : index + 1]
-        ]
-    else:
+    if not rest:
         items[index : index + (operation != "add")] = [] if operation == "remove" else [value]
+    elif index < len(items):
+        items[index] = _operate(items[index], rest, operation, value)
     return Node(items)
 
 

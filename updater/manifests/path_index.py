@@ -71,9 +71,9 @@ def _index_manifests(files: Files, root: str, path: str, index: PathIndex) -> No
                 for each in (manifest.name, release_name(manifest.name, manifest.document.get("spec"))):
                     index.releases[each][manifest] = build
         if outermost == path or (name in KUSTOMIZATION_NAMES and folder == root):
-            index.problems += build.unread + (
-                [f"{path} is a base of {outermost}"] if outermost != path else []
-            )
+            index.problems += build.unread
+            if outermost != path:
+                index.problems.append(f"{path} is a base of {outermost}")
         if build.unread and name in KUSTOMIZATION_NAMES and root in {path, folder}:
             index.partly_read.append(path)
 

@@ -18,11 +18,8 @@ from updater.manifests.manifest import Manifest
 from updater.manifests.nodes import ABSENT
 from updater.manifests.overlay import Found, check_argocd_source, image_of, manifest_place, unseen_place
 from updater.manifests.overrides import check_image_overrides, check_value_overrides
-from updater.manifests.owner import owner_of, release_of
-from updater.manifests.path_index import (
-    PathIndex,
-    index_path,
-)
+from updater.manifests.owner import Owner, owner_of, release_of
+from updater.manifests.path_index import PathIndex, index_path
 from updater.manifests.place import NoPlaceError, Place, listed
 from updater.manifests.query import Query
 from updater.manifests.releases import application_release, helm_release, sources_of
@@ -70,11 +67,9 @@ class _Search:
                 yield manifest, _Candidate(str(manifest), partial(self._manifest_place, found))
 
     def _manifest_place(self, found: Found) -> Place:
-        folder = posixpath.dirname(str(found.manifest))
-        check_argocd_source(self.files, folder)
-        check_image_overrides(
-            self.files, found.manifest.files, image_of(found.manifest, self.query).names, self.query
-        )
+        check_argocd_source(self.files, posixpath.dirname(str(found.manifest)))
+        names = image_of(found.manifest, self.query).names
+        check_image_overrides(self.files, found.manifest.files, names, self.query)
         return manifest_place(found, self.query)
 
     def _own_releases(self, index: PathIndex, path: SearchPath) -> Iterator[tuple[Manifest, Build]]:
@@ -83,15 +78,7 @@ class _Search:
             names |= {workload.name[:at] for at, each in enumerate(workload.name) if each == "-"}
         for name in index.releases if path.is_specific else sorted(names):
             for manifest, build in index.releases.get(name, {}).items():
-                is_other = (
-                    owner
-                    and owner.kind == manifest.kind
-                    and (
-                        owner.name != manifest.name
-                        or (owner.namespace and manifest.namespace not in {"", owner.namespace})
-                    )
-                )
-                if not is_other:
+                if not (owner and _is_other_than(owner, manifest)):
                     yield manifest, build
 
     def releases(self, index: PathIndex, path: SearchPath) -> Iterator[tuple[object, _Candidate]]:
@@ -148,10 +135,8 @@ class _Search:
             shapes = candidates(release, self.query, path.key)
             # A file that doesn't mention the image counts only if it is asked for by name.
             own = release.layers[-1].values
-            if any(
-                file == path.path or not each.keys or value_at(own, each.keys) is not ABSENT
-                for each in shapes
-            ):
+            is_mentioned = any(not each.keys or value_at(own, each.keys) is not ABSENT for each in shapes)
+            if shapes and (is_mentioned or file == path.path):
                 resolve = partial(self._values_place, file, release, path.key)
                 yield (file, path.key), _Candidate(file, resolve, path.is_specific or file in named)
 
@@ -170,6 +155,11 @@ class _Search:
                 check_argocd_source(self.files, posixpath.dirname(file))
                 check_image_overrides(self.files, {file}, set(), self.query)
                 yield file, _Candidate(file, partial(replace, place))
+
+
+def _is_other_than(owner: Owner, manifest: Manifest) -> bool:
+    is_elsewhere = bool(owner.namespace) and manifest.namespace not in {"", owner.namespace}
+    return owner.kind == manifest.kind and (owner.name != manifest.name or is_elsewhere)
 
 
 def _values_release(files: Files, file: str) -> ChartValues:
@@ -197,13 +187,10 @@ def _nothing_found(search: _Search, indexes: list[PathIndex]) -> NoPlaceError:
     if not any(search.files.under(each.path) for each in search.paths):
         return NoPlaceError(f"branch {search.files.checkout.branch} has no {where}; check writeTo.git.paths")
     short_name = search.query.running.path.rpartition("/")[2]
-    mentions = [
-        f"{file} names the image, but not the workload"
-        for path, index in zip(search.paths, indexes, strict=True)
-        for file in search.files.once(("mentions", path.path), partial(_mentions, search.files, index)).get(
-            short_name, ()
-        )
-    ]
+    mentions = []
+    for path, index in zip(search.paths, indexes, strict=True):
+        by_name = search.files.once(("mentions", path.path), partial(_mentions, search.files, index))
+        mentions += [f"{file} names the image, but not the workload" for file in by_name.get(short_name, ())]
     notes = mentions or [each for index in indexes for each in index.problems]
     others = (each for index in indexes for each in index.manifests.get((workload.kind, workload.name), ()))
     notes = [f"{each} has it in namespace {each.namespace}" for each in others] or notes

@@ -12,8 +12,8 @@ from updater.model.text import excerpt
 _MAX_MESSAGE = 700
 _MAX_LISTED = 4
 
-Role = Literal["image", "name", "registry", "path", "tag", "tag@digest", "digest", "hex", "fixed"]
-"""What a value holds. `name` is `registry` and `path` together, and a `fixed` value is never written."""
+Role = Literal["image", "name", "registry", "path", "tag", "tag@digest", "digest", "hex"]
+"""What a value holds. `name` is `registry` and `path` together."""
 
 
 class Checkout(NamedTuple):

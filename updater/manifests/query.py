@@ -49,9 +49,8 @@ class Query:
             )
         # Some charts leave out the tag beside a digest, and an admission webhook may add a digest to a tag.
         if image.digest:
-            same = image.digest == running.digest and (
-                image.tag == running.tag or None in {image.tag, running.tag}
-            )
+            is_tag_alike = image.tag == running.tag or None in {image.tag, running.tag}
+            same = image.digest == running.digest and is_tag_alike
         else:
             same = image.effective_tag == running.effective_tag
         if not same:

@@ -41,12 +41,9 @@ def helm_release(
         # Unlike in Helm, these replace the chart's values.yaml, and are relative to the repository.
         for path in [join("", each.text) for each in template.get("valuesFiles").items] or [default]:
             if path in chart_files:
-                is_own = is_under(path, folder)
-                layers.append(
-                    file_layer(
-                        chart_files, path, defaults=path == default, is_own=is_own, locked=locked(path)
-                    )
-                )
+                is_default, is_own = path == default, is_under(path, folder)
+                layer = file_layer(chart_files, path, defaults=is_default, is_own=is_own, locked=locked(path))
+                layers.append(layer)
     references = spec.get("valuesFrom").items
     if any(not each.get("targetPath").text for each in references):
         layers.append(Layer(f"valuesFrom of HelmRelease {name}", "hidden"))
@@ -55,20 +52,16 @@ def helm_release(
     else:
         for source in found.manifest.sources:
             if (values := source.get("spec", "values")) is not ABSENT:
-                where = source.file or "a patch"
-                layers.append(
-                    Layer(where, "inline", values, found.files, found.why_locked(source.file), is_own=True)
-                )
+                where, reason = source.file or "a patch", found.why_locked(source.file)
+                layers.append(Layer(where, "inline", values, found.files, reason, is_own=True))
     overrides = [each.get("targetPath").text for each in references]
     for renderer in spec.get("postRenderers").items:
         overrides += [each.get("name").text for each in renderer.get("kustomize", "images").items]
         patches = (each.get("patch").text for each in renderer.get("kustomize", "patches").items)
-        overrides += [
-            line for each in patches if "image" in each for line in each.splitlines() if "name:" not in line
-        ]
-    return ChartValues(
-        layers, chart, _main_names(release_name(name, spec), template.get("chart").text), overrides
-    )
+        lines = (line for each in patches if "image" in each for line in each.splitlines())
+        overrides += [line for line in lines if "name:" not in line]
+    names = _main_names(release_name(name, spec), template.get("chart").text)
+    return ChartValues(layers, chart, names, overrides)
 
 
 def application_release(
@@ -105,9 +98,8 @@ def application_release(
     layers += [_locked_if_shared(each, found) for each in inline] if found else inline
     chart_name = chart.name if chart else source.get("chart").text
     overrides = [each.get("name").text for each in helm.get("fileParameters").items]
-    return ChartValues(
-        layers, chart, _main_names(helm.get("releaseName").text or name, chart_name), overrides
-    )
+    names = _main_names(helm.get("releaseName").text or name, chart_name)
+    return ChartValues(layers, chart, names, overrides)
 
 
 def _locked_if_shared(layer: Layer, found: Found) -> Layer:

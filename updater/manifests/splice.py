@@ -1,5 +1,6 @@
 """Sets, adds and removes one value in the text of a YAML file, and leaves every other character alone."""
 
+import contextlib
 import json
 import re
 import threading
@@ -230,14 +231,11 @@ class YamlText:
 
     def _checked(self, text: str, address: Address, value: str, depth: int) -> "YamlText":
         """Only what is at the first `depth` steps of the address may differ."""
-        try:
+        with contextlib.suppress(YamlError):
             after: YamlText = YamlText.of(text)
-            if after.value(address) == value and after._others(address, depth) == self._others(
-                address, depth
-            ):
+            is_set = after.value(address) == value
+            if is_set and after._others(address, depth) == self._others(address, depth):
                 return after
-        except YamlError:
-            pass
         raise YamlError(_UNSAFE)
 
 

@@ -4,26 +4,15 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from updater.kube.resources import Object
 from updater.manifests.files import Files, join
-from updater.manifests.folders import (
-    Folder,
-    argo_folder,
-    find_one,
-    flux_folder,
-    not_found,
-    place_in_folders,
-)
+from updater.manifests.folders import Folder, argo_folder, find_one, flux_folder, not_found, place_in_folders
 from updater.manifests.helm import InlineValuesError, candidates, release_place
 from updater.manifests.kustomize import with_entry
-from updater.manifests.layers import ChartValues
 from updater.manifests.nodes import Node, from_json
-from updater.manifests.overlay import (
-    FluxOverrideError,
-    Found,
-    entry_place,
-)
+from updater.manifests.overlay import FluxOverrideError, Found, entry_place
 from updater.manifests.owner import (
     Reader,
     argo_branch,
@@ -39,6 +28,7 @@ from updater.manifests.query import Query
 from updater.manifests.releases import application_release, helm_release, sources_of
 
 OpenCheckout = Callable[[str, str], Awaitable[Checkout]]
+_Opened = list[Files | NoPlaceError | None]
 
 
 def _is_helm(source: Node, files: Files | None) -> bool:
@@ -59,9 +49,9 @@ class Tracer:
     async def _open(self, url: str, branch: str) -> Files:
         return await asyncio.to_thread(Files, await self.open_checkout(url, branch))
 
-    async def _open_sources(self, application: Object) -> list[Files | NoPlaceError | None]:
+    async def _open_sources(self, application: Object) -> _Opened:
         """Only the source that holds the value has to be in the config. None is a chart from a registry."""
-        opened: list[Files | NoPlaceError | None] = []
+        opened: _Opened = []
         for source in argo_sources(application):
             try:
                 opened.append(None if source.get("chart") else await self._open(*argo_branch(source)))
@@ -108,16 +98,14 @@ class Tracer:
         reference, chart_files = dig(item, "spec", "chart", "spec", "sourceRef"), None
         if dig(reference, "kind") == "GitRepository":
             with contextlib.suppress(NoPlaceError):  # The inline values may be enough.
-                chart_files = await self._open(
-                    *await flux_source(self.reader, reference, key_of(item, "").namespace)
-                )
+                source = await flux_source(self.reader, reference, key_of(item, "").namespace)
+                chart_files = await self._open(*source)
         # By default Flux builds a chart again only when its version changes, so a commit to it wouldn't arrive.
         is_rebuilt = dig(item, "spec", "chart", "spec", "reconcileStrategy") == "Revision"
 
         def locked(path: str) -> str:
-            return (
-                "" if is_rebuilt else f"without reconcileStrategy: Revision, Flux ignores a change to {path}"
-            )
+            reason = f"without reconcileStrategy: Revision, Flux ignores a change to {path}"
+            return "" if is_rebuilt else reason
 
         def place(found: Found | None) -> Place:
             document = found.manifest.document if found else _without_status(item)
@@ -130,9 +118,8 @@ class Tracer:
 
     async def application(self, item: Object) -> Place:
         opened, live = await self._open_sources(item), _without_status(item)
-        is_in_git = bool(owner_of_object(item, "Application")) and not dig(
-            item, "metadata", "ownerReferences"
-        )
+        is_generated = dig(item, "metadata", "ownerReferences")
+        is_in_git = bool(owner_of_object(item, "Application")) and not is_generated
 
         def place(found: Found | None) -> Place:
             return _application_place(live, found, opened, self.query, is_in_git=is_in_git)
@@ -149,17 +136,14 @@ def _without_status(item: Object) -> Node:
 
 def _flux_entry_place(found: Found, override: FluxOverrideError, query: Query) -> Place:
     name = override.entry.get("name").text
-    entries = [
-        each for each in found.manifest.document.get("spec", "images").items if each.get("name").text == name
-    ]
-    if len(entries) != 1 or (locked := found.why_locked(entries[0].file)):
-        raise NoPlaceError(
-            f"{override}, but {locked if len(entries) == 1 else 'not in Git'}; set it in the overlay"
-        )
+    images = found.manifest.document.get("spec", "images").items
+    entries = [each for each in images if each.get("name").text == name]
+    if problem := found.why_locked(entries[0].file) if len(entries) == 1 else "not in Git":
+        raise NoPlaceError(f"{override}, but {problem}; set it in the overlay")
     return entry_place(found.files, entries[0], query, with_entry(name, entries[0]), override.reach)
 
 
-def _argo_folders(application: Node, opened: list[Files | NoPlaceError | None]) -> list[Folder]:
+def _argo_folders(application: Node, opened: _Opened) -> list[Folder]:
     return [
         argo_folder(files, application, source)
         for source, files in zip(sources_of(application), opened, strict=True)
@@ -168,38 +152,27 @@ def _argo_folders(application: Node, opened: list[Files | NoPlaceError | None]) 
     ]
 
 
+def _identities(sources: list[Node]) -> list[list[str]]:
+    return [[each.get(key).text for key in ("repoURL", "path", "chart")] for each in sources]
+
+
 def _application_place(
-    live: Node,
-    found: Found | None,
-    opened: list[Files | NoPlaceError | None],
-    query: Query,
-    *,
-    is_in_git: bool,
+    live: Node, found: Found | None, opened: _Opened, query: Query, *, is_in_git: bool
 ) -> Place:
     name, sources = live.get("metadata", "name").text, sources_of(found.manifest.document if found else live)
-    identity = [
-        [each.get(key).text for key in ("repoURL", "path", "chart")] for each in (*sources, *sources_of(live))
-    ]
-    if identity[: len(sources)] != identity[len(sources) :]:
+    if _identities(sources) != _identities(sources_of(live)):
         raise NoPlaceError(f"Application {name} has other sources in Git than in the cluster; sync it")
     if any(each.get("plugin").value is not None for each in sources):
         raise NoPlaceError(f"a plugin renders Application {name}; set writeTo.git.paths")
     readable = [each if isinstance(each, Files) else None for each in opened]
-    references = {
-        f"${source.get('ref').text}": files for source, files in zip(sources, readable, strict=True) if files
-    }
-    releases: list[ChartValues] = [
-        application_release(
-            name,
-            source,
-            references | ({"": files} if files else {}),
-            _unlocked,
-            found=found,
-            is_in_git=is_in_git,
-        )
-        for source, files in zip(sources, readable, strict=True)
-        if _is_helm(source, files)
-    ]
+    pairs = list(zip(sources, readable, strict=True))
+    references = {f"${source.get('ref').text}": files for source, files in pairs if files}
+    release_of = partial(application_release, found=found, is_in_git=is_in_git)
+    releases = []
+    for source, files in pairs:
+        if _is_helm(source, files):
+            repositories = references | ({"": files} if files else {})
+            releases.append(release_of(name, source, repositories, _unlocked))
     folders = _argo_folders(live, opened)
     naming = [each for each in releases if candidates(each, query)]
     if find_one(folders, query.workload.key):

@@ -30,6 +30,10 @@ class Shape:
     """What the chart may make of the parts, the likeliest first."""
     policy: str = ""
 
+    @property
+    def version_key(self) -> str:
+        return ".".join(self.version)
+
     def __str__(self) -> str:
         return ".".join(self.keys)
 
@@ -68,9 +72,8 @@ def _map_shape(keys: Keys, node: Node, global_registry: str) -> Shape | None:
     # With more parts than these, it isn't clear how to spell another repository.
     is_simple = len(names) == 1 and not global_registry
     registry = (*keys, "registry") if is_simple and scalars.get("registry") else ()
-    return replace(
-        shape, name=(*keys, names[0]) if is_simple else (), registry=registry, repositories=repositories
-    )
+    name = (*keys, names[0]) if is_simple else ()
+    return replace(shape, name=name, registry=registry, repositories=repositories)
 
 
 def _unmarked_shapes(values: Node) -> Iterator[Shape]:
@@ -99,7 +102,6 @@ def shapes_in(values: Node) -> list[Shape]:
         parts = {role_of(each): at for at, each in sorted(alike, key=lambda pair: pair[0][:-1] == keys[:-1])}
         if not shape.repositories and (name := parts.get("name")):
             shape = replace(shape, name=name, repositories=(value_at(values, name).text,))
-        shapes[keys] = (
-            shape if shape.whole else replace(shape, digest=shape.digest or parts.get("digest", ()))
-        )
+        digest = shape.digest or parts.get("digest", ())
+        shapes[keys] = shape if shape.whole else replace(shape, digest=digest)
     return list(shapes.values())
