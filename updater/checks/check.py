@@ -14,11 +14,9 @@ from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache
 
 _ANSWER_SECONDS = 60
-_NO_DATA_COUNTS_AS: dict[str, Literal["pass", "breach", "no data"]] = {
-    "wait": "no data",
-    "pass": "pass",
-    "fail": "breach",
-}
+_INFINITIES = {math.inf: "+Inf", -math.inf: "-Inf"}
+_Result = Literal["pass", "breach", "no data"]
+_NO_DATA_COUNTS_AS: dict[str, _Result] = {"wait": "no data", "pass": "pass", "fail": "breach"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -62,11 +60,10 @@ class MetricCheck:
     async def _measure(self, query: str) -> Measurement:
         try:
             samples = await self.server.query(query)
-        except RejectedError as error:
-            # A broken query says nothing of the release, whatever `noData` is.
-            return self._result("no data", str(error), query)._replace(is_outage=True)
         except CheckError as error:
-            return self._result(_NO_DATA_COUNTS_AS[self.no_data], str(error), query)._replace(is_outage=True)
+            # A broken query says nothing of the release, whatever `noData` is.
+            result = "no data" if isinstance(error, RejectedError) else _NO_DATA_COUNTS_AS[self.no_data]
+            return self._result(result, str(error), query)._replace(is_outage=True)
         if breach := next(filter(None, map(self._breach, samples)), ""):
             return self._result("breach", breach, query)
         if not samples or any(math.isnan(each.value) for each in samples):
@@ -74,7 +71,7 @@ class MetricCheck:
             return self._result(_NO_DATA_COUNTS_AS[self.no_data], why, query)
         return self._result("pass", "every series is within bounds", query)
 
-    def _result(self, result: Literal["pass", "breach", "no data"], detail: str, query: str) -> Measurement:
+    def _result(self, result: _Result, detail: str, query: str) -> Measurement:
         return Measurement(result, f"{detail}; the query was {query}", self.failures)
 
     def _breach(self, sample: Sample) -> str:
@@ -84,8 +81,6 @@ class MetricCheck:
             bound = f"below min {self.minimum:.15g}"
         else:
             return ""
-        value = (
-            f"{sample.value:+}".replace("inf", "Inf") if math.isinf(sample.value) else f"{sample.value:.15g}"
-        )
+        value = _INFINITIES.get(sample.value, f"{sample.value:.15g}")
         labels = excerpt(", ".join(f'{name}="{each}"' for name, each in sample.labels.items()))
         return f"the value {value} is {bound}" + (f" for {{{labels}}}" if labels else "")

@@ -171,9 +171,8 @@ class Api:
     ) -> bool:
         """False if it was gone already."""
         path, purpose = resource.path(namespace, name), _purpose("delete", resource, namespace)
-        return (
-            await self._unless_missing(_Call("DELETE", path, purpose, body=options, guard=guard)) is not None
-        )
+        call = _Call("DELETE", path, purpose, body=options, guard=guard)
+        return await self._unless_missing(call) is not None
 
     async def watch(
         self,
@@ -208,9 +207,8 @@ class Api:
             raise
 
     async def _request(self, call: _Call) -> Object:
-        async with self._open(
-            call, _TIMEOUT, self._reads if call.method == "GET" else self._writes
-        ) as response:
+        slots = self._reads if call.method == "GET" else self._writes
+        async with self._open(call, _TIMEOUT, slots) as response:
             return _parse(await response.read())
 
     @contextlib.asynccontextmanager
@@ -243,9 +241,8 @@ class Api:
                 else:
                     break
         except TRANSPORT_ERRORS as error:
-            raise ApiError(
-                f"can't {call.purpose}: the API server gave no answer: {describe_error(error)}"
-            ) from None
+            cause = describe_error(error)
+            raise ApiError(f"can't {call.purpose}: the API server gave no answer: {cause}") from None
         except ValueError:
             raise ApiError(f"can't {call.purpose}: the answer is not Kubernetes' JSON") from None
         status: Object = {}
@@ -294,7 +291,6 @@ def _failure(purpose: str, code: int, status: Mapping[str, Any]) -> ApiError:
     kind = ConflictError if code == HTTPStatus.CONFLICT else ApiError
     # A proxy in front of the API server may send JSON of any other shape.
     details = status.get("details") if status.get("kind") == "Status" else None
-    causes = [
-        Cause(*(each.get(name, "") for name in Cause._fields)) for each in (details or {}).get("causes") or ()
-    ]
+    entries = (details or {}).get("causes") or ()
+    causes = [Cause(*(each.get(name, "") for name in Cause._fields)) for each in entries]
     return kind(f"can't {purpose}: {message} ({code})", code, status.get("reason", ""), causes)

@@ -102,11 +102,8 @@ class Cluster:
     async def create_failure(self, workload: Workload) -> str:
         """Why its controller last failed to create a pod. Only a Deployment has that in its status."""
         query = {"fieldSelector": f"involvedObject.uid={workload.uid},reason=FailedCreate"}
-        events = [
-            each
-            async for page in self._api.pages(EVENTS, workload.namespace, query)
-            for each in page["items"]
-        ]
+        pages = self._api.pages(EVENTS, workload.namespace, query)
+        events = [each async for page in pages for each in page["items"]]
         return message_of(max(events, key=lambda each: each.get("lastTimestamp") or "", default={}))
 
     async def value(self, namespace: str, name: str, key: str, *, secret: bool) -> bytes | None:

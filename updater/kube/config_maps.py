@@ -21,9 +21,8 @@ async def put_data(
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         present = {key: each for key, each in data.items() if each is not None}
+        body = {"metadata": {"name": name, "labels": labels}, "data": present}
         try:
-            await api.create(
-                CONFIG_MAPS, namespace, {"metadata": {"name": name, "labels": labels}, "data": present}
-            )
+            await api.create(CONFIG_MAPS, namespace, body)
         except ConflictError:
             await api.patch(CONFIG_MAPS, namespace, name, {"data": data}, metadata=True)

@@ -26,6 +26,10 @@ class _Catalogue:
     resources: list[_DiscoveredResource] = field(default_factory=list)
     unavailable: list[str] = field(default_factory=list)
 
+    def add(self, resource: Resource, singular: str | None, entry: Object) -> None:
+        names = {resource.plural, resource.kind.lower(), singular or resource.plural}
+        self.resources.append(_DiscoveredResource(resource, names, entry.get("shortNames") or []))
+
     def find(self, word: str) -> Resource | None:
         """Finds a resource. Full names win over short names, and an exact group over a group prefix."""
         name, _, qualifier = word.lower().partition(".")
@@ -37,9 +41,8 @@ class _Catalogue:
             group, _, version = resource.api_version.rpartition("/")
             if qualifier in {group, f"{version}.{group}"}:
                 return resource
-        return next(
-            (each for each in named if each.api_version.rpartition("/")[0].startswith(qualifier)), None
-        )
+        by_prefix = (each for each in named if each.api_version.rpartition("/")[0].startswith(qualifier))
+        return next(by_prefix, None)
 
 
 async def resource_named(api: Api, word: str) -> Resource:
@@ -52,10 +55,9 @@ async def resource_named(api: Api, word: str) -> Resource:
     if resource := catalogue.find(word):
         return resource
     close = suggestion(word, (each.resource.plural for each in catalogue.resources))
-    unavailable_hint = (
-        f" (no answer came from {excerpt(', '.join(catalogue.unavailable))})" if catalogue.unavailable else ""
-    )
-    raise ConfigError(f"the server doesn't have a resource type {word!r}{unavailable_hint}{close}")
+    unavailable = excerpt(", ".join(catalogue.unavailable))
+    hint = f" (no answer came from {unavailable})" if catalogue.unavailable else ""
+    raise ConfigError(f"the server doesn't have a resource type {word!r}{hint}{close}")
 
 
 def with_kind(resource: Resource, item: Object) -> Object:
@@ -76,7 +78,7 @@ async def _read(api: Api, root: str, catalogue: _Catalogue) -> None:
             for each in version.get("resources") or ():
                 if kind := (each.get("responseKind") or {}).get("kind"):
                     resource = Resource(api_version, each["resource"], kind, each["scope"] == "Namespaced")
-                    catalogue.resources.append(_discovered(resource, each.get("singularResource"), each))
+                    catalogue.add(resource, each.get("singularResource"), each)
 
 
 async def _read_each_group(api: Api, root: str, response: Object, catalogue: _Catalogue) -> None:
@@ -98,9 +100,4 @@ async def _read_each_group(api: Api, root: str, response: Object, catalogue: _Ca
         for each in listed:
             if "/" not in each["name"]:
                 resource = Resource(api_version, each["name"], each["kind"], each["namespaced"])
-                catalogue.resources.append(_discovered(resource, each.get("singularName"), each))
-
-
-def _discovered(resource: Resource, singular: str | None, entry: Object) -> _DiscoveredResource:
-    names = {resource.plural, resource.kind.lower(), singular or resource.plural}
-    return _DiscoveredResource(resource, names, entry.get("shortNames") or [])
+                catalogue.add(resource, each.get("singularName"), each)

@@ -30,9 +30,8 @@ class DaemonHealth(NamedTuple):
     def __str__(self) -> str:
         if self.state != "down":
             return "the daemon is running" if self.state == "running" else "the daemon's health is unknown"
-        return "no daemon is running" + (
-            f"; it was last seen at {format_instant(self.last_seen)}" if self.last_seen else ""
-        )
+        last_seen = f"; it was last seen at {format_instant(self.last_seen)}" if self.last_seen else ""
+        return f"no daemon is running{last_seen}"
 
 
 class Heartbeat:
@@ -53,9 +52,8 @@ class Heartbeat:
         except ApiError:
             return DaemonHealth("unknown")
         renewed = instant(spec.get("renewTime"))
-        is_recent = renewed and system_clock() - renewed < timedelta(
-            seconds=spec.get("leaseDurationSeconds", 0)
-        )
+        lifetime = timedelta(seconds=spec.get("leaseDurationSeconds", 0))
+        is_recent = renewed and system_clock() - renewed < lifetime
         return DaemonHealth("running" if is_recent and spec.get("holderIdentity") else "down", renewed)
 
     async def renew(self, policies: str) -> None:

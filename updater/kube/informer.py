@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 from http import HTTPStatus
 from time import monotonic
 from typing import Generic, NoReturn, TypeVar
@@ -16,6 +17,8 @@ from updater.net.backoff import backoff
 T = TypeVar("T")
 Name = tuple[str, str]
 """Namespace and name."""
+_OnChange = Callable[[T | None, T | None], None]
+_OnHealth = Callable[[CheckError | None], None]
 
 # The server ends each watch after this long, so a stream that stays silent for longer is dead.
 _WATCH_SECONDS = (30, 40)
@@ -27,6 +30,7 @@ def name_of(item: Object) -> Name:
     return interned(item["metadata"].get("namespace", "")), interned(item["metadata"]["name"])
 
 
+@dataclass(eq=False, repr=False)
 class Informer(Generic[T]):
     """Caches the result of `transform` for each object. A result of None leaves the object out.
 
@@ -36,40 +40,30 @@ class Informer(Generic[T]):
     With `metadata`, `transform` gets only that part of each object.
     """
 
-    def __init__(
-        self,
-        api: Api,
-        resource: Resource,
-        namespace: str | None,
-        transform: Callable[[Object], T | None],
-        query: Query | None = None,
-        *,
-        final_state: bool = False,
-        metadata: bool = False,
-    ) -> None:
-        self.items: dict[Name, T] = {}
-        self.synced = asyncio.Event()
-        self.attempted = asyncio.Event()
-        """Set once the first list has ended, even in an error."""
-        self.resource = resource
-        self.namespace = namespace
-        self._api = api
-        self._transform = transform
-        self._query = query or {}
-        self._final_state = final_state
-        self._metadata = metadata
-        self._version = ""
+    api: Api
+    resource: Resource
+    namespace: str | None
+    transform: Callable[[Object], T | None]
+    query: Query | None = None
+    _: KW_ONLY
+    final_state: bool = False
+    metadata: bool = False
+    items: dict[Name, T] = field(default_factory=dict, init=False)
+    synced: asyncio.Event = field(default_factory=asyncio.Event, init=False)
+    attempted: asyncio.Event = field(default_factory=asyncio.Event, init=False)
+    """Set once the first list has ended, even in an error."""
+    _version: str = field(default="", init=False)
 
     async def load(self) -> list[tuple[T | None, T | None]]:
         """Lists once, and gives the differences. A list that breaks off changes nothing."""
         listed: dict[Name, T] = {}
         try:
-            async for page in self._api.pages(
-                self.resource, self.namespace, self._query, metadata=self._metadata
+            async for page in self.api.pages(
+                self.resource, self.namespace, self.query, metadata=self.metadata
             ):
                 version = page["metadata"].get("resourceVersion", "")
                 for item in page.pop("items"):
-                    if (value := self._transform(item)) is not None:
+                    if (value := self.transform(item)) is not None:
                         listed[name_of(item)] = value
         finally:
             self.attempted.set()
@@ -77,11 +71,7 @@ class Informer(Generic[T]):
         gone = [(old, None) for name, old in before.items() if name not in listed]
         return [*gone, *((before.get(name), new) for name, new in listed.items() if before.get(name) != new)]
 
-    async def run(
-        self,
-        on_change: Callable[[T | None, T | None], None],
-        on_health: Callable[[CheckError | None], None],
-    ) -> NoReturn:
+    async def run(self, on_change: _OnChange[T], on_health: _OnHealth) -> NoReturn:
         failures = 0
         while True:
             started = monotonic()
@@ -101,19 +91,15 @@ class Informer(Generic[T]):
             if failures:
                 await asyncio.sleep(backoff(failures, initial=0.2, maximum=_MAX_BACKOFF))
 
-    async def _watch(
-        self,
-        on_change: Callable[[T | None, T | None], None],
-        on_health: Callable[[CheckError | None], None],
-    ) -> None:
+    async def _watch(self, on_change: _OnChange[T], on_health: _OnHealth) -> None:
         query = {
-            **self._query,
+            **(self.query or {}),
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),  # noqa: S311 - jitter
         }
-        async for event in self._api.watch(
-            self.resource, self.namespace, query, _SILENCE_SECONDS, metadata=self._metadata
+        async for event in self.api.watch(
+            self.resource, self.namespace, query, _SILENCE_SECONDS, metadata=self.metadata
         ):
             on_health(None)
             item = event["object"]
@@ -122,9 +108,9 @@ class Informer(Generic[T]):
                 continue
             name = name_of(item)
             old = self.items.get(name)
-            new = None if event["type"] == "DELETED" else self._transform(item)
-            if self._final_state and event["type"] == "DELETED" and old is not None:
-                old = self._transform(item) or old
+            new = None if event["type"] == "DELETED" else self.transform(item)
+            if self.final_state and event["type"] == "DELETED" and old is not None:
+                old = self.transform(item) or old
             if new is None:
                 self.items.pop(name, None)
             else:

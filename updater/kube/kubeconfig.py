@@ -15,9 +15,10 @@ from urllib.parse import quote
 
 from kubernetes.aio.config.kube_config import FileOrData, KubeConfigLoader
 
+from updater.kube.pods import instant
 from updater.model.errors import CheckError, ConfigError
 from updater.model.text import excerpt
-from updater.model.time import parse_instant, system_clock
+from updater.model.time import system_clock
 from updater.net.http import json_object
 
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
@@ -43,13 +44,11 @@ class Loader(KubeConfigLoader):  # type: ignore[misc]
         headers += [("Impersonate-Group", each) for each in user.get("as-groups") or ()]
         for key, values in (user.get("as-user-extra") or {}).items():
             headers += [(f"Impersonate-Extra-{quote(key, safe='')}", each) for each in values]
-        if headers and not user.get("as"):
+        if user.get("as"):
+            return [(name, str(each)) for name, each in [("Impersonate-User", user["as"]), *headers]]
+        if headers:
             raise ConfigError("the kubeconfig's user has as-groups, as-uid or as-user-extra without `as`")
-        return (
-            [(name, str(each)) for name, each in [("Impersonate-User", user["as"]), *headers]]
-            if user.get("as")
-            else []
-        )
+        return []
 
     async def load_from_exec_plugin(self) -> bool:
         """Raises CheckError. The library's own version hides a failure, and goes on without a login."""
@@ -60,9 +59,7 @@ class Loader(KubeConfigLoader):  # type: ignore[misc]
         try:
             answer = json_object(await self._run_plugin(plugin))
             status = answer["status"] if answer["apiVersion"] == plugin["apiVersion"] else {}
-            self._expires = (
-                parse_instant(status["expirationTimestamp"]) if status.get("expirationTimestamp") else None
-            )
+            self._expires = instant(status.get("expirationTimestamp"))
             if token := status.get("token"):
                 self.token = f"Bearer {token}"
             if not token or status.get("clientCertificateData"):
@@ -86,20 +83,17 @@ class Loader(KubeConfigLoader):  # type: ignore[misc]
         command = plugin["command"]
         # A bare name is looked for on the PATH.
         program = Path(self._get_base_path(self._user.path), command) if os.sep in command else command
-        name, mode = (
-            f"the kubeconfig's exec plugin {excerpt(command)}",
-            plugin.get("interactiveMode", "IfAvailable"),
-        )
+        name = f"the kubeconfig's exec plugin {excerpt(command)}"
+        mode = plugin.get("interactiveMode", "IfAvailable")
         is_interactive = mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
         if mode == "Always" and not is_interactive:
             raise CheckError(f"{name} needs a terminal")
-        spec = {"interactive": is_interactive} | (
-            {"cluster": self._cluster_info()} if plugin.get("provideClusterInfo") else {}
-        )
+        spec: dict[str, Any] = {"interactive": is_interactive}
+        if plugin.get("provideClusterInfo"):
+            spec["cluster"] = self._cluster_info()
         variables = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
-        variables["KUBERNETES_EXEC_INFO"] = json.dumps(
-            {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-        )
+        request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+        variables["KUBERNETES_EXEC_INFO"] = json.dumps(request)
         try:
             process = await asyncio.create_subprocess_exec(
                 program,
@@ -133,9 +127,5 @@ class Loader(KubeConfigLoader):  # type: ignore[misc]
         elif file := cluster.get("certificate-authority"):
             pem = Path(self._get_base_path(self._cluster.path), file).read_bytes()
             info["certificate-authority-data"] = base64.b64encode(pem).decode()
-        extensions = (
-            each.get("extension")
-            for each in cluster.get("extensions") or ()
-            if each.get("name") == _EXEC_EXTENSION
-        )
-        return info | {"config": next(extensions, None)}
+        extensions = (each for each in cluster.get("extensions") or () if each.get("name") == _EXEC_EXTENSION)
+        return info | {"config": next((each.get("extension") for each in extensions), None)}

@@ -93,9 +93,8 @@ class Login:
         source = os.pathsep.join(map(str, files))
         try:
             context = target.context or _current_context(files)
-            loader = Loader(
-                config.kube_config.KubeConfigMerger(source).config, context, config_base_path=None
-            )
+            merged = config.kube_config.KubeConfigMerger(source).config
+            loader = Loader(merged, context, config_base_path=None)
 
             async def reload(was_refused: bool = False) -> None:  # noqa: FBT001, FBT002 - a callback
                 if was_refused:
@@ -103,9 +102,8 @@ class Login:
                 await loader.load_and_set(settings)
 
             await reload()
-            return cls(
-                settings, reload, loader.current_context["context"].get("namespace"), loader.impersonation
-            )
+            namespace = loader.current_context["context"].get("namespace")
+            return cls(settings, reload, namespace, loader.impersonation)
         except (config.ConfigException, OSError) as error:
             raise ConfigError(f"can't use {source}: {excerpt(str(error))}") from None
         except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
@@ -117,9 +115,8 @@ class Login:
         host, port = (os.environ.get(f"KUBERNETES_SERVICE_{each}") for each in ("HOST", "PORT"))
         if not host or not port or not port.isdecimal():
             raise ConfigError("can't use the service account: KUBERNETES_SERVICE_HOST or its port is not set")
-        settings = _PodSettings(
-            f"[{host}]:{port}" if ":" in host else f"{host}:{port}", _SERVICE_ACCOUNT / "ca.crt"
-        )
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        settings = _PodSettings(address, _SERVICE_ACCOUNT / "ca.crt")
 
         async def reread_token(_was_refused: bool = False) -> None:  # noqa: FBT001, FBT002 - a callback
             settings.api_key["BearerToken"] = f"Bearer {(_SERVICE_ACCOUNT / 'token').read_text()}"

@@ -38,9 +38,7 @@ def deploy_tool(item: Object) -> str:
 
 def conflicting_entries(item: Object) -> list[int]:
     """The positions of our own entries, if they would make someone's server-side apply fail with a conflict."""
-    ours = [
-        index for index, each in _entries(item) if each.get("manager") == FIELD_MANAGER and _owns_spec(each)
-    ]
+    ours = [index for index, each in _entries(item) if _is_our_spec(each)]
     return ours if ours and any(each.get("operation") == "Apply" for _, each in _entries(item)) else []
 
 
@@ -48,10 +46,8 @@ def removal_patch(positions: Sequence[int]) -> list[Object]:
     """A JSON patch that removes our entries, and fails if they have moved."""
     patch: list[Object] = []
     for path in (f"/metadata/managedFields/{each}" for each in sorted(positions, reverse=True)):
-        patch += [
-            {"op": "test", "path": f"{path}/manager", "value": FIELD_MANAGER},
-            {"op": "remove", "path": path},
-        ]
+        patch.append({"op": "test", "path": f"{path}/manager", "value": FIELD_MANAGER})
+        patch.append({"op": "remove", "path": path})
     return patch
 
 
@@ -64,12 +60,12 @@ def redeployed_by(item: Object, template_path: Sequence[str], container: str, *,
         fields, manager = entry.get("fieldsV1"), entry.get("manager", "")
         for step in path:
             fields = (fields or {}).get(step)
-        if fields is not None and (
-            entry.get("operation") == "Apply" or manager.lower().startswith(_DEPLOY_TOOLS)
-        ):
+        if fields is None:
+            continue
+        if entry.get("operation") == "Apply" or manager.lower().startswith(_DEPLOY_TOOLS):
             return str(manager)
     return ""
 
 
-def _owns_spec(entry: Object) -> bool:
-    return "f:spec" in (entry.get("fieldsV1") or {})
+def _is_our_spec(entry: Object) -> bool:
+    return entry.get("manager") == FIELD_MANAGER and "f:spec" in (entry.get("fieldsV1") or {})

@@ -14,6 +14,8 @@ from updater.kube.kinds import KINDS
 from updater.model.errors import ConfigError
 from updater.model.workload import Key, Workload
 
+_Report = Callable[[str], None]
+
 _MAX_DEPTH = 200
 _MAX_ALIASED_VALUES = 1_000_000
 _BUILT_IN_GROUPS = {"apps", "batch", "extensions"}
@@ -29,7 +31,7 @@ for _tag in ("timestamp", "value"):
 
 
 def read_workloads(
-    paths: Iterable[Path], namespace: str = "default", warn: Callable[[str], None] = lambda _text: None
+    paths: Iterable[Path], namespace: str = "default", warn: _Report = lambda _text: None
 ) -> list[Workload]:
     """The workloads in files and folders. `-` is standard input, and `namespace` is for objects that have none.
 
@@ -41,11 +43,9 @@ def read_workloads(
         raise ConfigError(problem)
 
     for path in paths:
-        files = (
-            sorted(each for each in path.rglob("*") if each.suffix in _SUFFIXES and not each.is_dir())
-            if path.is_dir()
-            else [path]
-        )
+        files = [path]
+        if path.is_dir():
+            files = sorted(each for each in path.rglob("*") if each.suffix in _SUFFIXES and not each.is_dir())
         on_problem = (lambda problem: warn(f"{problem}; it is left out")) if path.is_dir() else refuse
         for file in files:
             name = "standard input" if str(file) == "-" else str(file)
@@ -99,11 +99,7 @@ def _documents(path: Path, name: str) -> list[Any]:
 
 
 def _workloads_in(
-    documents: list[Any],
-    source: str,
-    namespace: str,
-    on_problem: Callable[[str], None],
-    warn: Callable[[str], None],
+    documents: list[Any], source: str, namespace: str, on_problem: _Report, warn: _Report
 ) -> Iterator[Workload]:
     for item in documents:
         if not isinstance(item, dict):

@@ -59,9 +59,8 @@ class PodLister:
             positions[tuple(labels.values())].append(position)
         selector = workloads[0].selector
         if len(positions) > 1:
-            selector = ",".join(
-                f"{key} in ({','.join(sorted({each[key] for each in wanted}))})" for key in keys
-            )
+            values = {key: ",".join(sorted({each[key] for each in wanted})) for key in keys}
+            selector = ",".join(f"{key} in ({values[key]})" for key in keys)
         found: list[list[Pod]] = [[] for _ in workloads]
         async for page in self._api.pages(PODS, workloads[0].namespace, {"labelSelector": selector}):
             for item in page["items"]:

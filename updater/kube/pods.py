@@ -69,13 +69,11 @@ def read_job(item: Object) -> Job | None:
     if (end := next((each for each in ends if each.get("status") == "True"), None)) is None:
         return None
     pod = item["spec"]["template"]["spec"]
+    containers = (pod.get("initContainers") or []) + pod["containers"]
     return Job(
         item["metadata"]["name"],
         parse_instant(end.get("lastTransitionTime") or item["metadata"]["creationTimestamp"]),
-        {
-            each["name"]: each.get("image", "")
-            for each in (pod.get("initContainers") or []) + pod["containers"]
-        },
+        {each["name"]: each.get("image", "") for each in containers},
         message_of(end) or "no reason given" if end["type"] == "Failed" else "",
     )
 
@@ -114,6 +112,5 @@ def _read_termination(state: Object) -> Termination | None:
         return None
     code = end.get("exitCode", 0)
     reason = excerpt(end.get("reason") or ("Error" if code else "Completed"))
-    return Termination(
-        reason, code, instant(end.get("startedAt")), instant(end.get("finishedAt")), message_of(end)
-    )
+    started, finished = instant(end.get("startedAt")), instant(end.get("finishedAt"))
+    return Termination(reason, code, started, finished, message_of(end))

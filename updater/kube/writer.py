@@ -7,7 +7,7 @@ from http import HTTPStatus
 from updater.kube.api import JSON_PATCH, STRATEGIC, Api, ApiError, ConflictError, Guard
 from updater.kube.kinds import KINDS
 from updater.kube.managed_fields import conflicting_entries, removal_patch
-from updater.kube.resources import PODS, Object
+from updater.kube.resources import PODS, Object, Resource
 from updater.kube.workload_cache import WorkloadCache
 from updater.model.errors import CheckError
 from updater.model.pod import Pod
@@ -33,16 +33,12 @@ class Writer:
         self, workload: Workload, spec: Object, guard: Guard | None = None, metadata: Object | None = None
     ) -> Workload:
         """Returns the workload as the patch left it."""
-        resource, attempts_left = KINDS[workload.kind].resource, _ATTEMPTS
+        attempts_left = _ATTEMPTS
         while True:
-            body = {
-                "metadata": (metadata or {}) | {"resourceVersion": workload.resource_version},
-                "spec": spec,
-            }
+            precondition = {"resourceVersion": workload.resource_version}
+            body = {"metadata": (metadata or {}) | precondition, "spec": spec}
             try:
-                item = await self._api.patch(
-                    resource, *workload.key[1:], body, strategy=STRATEGIC, guard=guard
-                )
+                item = await self._api.patch(*_ref(workload), body, strategy=STRATEGIC, guard=guard)
             except ApiError as error:
                 if error.status not in {HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND}:
                     raise
@@ -56,12 +52,9 @@ class Writer:
 
     async def give_up_ownership(self, workload: Workload) -> Workload:
         """Removes us from `managedFields`. This changes no spec, and so restarts no pod."""
-        resource = KINDS[workload.kind].resource
-        item = await self._api.get(resource, *workload.key[1:])
+        item = await self._api.get(*_ref(workload))
         if item and (positions := conflicting_entries(item)):
-            item = await self._api.patch(
-                resource, *workload.key[1:], removal_patch(positions), strategy=JSON_PATCH
-            )
+            item = await self._api.patch(*_ref(workload), removal_patch(positions), strategy=JSON_PATCH)
         latest = KINDS[workload.kind].read(item) if item else workload
         return latest if _same_spec(latest, workload) else workload
 
@@ -70,20 +63,24 @@ class Writer:
     ) -> None:
         """Creates the object that `edit` makes from the workload's manifest."""
         kind = KINDS[workload.kind]
-        item = await self._api.get(kind.resource, workload.namespace, workload.name)
+        item = await self._api.get(*_ref(workload))
         if item is None or not _same_spec(kind.read(item), workload):
             raise ConflictError(f"{workload.key} changed before it was copied", HTTPStatus.CONFLICT)
         await self._api.create(kind.resource, workload.namespace, edit(item), guard)
 
     async def delete(self, workload: Workload) -> None:
         options = {"preconditions": {"uid": workload.uid}, "propagationPolicy": "Background"}
-        await self._api.delete(KINDS[workload.kind].resource, workload.namespace, workload.name, options)
+        await self._api.delete(*_ref(workload), options)
 
     async def delete_pod(self, namespace: str, pod: Pod, guard: Guard | None) -> bool:
         """Returns False if the pod was gone already."""
         # The resourceVersion spares a pod that has just recovered.
         options = {"preconditions": {"uid": pod.uid, "resourceVersion": pod.resource_version}}
         return await self._api.delete(PODS, namespace, pod.name, options, guard)
+
+
+def _ref(workload: Workload) -> tuple[Resource, str, str]:
+    return KINDS[workload.kind].resource, workload.namespace, workload.name
 
 
 def _same_spec(one: Workload, other: Workload) -> bool:

@@ -20,8 +20,8 @@ def wall_time_to_utc(wall: datetime, zone: tzinfo) -> datetime:
     Across a daylight-saving change, a repeated time gives its first occurrence and a skipped time the change
     itself.
     """
-    while (instant := wall.replace(tzinfo=zone).astimezone(UTC)).astimezone(zone).replace(
-        tzinfo=None
-    ) != wall:
+    while True:
+        instant = wall.replace(tzinfo=zone).astimezone(UTC)
+        if instant.astimezone(zone).replace(tzinfo=None) == wall:
+            return instant
         wall = wall.replace(second=0) + timedelta(minutes=1)
-    return instant

@@ -92,13 +92,11 @@ class Maintenance:
         if freezes:
             freeze = max(freezes, key=lambda each: each.span.end)
             reason = f"a freeze is on until {format_instant(freeze.span.end)}"
-            return await self._closed(
-                workload, now, reason + (freeze.reason and f" ({freeze.reason})"), errors, critical=critical
-            )
+            reason += f" ({freeze.reason})" if freeze.reason else ""
+            return await self._closed(workload, now, reason, errors, critical=critical)
         if fired:
-            return WindowState(
-                CriticalTrigger.name if critical else fired[0].name, critical=critical, errors=errors
-            )
+            trigger = CriticalTrigger.name if critical else fired[0].name
+            return WindowState(trigger, critical=critical, errors=errors)
         if assumed := [each for each, _ in failed if each in self.open_on_error]:
             return WindowState(assumed[0].name, assumed=True, errors=errors)
         return await self._closed(workload, now, NO_TRIGGER, errors, critical=False)
@@ -108,9 +106,8 @@ class Maintenance:
     ) -> tuple[list[Trigger], list[tuple[Trigger, CheckError]]]:
         fired, failed = [], []
         # Triggers that read the clock come last, so that a slow trigger can't make their result stale.
-        for trigger in sorted(
-            self.triggers, key=lambda each: (is_predictable(each), isinstance(each, Recurring))
-        ):
+        ordered = sorted(self.triggers, key=lambda each: (is_predictable(each), isinstance(each, Recurring)))
+        for trigger in ordered:
             try:
                 if await trigger.is_open(workload, clock()):
                     fired.append(trigger)
@@ -161,19 +158,14 @@ def open_spans(maintenance: Maintenance, within: Span) -> list[Span]:
     for trigger in maintenance.triggers:
         if isinstance(trigger, Recurring):
             spans += takewhile(lambda span: span.start < within.end, trigger.spans(within.start))
+    clipped = (Span(max(each.start, within.start), min(each.end, within.end)) for each in spans)
     joined: list[Span] = []
-    for start, end in sorted(
-        Span(max(each.start, within.start), min(each.end, within.end)) for each in spans
-    ):
+    for start, end in sorted(clipped):
         if joined and start <= joined[-1].end:
             joined[-1] = Span(joined[-1].start, max(end, joined[-1].end))
         else:
             joined.append(Span(start, end))
     for start, end in (each.span for each in maintenance.freezes):
-        sides = [
-            side
-            for each in joined
-            for side in (Span(each.start, min(each.end, start)), Span(max(each.start, end), each.end))
-        ]
-        joined = [each for each in sides if each.start < each.end]
+        cut = [(Span(first, min(last, start)), Span(max(first, end), last)) for first, last in joined]
+        joined = [side for sides in cut for side in sides if side.start < side.end]
     return joined

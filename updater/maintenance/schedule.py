@@ -52,8 +52,6 @@ class ScheduleTrigger:
         return spans
 
     def _location(self, workload: Workload) -> str:
-        kind, name = (
-            "Secret" if self._in_secret else "ConfigMap",
-            self._object.replace("{name}", workload.name),
-        )
+        kind = "Secret" if self._in_secret else "ConfigMap"
+        name = self._object.replace("{name}", workload.name)
         return f"key {self._key} of {kind} {workload.namespace}/{name}"

@@ -67,9 +67,8 @@ def read_cron(text: str) -> str:
         next(CronSim(expression, datetime(2000, 1, 1, tzinfo=UTC)))
     except (CronSimError, StopIteration) as error:
         ranges = "minutes are 0-59, hours 0-23, days 1-31, months 1-12 and weekdays 0-7"
-        raise ValueError(
-            f"{text!r} is not a cron expression: {str(error).lower() or 'it never fires'}; {ranges}"
-        ) from None
+        problem = str(error).lower() or "it never fires"
+        raise ValueError(f"{text!r} is not a cron expression: {problem}; {ranges}") from None
     return expression
 
 

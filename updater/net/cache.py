@@ -102,9 +102,7 @@ class SingleFlightCache:
             entry.task = None
 
         if len(self._entries) >= self._sweep_at:
-            self._entries = {
-                cached_key: each for cached_key, each in self._entries.items() if each.expires > monotonic()
-            }
+            self._entries = {kept: each for kept, each in self._entries.items() if each.expires > monotonic()}
             self._sweep_at = max(_MIN_SWEEP_SIZE, 2 * len(self._entries))
         entry = self._entries[key] = _Entry(failures, asyncio.create_task(run()))
         return entry

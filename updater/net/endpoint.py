@@ -28,13 +28,10 @@ class Endpoint:
         return await self._cache.get((self._url, self._token_file, self._ca), self._fetch)
 
     async def _fetch(self) -> str:
+        headers = bearer_token(self._token_file)
         async with Http() as http:
             response = await http.request(
-                "GET",
-                self._url,
-                limit=_MAX_RESPONSE_BYTES,
-                headers=bearer_token(self._token_file),
-                extra_ca=self._ca,
+                "GET", self._url, limit=_MAX_RESPONSE_BYTES, headers=headers, extra_ca=self._ca
             )
         if not response.ok:
             raise CheckError(f"{self} answered {response.status}")

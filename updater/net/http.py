@@ -64,14 +64,13 @@ class Response:
 
         A malformed link raises, so a list is never silently cut short.
         """
-        for target, parameters in re.findall(r"<([^<>]*)>([^<]*)", self.links):
+        links = re.findall(r"<([^<>]*)>([^<]*)", self.links)
+        if "<" not in self.links and "next" in self.links.lower():
+            links = [(self.links.partition(";")[0], "")]
+        for target, parameters in links:
             relation = re.search(r'\brel\s*=\s*"?([\w ]*)', parameters.lower())
             if not relation or "next" in relation[1].split():
                 return resolve_url(self.url, target, f"{redacted(self.url)} links to a next page")
-        if "<" not in self.links and "next" in self.links.lower():
-            return resolve_url(
-                self.url, self.links.partition(";")[0], f"{redacted(self.url)} links to a next page"
-            )
         return None
 
     def json(self) -> dict[str, Any]:

@@ -23,9 +23,8 @@ async def listening(address: str, app: web.Application) -> AsyncIterator[int]:
         try:
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
-            cause = (
-                os.strerror(error.errno) if error.errno and error.errno > 0 else "the name doesn't resolve"
-            )
+            number = error.errno or 0
+            cause = os.strerror(number) if number > 0 else "the name doesn't resolve"
             raise UpdaterError(f"can't listen on {address}: {cause.lower()}") from None
         yield runner.addresses[0][1]
     finally:

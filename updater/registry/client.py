@@ -100,10 +100,8 @@ class Registry:
     ) -> tuple[tuple[Account, ...], str]:
         """A broken Docker config or helper is returned as a problem, since a pull secret may work without it."""
         name, problem = image.full_repository, ""
-        found: list[Account] = [
-            *await self._from_secrets(image, identity),
-            *self._from_cloud(image.host, identity),
-        ]
+        found: list[Account] = list(await self._from_secrets(image, identity))
+        found += self._from_cloud(image.host, identity)
         for own in (from_helper, from_auths):
             try:
                 found += await self._cache.get((own, name), partial(own, image, self._cache))

@@ -27,9 +27,8 @@ class Credential:
 
     @property
     def basic(self) -> str:
-        return (
-            "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode(errors="replace")).decode()
-        )
+        login = f"{self.username}:{self.password}".encode(errors="replace")
+        return f"Basic {base64.b64encode(login).decode()}"
 
 
 def matching(auths: Any, image: ImageRef) -> list[Credential]:
@@ -49,9 +48,8 @@ def covers(key: str, image: ImageRef) -> bool:
     host, path = _split(key)
     (name, port), (wanted_name, wanted_port) = _name_and_port(host), _name_and_port(image.host)
     patterns, labels = name.split("."), wanted_name.split(".")
-    same_name = name == wanted_name or (
-        len(patterns) == len(labels) and all(map(fnmatchcase, labels, patterns))
-    )
+    is_globbed = len(patterns) == len(labels) and all(map(fnmatchcase, labels, patterns))
+    same_name = name == wanted_name or is_globbed
     return same_name and port == wanted_port and (not path or f"{image.path}/".startswith(f"{path}/"))
 
 

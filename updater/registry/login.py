@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 from http import HTTPStatus
 from time import monotonic
 from typing import NamedTuple
@@ -109,9 +110,8 @@ class Login:
         if self._account and not sent and response.status in _MAY_NEED_LOGIN and not self._root_is_open:
             # Some registries hide repositories from anonymous clients and send a challenge only at /v2/.
             challenge = await self._send(Request("GET", self._origin / "v2/", "*/*", MIB))
-            self._root_is_open = (
-                challenge.status < HTTPStatus.INTERNAL_SERVER_ERROR and not challenge.challenges
-            )
+            is_up = challenge.status < HTTPStatus.INTERNAL_SERVER_ERROR
+            self._root_is_open = is_up and not challenge.challenges
         # A challenge from a redirect target is not the registry's, so it must not get our credential.
         if challenge.status == HTTPStatus.UNAUTHORIZED and same_origin(challenge.url, self._origin):
             schemes = parse_challenges(challenge.challenges)
@@ -120,11 +120,8 @@ class Login:
             elif "basic" in schemes and (credential := await self._credential()) and sent != credential.basic:
                 self._authorization = credential.basic
                 self._login_count += 1
-        if (
-            response.status in {*REFUSALS, *_MAY_NEED_LOGIN}
-            and self._authorization
-            and self._login_count != login_count
-        ):
+        has_new_login = self._authorization and self._login_count != login_count
+        if has_new_login and response.status in {*REFUSALS, *_MAY_NEED_LOGIN}:
             return await self._send(request)
         return response
 
@@ -174,17 +171,16 @@ class Login:
                 self._authorization, self._bearer, self._scopes = "", None, scopes
                 self._login_count += 1
                 return
+            service = f"the token service {redacted(response.url)}"
             if not response.ok:
-                raise CheckError(f"the token service {redacted(response.url)} answered {response.status}")
+                raise CheckError(f"{service} answered {response.status}")
             body = response.json()
             token, seconds = body.get("token") or body.get("access_token"), body.get("expires_in")
             if not token or not isinstance(token, str) or not token.isprintable():
-                raise CheckError(f"the token service {redacted(response.url)} gave no token")
+                raise CheckError(f"{service} gave no token")
             if len(token) > _MAX_TOKEN_LENGTH:
-                raise CheckError(
-                    f"the token service {redacted(response.url)} gave a token longer than the limit of "
-                    f"{_MAX_TOKEN_LENGTH:,} characters"
-                )
+                limit = f"the limit of {_MAX_TOKEN_LENGTH:,} characters"
+                raise CheckError(f"{service} gave a token longer than {limit}")
             if not isinstance(seconds, int | float) or seconds <= 0:
                 seconds = _TOKEN_SECONDS_BY_DEFAULT
             self._authorization, self._bearer, self._scopes = f"Bearer {token}", challenge, scopes
@@ -197,12 +193,10 @@ class Login:
             raise CheckError(f"{self._host.name} names a token service without HTTPS: {redacted(realm)}")
         service = {"service": challenge["service"]} if "service" in challenge else {}
         credential = await self._credential()
+        send = partial(self._host.request, limit=MIB, account=self._account)
         if credential and credential.identity_token:
             grant = {"grant_type": "refresh_token", "refresh_token": credential.identity_token}
             form = service | grant | {"scope": " ".join(scopes), "client_id": "kube-image-updater"}
-            return await self._host.request(
-                "POST", realm, limit=MIB, account=self._account, headers={}, form=form
-            )
+            return await send("POST", realm, headers={}, form=form)
         headers = {"Authorization": credential.basic} if credential else {}
-        url = realm.update_query({**service, "scope": scopes})
-        return await self._host.request("GET", url, limit=MIB, account=self._account, headers=headers)
+        return await send("GET", realm.update_query({**service, "scope": scopes}), headers=headers)

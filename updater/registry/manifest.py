@@ -43,9 +43,9 @@ class _Document(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, data: Any) -> Any:
-        return (
-            {key: value for key, value in data.items() if value is not None} if type(data) is dict else data
-        )
+        if type(data) is not dict:
+            return data
+        return {key: value for key, value in data.items() if value is not None}
 
 
 class Descriptor(_Document):

@@ -52,8 +52,7 @@ class Pager:
             link = link.with_scheme("https")
         # Artifactory drops a virtual repository's name from the path, and Nexus adds a prefix.
         is_same_list = link.path != page.url.path and link.parts[-2:] == page.url.parts[-2:]
-        if is_same_list and (
-            link.host == page.url.host or page.url.path.endswith(link.path.removeprefix("/v2"))
-        ):
+        is_same_server = link.host == page.url.host or page.url.path.endswith(link.path.removeprefix("/v2"))
+        if is_same_list and is_same_server:
             return URL(f"{page.url.with_query(None)}?{link.raw_query_string}", encoded=True)
         return link

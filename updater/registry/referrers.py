@@ -47,7 +47,9 @@ async def list_referrers(access: Access, name: str, digest: str) -> tuple[Referr
                 raise
             if is_first and _shows_no_api(page, access):
                 return ()
-            found += _read(page, access)
+            if not page.ok:
+                raise access.failure(page)
+            found += referrers_in(Manifest.read(page.body, redacted(page.url)))
             if len(found) > MAX_REFERRERS:
                 raise UnreadableError(
                     f"{name}@{digest} has more than the limit of {MAX_REFERRERS:,} referrers"
@@ -69,9 +71,3 @@ def _shows_no_api(page: Response, access: Access) -> bool:
     except ValueError:
         # A damaged or oversized index may list a signature, so it is a failure.
         return b'"manifests"' not in page.body
-
-
-def _read(page: Response, access: Access) -> tuple[Referrer, ...]:
-    if not page.ok:
-        raise access.failure(page)
-    return referrers_in(Manifest.read(page.body, redacted(page.url)))

@@ -76,23 +76,15 @@ class _Outline(NamedTuple):
     images: list[str]
 
 
+@dataclass(eq=False, repr=False)
 class Repository:
     """`name`, `tags` and `resolve` are public. Every method raises CheckError if it gets no usable answer."""
 
-    def __init__(
-        self,
-        name: str,
-        access: Access,
-        cache: SingleFlightCache,
-        blobs: LRUCache[Hashable, bytes],
-        metadata: LRUCache[Hashable, Any],
-    ) -> None:
-        self.name = name
-        self._access = access
-        self._cache = cache
-        self._blobs = blobs
-        self._metadata = metadata
-        self._lister = TagLister(name, access)
+    name: str
+    _access: Access
+    _cache: SingleFlightCache
+    _blobs: LRUCache[Hashable, bytes]
+    _metadata: LRUCache[Hashable, Any]
 
     def cached(
         self, key: Hashable, fetch: Callable[[], Awaitable[T]], size: Callable[[T], int] | None = None
@@ -116,7 +108,7 @@ class Repository:
             yield tags
 
     def _tag_list(self) -> Awaitable[TagList]:
-        return self.cached("tags", self._lister.fetch, lambda tags: tags.size)
+        return self.cached("tags", TagLister(self.name, self._access).fetch, lambda tags: tags.size)
 
     async def still_names(self, tag: str, digest: str) -> bool:
         """Whether a HEAD request says that the tag names this digest. False if the registry doesn't say.
@@ -258,9 +250,8 @@ class Repository:
             created = parse_instant(str(config.get("created")))
         except ValueError:
             return Build(is_image, platform_in(config))
-        return Build(
-            is_image, platform_in(config), created if created.year >= _FIRST_REAL_BUILD_YEAR else None
-        )
+        is_real = created.year >= _FIRST_REAL_BUILD_YEAR
+        return Build(is_image, platform_in(config), created if is_real else None)
 
     async def _digest_of(self, reference: str) -> str | None:
         return reference if DIGEST.fullmatch(reference) else await self.resolve(reference)

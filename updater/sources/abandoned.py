@@ -1,9 +1,8 @@
 """Drops tags that are higher than the running one but were built long before it, as after a renumbering."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
-from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repository
 from updater.sources.getter import Offer
 from updater.sources.ranges import Numbers
@@ -49,8 +48,8 @@ async def without_abandoned(
         if each and each not in active and sum(active.values()) < _ENOUGH_ACTIVE_SERIES:
             active[each] = False
             if len(active) <= _MAX_DATE_CHECKS:
-                built = await _created(repository, tag)
-                running_built = built and await _created(repository, reference)
+                built = await repository.created(tag)
+                running_built = built and await repository.created(reference)
                 active[each] = not (built and running_built and built < running_built - _ABANDONED_AGE_GAP)
                 if not active[each] and not note:
                     note = f"{tag} was built on {built:%Y-%m-%d}, long before the running {running}"
@@ -59,13 +58,6 @@ async def without_abandoned(
         if len(kept) == MAX_CANDIDATES:
             break
     return Offer(tuple(kept), "; ".join(filter(None, [note, offer.note])))
-
-
-async def _created(repository: Repository, reference: str) -> datetime | None:
-    try:
-        return await repository.created(reference)
-    except UnreadableError:
-        return None
 
 
 def _numbers(tag: str) -> Numbers:

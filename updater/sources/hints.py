@@ -77,9 +77,9 @@ def _looks_like_a_later_build(new: str, old: str) -> bool:
     if [word.label for word in new_words] == [word.label for word in old_words]:
         changed = [at for at, word in enumerate(new_words) if word != old_words[at]]
         # -jdk21 beside -jdk17 is the same release in another flavour, but -CU13 beside -CU12 may be a later one.
-        return not any(
-            follows_a_runtime(old_words, at) or new_words[at].is_architecture() for at in changed
-        ) and [word.number or 0 for word in new_words] > [word.number or 0 for word in old_words]
+        if any(follows_a_runtime(old_words, at) or new_words[at].is_architecture() for at in changed):
+            return False
+        return [word.number or 0 for word in new_words] > [word.number or 0 for word in old_words]
     if _outline(new) == _outline(old):
         return natural_order(COMMIT.sub("", new)) > natural_order(COMMIT.sub("", old))
     others = tuple(word for word in new_words if word in old_words or not _may_be_a_counter(word))
@@ -87,9 +87,8 @@ def _looks_like_a_later_build(new: str, old: str) -> bool:
 
 
 def _may_be_a_counter(word: Word) -> bool:
-    return word.marks_a_build or (
-        word.label == "-" and word.number is not None and not word.is_architecture()
-    )
+    is_bare_number = word.label == "-" and word.number is not None
+    return word.marks_a_build or (is_bare_number and not word.is_architecture())
 
 
 @lru_cache(maxsize=1024)
@@ -102,9 +101,8 @@ def _generalize(text: str, group: str, other: str = "") -> str:
     """A pattern for `text`. A number in a name, as in `jdk17` or `2fa`, stays if `other` has it too."""
     pattern = ""
     for token, twin in zip(_TOKEN.finditer(text), _TOKEN.finditer(other or text), strict=True):
-        is_in_a_name = _NAME_AT_THE_END.search(text[: token.start()]) or re.match(
-            "[a-z]{2}", text[token.end() :]
-        )
+        before, after = text[: token.start()], text[token.end() :]
+        is_in_a_name = _NAME_AT_THE_END.search(before) or re.match("[a-z]{2}", after)
         is_kept = other and token[0] == twin[0] and is_in_a_name
         if token.lastgroup == "commit":
             pattern += _WILDCARDS["commit"]

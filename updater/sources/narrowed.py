@@ -33,10 +33,9 @@ class NarrowedGetter:
             return offer
         excluded = {tag: why for tag in offer.tags if (why := self._why_excluded(tag, current.effective_tag))}
         notes = [*[f"{tag} {why}" for tag, why in excluded.items()][:1], offer.note]
-        tags = (
-            tag for tag in offer.tags if tag not in excluded and self.version in {None, release_version(tag)}
-        )
-        return Offer(tuple(tags), "; ".join(filter(None, notes)))
+        allowed = (tag for tag in offer.tags if tag not in excluded)
+        tags = tuple(tag for tag in allowed if self.version in {None, release_version(tag)})
+        return Offer(tags, "; ".join(filter(None, notes)))
 
     def _why_excluded(self, tag: str, running_tag: str | None) -> str:
         if not self.limits or tag == running_tag:
@@ -44,8 +43,5 @@ class NarrowedGetter:
         version, running = parse_version(tag), parse_version(running_tag or "")
         if version is None or (running is None and any(each.allow != "major" for each in self.limits)):
             return "can't be held against the workload's own limits"
-        reasons = (
-            each.why_excluded(version.numbers, running and running.numbers, is_pre_release=False)
-            for each in self.limits
-        )
-        return next((f"{each}, which the workload sets" for each in reasons if each), "")
+        own = Limits("major", narrower=self.limits)
+        return own.why_excluded(version.numbers, running and running.numbers, is_pre_release=False)

@@ -35,6 +35,5 @@ class Ranking:
         excluded = sorted(self._best_excluded.items(), key=lambda each: each[1], reverse=True)
         notes = {tag: why for why, (rank, tag) in excluded[:_MAX_NOTES] if not best or rank > best[0][0]}
         notes.update([hint])
-        return Offer(
-            tuple(tag for _, tag in best), "; ".join(f"{tag} {why}" for tag, why in notes.items() if tag)
-        )
+        note = "; ".join(f"{tag} {why}" for tag, why in notes.items() if tag)
+        return Offer(tuple(tag for _, tag in best), note)

@@ -44,9 +44,8 @@ class TagRules:
             tag: each for tag in images if not crc32(tag.encode()) % step and (each := parse_version(tag))
         }
         line = Line(current, sample.values())
-        return self._by_line(
-            running, current, line, self.pattern.matches(images) if self.pattern else images, sample
-        )
+        matching = self.pattern.matches(images) if self.pattern else images
+        return self._by_line(running, current, line, matching, sample)
 
     def _by_line(
         self, running: str, current: Version, line: Line, tags: Iterable[str], parsed: Mapping[str, Version]
@@ -91,25 +90,18 @@ class TagRules:
     def _why_excluded(self, version: Version, current: Version) -> str:
         # With a pattern, a lone number is taken for a build number, which `allow` would hold for ever.
         is_build_number = self.pattern and len(version.numbers) == 1
-        return self.limits.why_excluded(
-            version.numbers,
-            None if is_build_number else current.numbers,
-            is_pre_release=bool(version.pre_release),
-        )
+        running = None if is_build_number else current.numbers
+        return self.limits.why_excluded(version.numbers, running, is_pre_release=bool(version.pre_release))
 
     def _advice(self, running: str, current: Version, tag: str, version: Version) -> str:
         """The settings that would lead from the running tag to `tag`. They are tried before they are given."""
         pattern = Pattern(pattern_for(running, current, tag, version))
         for allow in (self.limits.allow, "minor", "major"):
-            if (
-                TagRules(Limits(allow, prerelease=self.limits.prerelease), pattern)
-                .choose(running, [tag])
-                .tags
-            ):
+            rules = TagRules(Limits(allow, prerelease=self.limits.prerelease), pattern)
+            if rules.choose(running, [tag]).tags:
                 wider = f" and allow: {allow}" * (allow != self.limits.allow)
-                wider += " and a wider range" * bool(
-                    self.limits.range and not self.limits.range.contains(version.numbers)
-                )
+                if self.limits.range and not self.limits.range.contains(version.numbers):
+                    wider += " and a wider range"
                 return f" (to follow it, set pattern: '{pattern.text}'{wider})"
         return ""
 
@@ -132,8 +124,6 @@ class TagRules:
         # `allow` doesn't apply if the groups order by a counter or a date.
         first = re.search(r"\d+", " ".join(groups))
         orders_by_version = len(version.numbers) > 1 and first and int(first[0]) == version.numbers[0]
-        return self.limits.why_excluded(
-            version.numbers,
-            current.numbers if current and orders_by_version else None,
-            is_pre_release=bool(version.pre_release) and not (current and current.pre_release),
-        )
+        running = current.numbers if current and orders_by_version else None
+        is_pre_release = bool(version.pre_release) and not (current and current.pre_release)
+        return self.limits.why_excluded(version.numbers, running, is_pre_release=is_pre_release)

@@ -7,8 +7,9 @@ from contextlib import suppress
 from itertools import product
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 
 from updater.net.http import json_object
 from updater.trust.attestation import Attestation
@@ -30,7 +31,7 @@ def read_key(pem: str) -> ec.EllipticCurvePublicKey | rsa.RSAPublicKey:
     if pem.count("-----BEGIN") > 1:
         raise ValueError("this holds several keys; give each a validator of its own")
     try:
-        key = serialization.load_pem_public_key(pem.encode())
+        key = load_pem_public_key(pem.encode())
     except (ValueError, UnsupportedAlgorithm):
         raise ValueError(
             "this is not a PEM public key, which starts with -----BEGIN PUBLIC KEY-----"
@@ -62,9 +63,7 @@ class CosignValidator(SignatureValidator):
     ) -> None:
         super().__init__(annotations, signature_repository, attestation)
         self._key = read_key(key)
-        der = self._key.public_bytes(
-            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-        )
+        der = self._key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         fingerprint = f"sha256:{hashlib.sha256(der).hexdigest()[:16]}"
         self._signer = f"cosign key {name} ({fingerprint})" if name else f"cosign key {fingerprint}"
 

@@ -75,9 +75,8 @@ class PublicRoot:
             self._verifier = Verifier.production()
             self._refresh_at = monotonic() + _FRESH_SECONDS
         except Exception as error:  # noqa: BLE001 - TUF, its transport and its cache each fail in their own way
-            _log.warning(
-                "can't refresh Sigstore's trusted root (%s); using the last one", type(error).__name__
-            )
+            cause = type(error).__name__
+            _log.warning("can't refresh Sigstore's trusted root (%s); using the last one", cause)
         finally:
             done.set_result(None)
 

@@ -11,10 +11,7 @@ def kind_named(word: str) -> Kind:
     """Finds a workload kind by any name that kubectl accepts."""
     for kind in KINDS.values():
         group = kind.resource.api_version.partition("/")[0]
-        if word.lower().removesuffix(f".{group}") in {
-            kind.name.lower(),
-            kind.resource.plural,
-            kind.short_name,
-        }:
+        names = {kind.name.lower(), kind.resource.plural, kind.short_name}
+        if word.lower().removesuffix(f".{group}") in names:
             return kind
     raise ValueError(f"{word!r} is not one of {', '.join(KINDS)}{suggestion(word, KINDS)}")

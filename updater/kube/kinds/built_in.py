@@ -51,10 +51,8 @@ def _stateful_set_strategy(spec: Object) -> Strategy:
 def _stateful_set_status(item: Object) -> Status:
     status, wanted = item.get("status") or {}, item["spec"].get("replicas", 1)
     existing, ready = status.get("replicas", 0), status.get("readyReplicas", 0)
-    updated, due = (
-        status.get("updatedReplicas", 0),
-        wanted - (_stateful_set_strategy(item["spec"]).partition or 0),
-    )
+    updated = status.get("updatedReplicas", 0)
+    due = wanted - (_stateful_set_strategy(item["spec"]).partition or 0)
     unfinished = ""
     if ready < wanted:
         unfinished = f"{ready} of {wanted} pods are ready"

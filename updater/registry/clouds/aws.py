@@ -41,18 +41,13 @@ def fetch_token(host: str) -> Token:
 def _authorization_data(host: str) -> Any:
     session = Session()
     session.register_component("data_loader", _loader)
+    retries = {"mode": "standard", "total_max_attempts": 2}
+    config = Config(connect_timeout=REQUEST_SECONDS, read_timeout=REQUEST_SECONDS, retries=retries)
     # As the default, it also applies to the client that botocore makes for STS.
-    session.set_default_client_config(
-        Config(
-            connect_timeout=REQUEST_SECONDS,
-            read_timeout=REQUEST_SECONDS,
-            retries={"mode": "standard", "total_max_attempts": 2},
-        )
-    )
+    session.set_default_client_config(config)
     if host == _PUBLIC_HOST:
-        return session.create_client("ecr-public", _PUBLIC_REGION).get_authorization_token()[
-            "authorizationData"
-        ]
+        client = session.create_client("ecr-public", _PUBLIC_REGION)
+        return client.get_authorization_token()["authorizationData"]
     if named := ECR_HOST.fullmatch(host):
         region, arguments = named["region"], {"registryIds": [named["account"]]}
     else:
