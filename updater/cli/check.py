@@ -21,9 +21,8 @@ def check(config: ConfigFile, at: At = None) -> None:
 
     now, loaded, out = parse_at(at), load_config(config), console()
     count = len(loaded.policies)
-    out.print(
-        printable(f"{config} is valid: {count} {'policy' if count == 1 else 'policies'}."), soft_wrap=True
-    )
+    policy_count = f"{count} {'policy' if count == 1 else 'policies'}"
+    out.print(printable(f"{config} is valid: {policy_count}."), soft_wrap=True)
     policies = loaded.build_policies(Cluster(None), SingleFlightCache())
     for block, policy in zip(loaded.policies, policies, strict=True):
         out.print()

@@ -1,27 +1,37 @@
 """`updater pause`, `resume`, `block` and `unblock`."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from updater.cli.options import Context, Instance, Kubeconfig, Reason, UpdaterNamespace
+from updater.cli.lines import echo, warn
+from updater.cli.options import (
+    Context,
+    Instance,
+    Kubeconfig,
+    Reason,
+    UpdaterNamespace,
+    as_config_error,
+    duration_of,
+    option,
+)
 from updater.model.errors import ConfigError, UpdaterError
-from updater.model.text import printable, suggestion
+from updater.model.image import ImageRef
+from updater.model.text import suggestion
+from updater.model.time import system_clock
 
 if TYPE_CHECKING:
     from updater.commands.install import Install
     from updater.ledger.controls import Control
-    from updater.model.image import ImageRef
 
-PolicyName = Annotated[str, typer.Option("--policy", metavar="NAME", help="Only this policy.")]
+PolicyName = Annotated[str, option("--policy NAME", "Only this policy.")]
 Image = Annotated[str, typer.Argument(metavar="IMAGE", help="REPOSITORY:TAG or REPOSITORY@DIGEST.")]
 
 
-def pause(
+async def pause(
     policy: PolicyName = "",
-    duration: Annotated[
-        str | None, typer.Option("--for", metavar="DURATION", help="Resume after this long.")
-    ] = None,
+    duration: Annotated[str | None, option("--for DURATION", "Resume after this long.")] = None,
     reason: Reason = "",
     instance: Instance = None,
     updater_namespace: UpdaterNamespace = None,
@@ -29,45 +39,35 @@ def pause(
     context: Context = None,
 ) -> None:
     """Stop updates, promotions, commits and pod deletions. Rollbacks go on."""
-    import asyncio
-    import re
-
-    from updater.cli.install import InstallFlags, requester, warn, warn_if_down
+    from updater.cli.install import InstallFlags, requester, warn_if_down
     from updater.commands.controls import new_control, write_controls
-    from updater.model.time import parse_duration, system_clock
 
-    try:
-        length = None if duration is None else parse_duration(duration)
-    except ValueError as error:
-        raise ConfigError(f"--for: {error}") from None
+    length = None if duration is None else duration_of("--for", duration)
     if length is not None and not length:
         raise ConfigError("--for must be longer than zero")
     if not re.fullmatch(r"[-.\w]{0,63}", policy, re.ASCII):
         raise ConfigError(f"{policy!r} is not a policy's name")
 
-    async def send() -> None:
-        async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
-            if policy:
-                await install.ledger.refresh()
-                known = install.ledger.workloads.stored_policies
-                if policy not in known and (close := suggestion(policy, known)):
-                    raise UpdaterError(f"nothing is paused: no workload is under a policy {policy!r}{close}")
-                if policy not in known:
-                    warn(f"no workload is under a policy {policy!r} at present")
-            until = length and system_clock() + length
-            control = new_control(await requester(install.api, reason), policy=policy, until=until or None)
-            before = install.ledger.controls.all.get(control.key)
-            if before and until and before.is_on(until):
-                _say(f"{before}, which lasts longer and stays. `{before.resume_command}` ends it.")
-                return
-            await write_controls(install.api, install.ledger, [control])
-            _say(f"{control}. Rollouts are still judged and rolled back. `{control.resume_command}` ends it.")
-            await warn_if_down(install, "no rollout is being judged; the pause holds when one starts")
-
-    asyncio.run(send())
+    async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
+        if policy:
+            await install.ledger.refresh()
+            known = install.ledger.workloads.stored_policies
+            if policy not in known and (close := suggestion(policy, known)):
+                raise UpdaterError(f"nothing is paused: no workload is under a policy {policy!r}{close}")
+            if policy not in known:
+                warn(f"no workload is under a policy {policy!r} at present")
+        until = length and system_clock() + length
+        control = new_control(await requester(install.api, reason), policy=policy, until=until or None)
+        before = install.ledger.controls.all.get(control.key)
+        if before and until and before.is_on(until):
+            _say(f"{before}, which lasts longer and stays. `{before.resume_command}` ends it.")
+            return
+        await write_controls(install.api, install.ledger, [control])
+        _say(f"{control}. Rollouts are still judged and rolled back. `{control.resume_command}` ends it.")
+        await warn_if_down(install, "no rollout is being judged; the pause holds when one starts")
 
 
-def resume(
+async def resume(
     policy: PolicyName = "",
     reason: Reason = "",
     instance: Instance = None,
@@ -76,41 +76,28 @@ def resume(
     context: Context = None,
 ) -> None:
     """End the pause of all policies, or of one."""
-    import asyncio
-
-    from updater.cli.install import InstallFlags, requester, warn, warn_if_down
+    from updater.cli.install import InstallFlags, requester, warn_if_down
     from updater.commands.controls import new_control, write_controls
-    from updater.model.time import system_clock
 
-    async def send() -> None:
-        async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
-            pauses = install.ledger.controls.pauses(system_clock())
-            ended = next(
-                (
-                    each
-                    for each in pauses
-                    if each.policy == policy and install.ledger.controls.all.get(each.key) is each
-                ),
-                None,
-            )
-            if ended:
-                control = new_control(await requester(install.api, reason), policy=policy, is_lifted=True)
-                await write_controls(install.api, install.ledger, [control])
-            scope = f"policy {policy}" if policy else "all policies"
-            _say(f"{'ended the' if ended else 'there is no'} pause of {scope}.")
-            for each in (each for each in pauses if each is not ended):
-                is_damaged = install.ledger.controls.all.get(each.key) is not each
-                warn(str(each) if is_damaged else f"{each}; `{each.resume_command}` ends that")
-            await warn_if_down(install, "nothing is updated until one starts")
-
-    asyncio.run(send())
+    async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
+        controls = install.ledger.controls
+        pauses = controls.pauses(system_clock())
+        intact = [each for each in pauses if controls.all.get(each.key) is each]
+        ended = next((each for each in intact if each.policy == policy), None)
+        if ended:
+            control = new_control(await requester(install.api, reason), policy=policy, is_lifted=True)
+            await write_controls(install.api, install.ledger, [control])
+        scope = f"policy {policy}" if policy else "all policies"
+        _say(f"{'ended the' if ended else 'there is no'} pause of {scope}.")
+        for each in (each for each in pauses if each is not ended):
+            is_damaged = controls.all.get(each.key) is not each
+            warn(str(each) if is_damaged else f"{each}; `{each.resume_command}` ends that")
+        await warn_if_down(install, "nothing is updated until one starts")
 
 
-def block(
+async def block(
     image: Image,
-    rollback: Annotated[
-        bool, typer.Option("--rollback", help="Also take it back wherever we applied it.")
-    ] = False,
+    rollback: Annotated[bool, option("--rollback", "Also take it back wherever we applied it.")] = False,
     reason: Reason = "",
     instance: Instance = None,
     updater_namespace: UpdaterNamespace = None,
@@ -118,33 +105,27 @@ def block(
     context: Context = None,
 ) -> None:
     """Hold one release under every policy, and remove its canaries."""
-    import asyncio
-
     from updater.cli.install import InstallFlags, requester, warn_if_down
     from updater.commands.controls import known_digests, new_control, write_controls
 
     release = _release(image)
 
-    async def send() -> None:
-        async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
-            await install.ledger.refresh()
-            digests = () if release.digest else known_digests(install.ledger, release)
-            control = new_control(
-                await requester(install.api, reason), image=str(release), digests=digests, rollback=rollback
-            )
-            # A second block never weakens the first.
-            if (before := install.ledger.controls.all.get(control.key)) and not before.is_lifted:
-                digests = tuple(dict.fromkeys((*digests, *before.digests)))
-                control = control.replace(rollback=rollback or before.rollback, digests=digests)
-            await write_controls(install.api, install.ledger, [control])
-            typer.echo(printable(f"{control}."))
-            _show_users(install, control)
-            await warn_if_down(install, "no canary is removed and nothing is rolled back until one starts")
-
-    asyncio.run(send())
+    async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
+        await install.ledger.refresh()
+        digests = () if release.digest else known_digests(install.ledger, release)
+        who = await requester(install.api, reason)
+        control = new_control(who, image=str(release), digests=digests, rollback=rollback)
+        # A second block never weakens the first.
+        if (before := install.ledger.controls.all.get(control.key)) and not before.is_lifted:
+            digests = tuple(dict.fromkeys((*digests, *before.digests)))
+            control = control.replace(rollback=rollback or before.rollback, digests=digests)
+        await write_controls(install.api, install.ledger, [control])
+        echo(f"{control}.")
+        _show_users(install, control)
+        await warn_if_down(install, "no canary is removed and nothing is rolled back until one starts")
 
 
-def unblock(
+async def unblock(
     image: Image,
     reason: Reason = "",
     instance: Instance = None,
@@ -153,52 +134,37 @@ def unblock(
     context: Context = None,
 ) -> None:
     """Lift a block. The release goes ahead when maintenance is open."""
-    import asyncio
-
     from updater.cli.install import InstallFlags, requester, warn_if_down
     from updater.commands.controls import known_digests, new_control, write_controls
-    from updater.model.image import ImageRef
 
     release = _release(image)
 
-    async def send() -> None:
-        async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
-            ledger, who = install.ledger, await requester(install.api, reason)
-            await ledger.refresh()
-            spellings = [
-                release,
-                *(ImageRef(release.repository, release.tag, each) for each in known_digests(ledger, release)),
-            ]
-            found = [each for each in ledger.controls.blocks if any(map(each.covers, spellings))]
-            if not found:
-                blocked = ", ".join(each.image for each in ledger.controls.blocks[:10]) or "none"
-                raise UpdaterError(f"{release} is not blocked; the blocked releases are: {blocked}")
-            await write_controls(
-                install.api, ledger, [new_control(who, image=each.image, is_lifted=True) for each in found]
-            )
-            for each in found:
-                typer.echo(printable(f"{each.image} is no longer blocked."))
-            await warn_if_down(install, "nothing is updated until one starts")
-
-    asyncio.run(send())
+    async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
+        ledger, who = install.ledger, await requester(install.api, reason)
+        await ledger.refresh()
+        pinned = [ImageRef(release.repository, release.tag, each) for each in known_digests(ledger, release)]
+        spellings = [release, *pinned]
+        found = [each for each in ledger.controls.blocks if any(map(each.covers, spellings))]
+        if not found:
+            blocked = ", ".join(each.image for each in ledger.controls.blocks[:10]) or "none"
+            raise UpdaterError(f"{release} is not blocked; the blocked releases are: {blocked}")
+        lifted = [new_control(who, image=each.image, is_lifted=True) for each in found]
+        await write_controls(install.api, ledger, lifted)
+        for each in found:
+            echo(f"{each.image} is no longer blocked.")
+        await warn_if_down(install, "nothing is updated until one starts")
 
 
-def _release(text: str) -> "ImageRef":
-    from updater.model.image import ImageRef
-
-    try:
+def _release(text: str) -> ImageRef:
+    with as_config_error():
         image = ImageRef.parse(text)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
     if not image.tag and not image.digest:
         raise ConfigError(f"{text!r} names no release; give REPOSITORY:TAG or REPOSITORY@DIGEST")
     return image
 
 
 def _show_users(install: "Install", control: "Control") -> None:
-    from updater.cli.install import warn
     from updater.commands.controls import workloads_with
-    from updater.model.image import ImageRef
 
     ledger, repository = install.ledger, ImageRef.parse(control.image).full_repository
     users = sorted(workloads_with(ledger, control))
@@ -210,7 +176,7 @@ def _show_users(install: "Install", control: "Control") -> None:
             what = f"keeps it, because {user.no_rollback}; to go back anyway: {command}"
         else:
             what = "keeps it; --rollback takes it back"
-        typer.echo(printable(f"  {user.key}: {what}"))
+        echo(f"  {user.key}: {what}")
     if ledger.problem:
         warn(f"the workloads that have it can't be listed: {ledger.problem}")
     elif not users and all(each.repository != repository for each in ledger.releases):
@@ -218,4 +184,4 @@ def _show_users(install: "Install", control: "Control") -> None:
 
 
 def _say(text: str) -> None:
-    typer.echo(printable(text[0].upper() + text[1:]))
+    echo(text[0].upper() + text[1:])

@@ -5,6 +5,20 @@ from typing import Annotated
 
 import typer
 
+from updater.cli.options import option
+
+_DETAILS = (
+    "image",
+    "trigger",
+    "verified_by",
+    "next_version",
+    "next_window",
+    "pending",
+    "hold",
+    "pod",
+    "file",
+)
+
 
 class Story(StrEnum):
     GIT = "git"
@@ -15,7 +29,7 @@ def demo(
         Story | None, typer.Argument(metavar="[git]", help="git shows updates that go through Git.")
     ] = None,
     keep: Annotated[
-        bool, typer.Option("--keep", help="Leave the cluster up until Ctrl-C, and print how to use it.")
+        bool, option("--keep", "Leave the cluster up until Ctrl-C, and print how to use it.")
     ] = False,
 ) -> None:
     """Run an end-to-end demo on a throwaway local cluster. Needs the demo extra, but not Docker."""
@@ -43,22 +57,9 @@ def demo(
 
         def show(self, record: dict[str, str]) -> None:
             outcome = record["outcome"]
-            head = Text.assemble(
-                (outcome, colour_of(outcome) or "cyan"), f" {record['kind']}/{record['name']}: "
-            )
-            out.print(Text("  | ") + head + printable(record["reason"]), soft_wrap=True)
-            shown = (
-                "image",
-                "trigger",
-                "verified_by",
-                "next_version",
-                "next_window",
-                "pending",
-                "hold",
-                "pod",
-                "file",
-            )
-            if details := " ".join(f"{name}={record[name]}" for name in shown if name in record):
+            what = f" {record['kind']}/{record['name']}: {printable(record['reason'])}"
+            out.print(Text.assemble("  | ", (outcome, colour_of(outcome) or "cyan"), what), soft_wrap=True)
+            if details := " ".join(f"{name}={record[name]}" for name in _DETAILS if name in record):
                 out.print(f"  |     {printable(details)}", style="dim", soft_wrap=True)
 
     try:

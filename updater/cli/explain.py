@@ -55,9 +55,7 @@ def explain(
     async def decide() -> Explanation:
         async with Api(await Login.find(KubeconfigFlags(kubeconfig, context)), lambda: False) as api:
             found = await find_workload(api, workload, namespace)
-            ledger, warnings = await ledger_for_explain(
-                api, loaded.instance, updater_namespace, loaded.namespaces or ()
-            )
+            ledger, warnings = await ledger_for_explain(api, loaded, updater_namespace)
             await ledger.refresh()
             remedies = Remedies(
                 flag_words(kubeconfig=kubeconfig, context=context, updater_namespace=updater_namespace),

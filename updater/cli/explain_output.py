@@ -1,11 +1,11 @@
 """Prints an explanation for a person: the verdict first, and then how it came about."""
 
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from updater.cli.lines import wrap
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
 from updater.model.text import printable
@@ -40,14 +40,11 @@ def print_explanation(explanation: Explanation) -> None:
     for line in _section("warning", [("", each) for each in explanation.warnings], out.width):
         out.print(line, style="yellow", soft_wrap=True)
     for each in explanation.containers:
-        status = each.status
-        outcome = outcome_text(
-            status.get("outcome", "not selected"), status.get("hold"), status.get("pending")
-        )
+        outcome = each.status.get("outcome", "not selected")
+        outcome = outcome_text(outcome, each.status.get("hold"), each.status.get("pending"))
+        title = printable(f"Container {each.container}: ")
         out.print()
-        out.print(
-            Text.assemble((printable(f"Container {each.container}: "), "bold"), (outcome, colour_of(outcome)))
-        )
+        out.print(Text.assemble((title, "bold"), (outcome, colour_of(outcome))))
         for label, lines in _sections(each).items():
             for line in _section(label, lines, out.width):
                 out.print(line, soft_wrap=True)
@@ -75,12 +72,9 @@ def _sections(container: ContainerExplanation) -> dict[str, list[_Line]]:
 def _gate_lines(gates: Sequence[GateAnswer]) -> Iterator[_Line]:
     """Gates with the same answer and nothing to add share a line."""
     yield from ((each.answer, f"{each.gate}: {each.reason}") for each in gates if each.reason)
+    bare = [each for each in gates if not each.reason]
     for answer in ("pass", "later"):
-        if names := [
-            _CONDITIONS.get(each.gate, each.gate)
-            for each in gates
-            if each.answer == answer and not each.reason
-        ]:
+        if names := [_CONDITIONS.get(each.gate, each.gate) for each in bare if each.answer == answer]:
             yield answer, ", ".join(names)
 
 
@@ -89,9 +83,7 @@ def _section(label: str, lines: Sequence[_Line], width: int) -> Iterator[Text]:
         indent = INDENT + _MARK_WIDTH * bool(mark)
         # A command stays on one line, so that it can be copied.
         glued = _COMMAND.sub(lambda found: found[0].replace(" ", "\0"), printable(text))
-        wrapped = textwrap.wrap(
-            glued, max(width - indent, 20), break_long_words=False, break_on_hyphens=False
-        )
+        wrapped = wrap(glued, max(width - indent, 20))
         yield Text.assemble(
             (f"  {'' if number else label}".ljust(INDENT), "dim"),
             (mark.ljust(indent - INDENT), _STYLES.get(mark, "")),

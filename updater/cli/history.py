@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from updater.cli.options import Context, Instance, Kubeconfig, UpdaterNamespace
+from updater.cli.lines import warn
+from updater.cli.options import Context, Instance, Kubeconfig, UpdaterNamespace, duration_of, option
 
 
 class HistoryOutput(StrEnum):
@@ -20,20 +21,10 @@ def history(
         typer.Argument(metavar="[KIND/NAME]", help="Such as deploy/web. Without it: the whole fleet."),
     ] = None,
     namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            metavar="NAME",
-            help="Only this one. With a name, the default is the context's.",
-        ),
+        str | None, option("--namespace -n NAME", "Only this one. With a name, the default is the context's.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option("--since", metavar="DURATION", help="Only the last 2h, or 7d.")
-    ] = None,
-    output: Annotated[
-        HistoryOutput, typer.Option("--output", "-o", help="How to print it.")
-    ] = HistoryOutput.TABLE,
+    since: Annotated[str | None, option("--since DURATION", "Only the last 2h, or 7d.")] = None,
+    output: Annotated[HistoryOutput, option("--output -o", "How to print it.")] = HistoryOutput.TABLE,
     instance: Instance = None,
     updater_namespace: UpdaterNamespace = None,
     kubeconfig: Kubeconfig = None,
@@ -43,19 +34,15 @@ def history(
     import asyncio
 
     from updater.cli.history_output import describe_reach, print_csv, print_history
-    from updater.cli.install import InstallFlags, find_workload, parse_name, warn, warn_if_down
+    from updater.cli.install import InstallFlags, find_workload, parse_name, warn_if_down
     from updater.cli.terminal import print_json
     from updater.ledger.entries import Entry
-    from updater.model.errors import ConfigError
-    from updater.model.time import parse_duration, system_clock
+    from updater.model.time import system_clock
     from updater.model.workload import Key
     from updater.status.history import HistoryRow, complete_since, control_rows, workload_rows
 
     now, named = system_clock(), parse_name(workload) if workload is not None else None
-    try:
-        start = now - parse_duration(since) if since is not None else None
-    except ValueError as error:
-        raise ConfigError(f"--since: {error}") from None
+    start = now - duration_of("--since", since) if since is not None else None
 
     async def read() -> tuple[str, list[Entry], list[HistoryRow]]:
         async with InstallFlags(kubeconfig, context, instance, updater_namespace).open(namespace) as install:

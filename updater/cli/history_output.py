@@ -3,12 +3,12 @@
 import csv
 import re
 import sys
-import textwrap
 from collections.abc import Sequence
 from datetime import datetime
 
 from rich.text import Text
 
+from updater.cli.lines import wrap
 from updater.cli.terminal import colour_of, console
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
@@ -91,11 +91,4 @@ def _details(row: HistoryRow) -> list[str]:
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> str:
-    return textwrap.fill(
-        text,
-        max(width, 20),
-        initial_indent=indent,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return "\n".join(wrap(text, max(width, 20), initial_indent=indent, subsequent_indent=indent))

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import typer
-
+from updater.cli.lines import warn
+from updater.cli.options import as_config_error
 from updater.commands.install import Install, find_ledger, open_install
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
@@ -31,9 +31,8 @@ class InstallFlags:
     @contextlib.asynccontextmanager
     async def open(self, team_namespace: str | None = None) -> AsyncIterator[Install]:
         async with Api(await Login.find(KubeconfigFlags(self.kubeconfig, self.context))) as api:
-            yield await open_install(
-                api, self.instance, self.namespace, team_namespace or api.login.namespace
-            )
+            team_namespace = team_namespace or api.login.namespace
+            yield await open_install(api, self.instance, self.namespace, team_namespace)
 
     @contextlib.asynccontextmanager
     async def open_controls(self) -> AsyncIterator[Install]:
@@ -52,10 +51,8 @@ def parse_name(text: str) -> tuple[str, str]:
     word, _, name = text.partition("/")
     if not name.strip(".") or "/" in name:
         raise ConfigError(f"{text!r} is not KIND/NAME, such as deploy/web")
-    try:
+    with as_config_error():
         return kind_named(word).name, name
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
 
 
 async def find_workload(api: Api, text: str, namespace: str | None) -> Workload:
@@ -70,10 +67,6 @@ async def requester(api: Api, reason: str) -> Requester:
     if len(reason := printable(" ".join(reason.split()))) > MAX_REASON_LENGTH:
         raise ConfigError(f"--reason has more than the limit of {MAX_REASON_LENGTH} characters")
     return Requester(await own_user_name(api), reason)
-
-
-def warn(text: str) -> None:
-    typer.echo(f"updater: warning: {printable(text)}", err=True)
 
 
 async def warn_if_down(install: Install, consequence: str) -> None:

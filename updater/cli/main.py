@@ -1,10 +1,13 @@
 """The entry point of the `updater` command: registers subcommands and maps errors to exit codes."""
 
 import errno
+import functools
+import inspect
 import os
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec, module_from_spec
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -34,6 +37,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Typer can't call a coroutine function."""
+
+    @functools.wraps(command)
+    def run_in_loop(**arguments: Any) -> None:
+        import asyncio
+
+        asyncio.run(command(**arguments))
+
+    return run_in_loop if inspect.iscoroutinefunction(command) else command
+
+
 for command in (
     run.run,
     plan.plan,
@@ -55,7 +71,7 @@ for command in (
     wait.wait,
     demo.demo,
 ):
-    app.command(cls=OcCommand if command is observe.observe else None)(command)
+    app.command(cls=OcCommand if command is observe.observe else None)(_blocking(command))
 
 
 def _show_version(wanted: bool) -> None:

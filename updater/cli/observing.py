@@ -95,8 +95,5 @@ async def _observe(observer: Observer, watch_target: WatchTarget, listen: str) -
 
             probes = {"/healthz": lambda: "", "/healthz/ready": observer.readiness_problem}
             await stack.enter_async_context(serving(listen, probes, registry_of(observer.stats)))
-        await observer.run(
-            api,
-            resource,
-            None if watch_target.all_namespaces else watch_target.namespace or api.login.namespace,
-        )
+        namespace = None if watch_target.all_namespaces else watch_target.namespace or api.login.namespace
+        await observer.run(api, resource, namespace)

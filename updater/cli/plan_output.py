@@ -45,10 +45,8 @@ class PlanTable:
         self._containers = [each for state in states for each in _views_of(state)]
         self._workloads = set(components.workloads.from_files)
         if api:
-            namespaces: Sequence[str | None] = (
-                [namespace] if namespace else components.config.namespaces or ()
-            )
-            for each in namespaces or [None]:
+            namespaces = [namespace] if namespace else components.config.namespaces
+            for each in namespaces or (None,):
                 await self._list_workloads(api, each)
 
     async def _list_workloads(self, api: Api, namespace: str | None) -> None:

@@ -10,7 +10,8 @@ from time import monotonic
 
 import typer
 
-from updater.cli.install import InstallFlags, find_workload, requester, warn, warn_if_down
+from updater.cli.install import InstallFlags, find_workload, requester, warn_if_down
+from updater.cli.lines import echo, warn
 from updater.commands.controls import new_control, workloads_with
 from updater.commands.install import Install
 from updater.commands.requests import (
@@ -26,7 +27,6 @@ from updater.ledger.entries import Entry
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.image import ImageRef
 from updater.model.request import Requester, Verb
-from updater.model.text import printable
 from updater.model.time import system_clock
 from updater.model.workload import Key, Workload
 
@@ -51,11 +51,8 @@ class RequestRun:
         """Returns whether all of it worked."""
         async with flags.open(selector.namespace) as install:
             if name:
-                plans = [
-                    plan_request(
-                        install.ledger, self.verb, await find_workload(install.api, name, selector.namespace)
-                    )
-                ]
+                workload = await find_workload(install.api, name, selector.namespace)
+                plans = [plan_request(install.ledger, self.verb, workload)]
             else:
                 namespace = None if all_namespaces else selector.namespace or install.api.login.namespace
                 plans = await self._select(install, replace(selector, namespace=namespace))
@@ -70,9 +67,8 @@ class RequestRun:
             if self.verb == "rollback":
                 _name_the_others(install, plans)
             await self._warn(install, plans)
-            return (self.wait is None or await self._wait(install, sent, self.wait)) and len(sent) == len(
-                plans
-            )
+            succeeded = self.wait is None or await self._wait(install, sent, self.wait)
+            return succeeded and len(sent) == len(plans)
 
     async def _select(self, install: Install, selector: Selector) -> list[PlannedRequest]:
         plans, workloads = [], await selector.workloads(install)
@@ -93,7 +89,7 @@ class RequestRun:
     def _show(self, plans: Sequence[PlannedRequest]) -> None:
         typer.echo(f"`updater {self.verb}` {'would touch' if self.dry_run else 'touches'}:")
         for each in plans:
-            typer.echo(printable(f"  {each.workload.key}  {', '.join(each.images)}".rstrip()))
+            echo(f"  {each.workload.key}  {', '.join(each.images)}".rstrip())
 
     async def _send(
         self, install: Install, plans: Sequence[PlannedRequest], who: Requester
@@ -105,10 +101,10 @@ class RequestRun:
             try:
                 text = await send_request(install.api, self.verb, each, who, force=self.force)
             except CheckError as error:
-                typer.echo(printable(f"updater: {key}: {error}"), err=True)
+                echo(f"updater: {key}: {error}", err=True)
                 continue
             sent[key] = (text, install.ledger.state_of(each.workload).entry)
-            typer.echo(printable(confirmation(install.ledger, self.verb, each, force=self.force)))
+            echo(confirmation(install.ledger, self.verb, each, force=self.force))
         return sent
 
     async def _warn(self, install: Install, plans: Sequence[PlannedRequest]) -> None:
@@ -130,18 +126,15 @@ class RequestRun:
             await install.refresh()
             daemon_seen = daemon_seen if (await install.health()).state == "down" else monotonic()
             for key, (annotation, before) in list(waiting.items()):
-                if result := result_of(
-                    self.verb, annotation, before, install.ledger.state_of(Workload(*key, before.uid))
-                ):
+                state = install.ledger.state_of(Workload(*key, before.uid))
+                if result := result_of(self.verb, annotation, before, state):
                     del waiting[key]
                     succeeded = succeeded and result.succeeded
-                    typer.echo(printable(f"{key}: {result.text}"))
+                    echo(f"{key}: {result.text}")
         why = "--timeout has passed" if monotonic() >= deadline else "no daemon is running"
         for key, (_, before) in waiting.items():
             status = current_status(install.ledger.state_of(Workload(*key, before.uid)).entry)
-            typer.echo(
-                printable(f"updater: stopped waiting for {key}, because {why}. So far: {status}"), err=True
-            )
+            echo(f"updater: stopped waiting for {key}, because {why}. So far: {status}", err=True)
         return succeeded and not waiting
 
 
@@ -155,11 +148,9 @@ def _confirm(count: int) -> None:
 def _name_the_others(install: Install, plans: Sequence[PlannedRequest]) -> None:
     own = {each.workload.key for each in plans}
     for text in dict.fromkeys(image for each in plans for image in each.images):
-        image = ImageRef.parse(text)
-        users = workloads_with(install.ledger, new_control(Requester(), image=str(replace(image, tag=None))))
+        release = str(replace(ImageRef.parse(text), tag=None))
+        users = workloads_with(install.ledger, new_control(Requester(), image=release))
         if others := sorted(str(each.key) for each in users if each.key not in own):
             more = f" and {len(others) - _MAX_NAMED} more" if others[_MAX_NAMED:] else ""
-            typer.echo(printable(f"The same release is on {', '.join(others[:_MAX_NAMED])}{more}."))
-            typer.echo(
-                printable(f"To stop it everywhere: updater block {replace(image, tag=None)} --rollback")
-            )
+            echo(f"The same release is on {', '.join(others[:_MAX_NAMED])}{more}.")
+            echo(f"To stop it everywhere: updater block {release} --rollback")

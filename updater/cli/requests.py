@@ -1,55 +1,53 @@
 """`updater now`, `approve`, `retry` and `rollback`. Each leaves a request on workloads, for the daemon."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from updater.cli.options import Context, Instance, Kubeconfig, Namespace, Reason, UpdaterNamespace
+from updater.cli.options import (
+    Context,
+    Instance,
+    Kubeconfig,
+    Namespace,
+    Reason,
+    UpdaterNamespace,
+    as_config_error,
+    option,
+)
 from updater.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from updater.model.request import Verb
 
 
-def _command(verb: "Verb", description: str) -> Callable[..., None]:
-    def command(
+def _command(verb: "Verb", description: str) -> Callable[..., Awaitable[None]]:
+    async def command(
         workload: Annotated[
             str | None, typer.Argument(metavar="[KIND/NAME]", help="Such as deploy/web or sts/db.")
         ] = None,
         namespace: Namespace = None,
-        everything: Annotated[
-            bool, typer.Option("--all", help="Every selected workload of the namespace.")
-        ] = False,
-        labels: Annotated[
-            str, typer.Option("--selector", "-l", metavar="LABELS", help="Those with these labels.")
-        ] = "",
-        policy: Annotated[
-            str | None, typer.Option("--policy", metavar="NAME", help="Those of this policy.")
-        ] = None,
+        everything: Annotated[bool, option("--all", "Every selected workload of the namespace.")] = False,
+        labels: Annotated[str, option("--selector -l LABELS", "Those with these labels.")] = "",
+        policy: Annotated[str | None, option("--policy NAME", "Those of this policy.")] = None,
         image: Annotated[
-            str | None,
-            typer.Option("--image", metavar="IMAGE", help="Those with this repository, tag or digest."),
+            str | None, option("--image IMAGE", "Those with this repository, tag or digest.")
         ] = None,
-        all_namespaces: Annotated[
-            bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")
-        ] = False,
+        all_namespaces: Annotated[bool, option("--all-namespaces -A", "In every namespace.")] = False,
         reason: Reason = "",
-        dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would touch.")] = False,
-        yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask before a bulk change.")] = False,
+        dry_run: Annotated[bool, option("--dry-run", "Only show what it would touch.")] = False,
+        yes: Annotated[bool, option("--yes -y", "Don't ask before a bulk change.")] = False,
         wait: Annotated[
-            bool, typer.Option("--wait", help="Report what came of it, and exit 1 unless it worked.")
+            bool, option("--wait", "Report what came of it, and exit 1 unless it worked.")
         ] = False,
-        timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long --wait waits.")] = "30m",
+        time_limit: Annotated[str, option("--timeout DURATION", "How long --wait waits.")] = "30m",
         instance: Instance = None,
         updater_namespace: UpdaterNamespace = None,
         kubeconfig: Kubeconfig = None,
         context: Context = None,
-        force: Annotated[bool, typer.Option("--force", help="Also pass a freeze, minAge and after.")] = False,
+        force: Annotated[bool, option("--force", "Also pass a freeze, minAge and after.")] = False,
     ) -> None:
-        import asyncio
-
         from updater.cli.install import InstallFlags, parse_name
         from updater.cli.requesting import RequestRun
         from updater.commands.requests import Selector
@@ -61,30 +59,17 @@ def _command(verb: "Verb", description: str) -> Callable[..., None]:
             raise ConfigError("give either KIND/NAME, such as deploy/web, or --all, -l, --policy or --image")
         if all_namespaces and (workload or namespace):
             raise ConfigError("-A goes with neither a name nor --namespace")
-        try:
-            selector = Selector(
-                namespace,
-                labels and LabelSelector.parse(labels).text,
-                policy,
-                ImageRef.parse(image) if image else None,
-            )
-            patience = parse_duration(timeout)
-        except ValueError as error:
-            raise ConfigError(str(error)) from None
+        with as_config_error():
+            labels = labels and LabelSelector.parse(labels).text
+            selector = Selector(namespace, labels, policy, ImageRef.parse(image) if image else None)
+            patience = parse_duration(time_limit)
         if workload:
             parse_name(workload)
-        run = RequestRun(
-            verb=verb,
-            reason=reason,
-            force=force,
-            dry_run=dry_run,
-            is_confirmed=yes,
-            wait=patience if wait else None,
-        )
+        limit = patience if wait else None
+        run = RequestRun(verb=verb, reason=reason, force=force, dry_run=dry_run, is_confirmed=yes, wait=limit)
         flags = InstallFlags(kubeconfig, context, instance, updater_namespace)
-        raise typer.Exit(
-            0 if asyncio.run(run.run(flags, workload, selector, all_namespaces=all_namespaces)) else 1
-        )
+        if not await run.run(flags, workload, selector, all_namespaces=all_namespaces):
+            raise typer.Exit(1)
 
     command.__name__, command.__doc__ = verb, description
     if verb != "now":

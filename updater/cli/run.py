@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from updater.cli.options import ConfigFile, Context, Kubeconfig
+from updater.cli.options import ConfigFile, Context, Kubeconfig, option
 from updater.model.errors import OutputError
 
 _SECONDS_TO_STOP = 8
@@ -21,22 +21,17 @@ class LogFormat(StrEnum):
 
 def run(
     config: ConfigFile,
-    once: Annotated[
-        bool, typer.Option("--once", help="Reconcile once. A later run continues its rollouts.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide and log, but write nothing.")] = False,
+    once: Annotated[bool, option("--once", "Reconcile once. A later run continues its rollouts.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "Decide and log, but write nothing.")] = False,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+        str | None, option("--listen HOST:PORT", "Serve /healthz, /readyz and /metrics.")
     ] = None,
-    leader_elect: Annotated[
-        bool, typer.Option("--leader-elect", help="Work only while holding the Lease.")
-    ] = False,
+    leader_elect: Annotated[bool, option("--leader-elect", "Work only while holding the Lease.")] = False,
     admission_policy: Annotated[
-        bool,
-        typer.Option("--admission-policy", help="The chart's admission policy is installed, so rely on it."),
+        bool, option("--admission-policy", "The chart's admission policy is installed, so rely on it.")
     ] = False,
     log_format: Annotated[
-        LogFormat, typer.Option(help="auto is text on a terminal, else JSON.")
+        LogFormat, option("--log-format", "auto is text on a terminal, else JSON.")
     ] = LogFormat.AUTO,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -54,9 +49,8 @@ def run(
     # Without an audit log the daemon must not go on, so it stops as it does for SIGTERM.
     log = AuditLog(sys.stdout, as_json=as_json, on_failure=lambda: signal.raise_signal(signal.SIGTERM))
     log.capture_library_warnings()
-    manager = Manager(
-        config, Reporter(log), dry_run=dry_run, once=once, has_admission_policy=admission_policy
-    )
+    reporter = Reporter(log)
+    manager = Manager(config, reporter, dry_run=dry_run, once=once, has_admission_policy=admission_policy)
     try:
         work = manager.run(KubeconfigFlags(kubeconfig, context), listen, leader_elect=leader_elect)
         succeeded = run_until_stopped(work, grace_seconds=_SECONDS_TO_STOP)

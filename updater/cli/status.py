@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFormat, UpdaterNamespace
+from updater.cli.lines import echo, warn
+from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFormat, UpdaterNamespace, option
 
 if TYPE_CHECKING:
     from updater.kube.heartbeat import DaemonHealth
@@ -14,12 +13,10 @@ if TYPE_CHECKING:
 
 
 def status(
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Only this namespace.")
-    ] = None,
-    policy: Annotated[str | None, typer.Option("--policy", metavar="NAME", help="Only this policy.")] = None,
+    namespace: Annotated[str | None, option("--namespace -n NAME", "Only this namespace.")] = None,
+    policy: Annotated[str | None, option("--policy NAME", "Only this policy.")] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Also what is current or skipped, and every workload of a row.")
+        bool, option("--all", "Also what is current or skipped, and every workload of a row.")
     ] = False,
     output: OutputFormat = Output.TABLE,
     instance: Instance = None,
@@ -54,15 +51,13 @@ def status(
 def _print_json(
     ledger: "Ledger", health: "DaemonHealth", states: Sequence["WorkloadState"], policy: str | None
 ) -> None:
-    from updater.cli.install import warn
     from updater.cli.terminal import print_json
-    from updater.model.text import printable
     from updater.model.time import system_clock
 
     if health.state == "down":
         warn(f"{health}, so this may be out of date")
     for control in (*ledger.controls.pauses(system_clock()), *ledger.controls.blocks):
-        typer.echo(printable(f"! {control}"), err=True)
+        echo(f"! {control}", err=True)
     rows: list[dict[str, Any]] = [
         state.key._asdict()
         | {"container": container}

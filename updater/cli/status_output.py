@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,6 +9,7 @@ from itertools import groupby
 import typer
 
 from updater.cli.install import InstallFlags
+from updater.cli.lines import wrap
 from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
@@ -131,14 +131,8 @@ class OverviewPrinter:
         return " \\\n".join(lines)
 
     def _wrapped(self, text: str, first: int, later: int) -> list[str]:
-        lines = textwrap.wrap(
-            text,
-            self.width or sys.maxsize,
-            initial_indent=" " * first,
-            subsequent_indent=" " * later,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        width = self.width or sys.maxsize
+        lines = wrap(text, width, initial_indent=" " * first, subsequent_indent=" " * later)
         return [each.replace(_NO_BREAK, " ") for each in lines]
 
 
@@ -175,9 +169,8 @@ def print_status(
         f"{pause}{totals_text(totals, each)}; {health_text(health)}"
         for each in (SECTIONS, (*_ACTIVE, "current"), _ACTIVE, _ACTIVE[:1])
     ]
-    printer.print_line(
-        next((each for each in lines if not width or len(each) <= width), lines[-1]), bold=True
-    )
+    headline = next((each for each in lines if not width or len(each) <= width), lines[-1])
+    printer.print_line(headline, bold=True)
     notices = notices_of(ledger, health, now)
     for notice in notices if everything else notices[:_MAX_NOTICES]:
         printer.print_line(f"! {notice}", "yellow")

@@ -1,10 +1,10 @@
 """Summarises a policy in a few lines for `updater check`, with defaults filled in."""
 
-import textwrap
 from collections.abc import Iterator
 
 from rich.text import Text
 
+from updater.cli.lines import wrap
 from updater.config.checks import CheckBlock
 from updater.config.git import WriteToGit
 from updater.config.maintenance import TriggerChoice
@@ -18,9 +18,7 @@ INDENT = 12
 
 
 def labelled(label: str, text: str, width: int) -> Text:
-    lines = textwrap.wrap(
-        printable(text), max(width - INDENT, 20), break_long_words=False, break_on_hyphens=False
-    )
+    lines = wrap(printable(text), max(width - INDENT, 20))
     return Text.assemble((f"  {label}".ljust(INDENT), "dim"), ("\n" + " " * INDENT).join(lines))
 
 
@@ -66,9 +64,8 @@ def _rollout(rollout: RolloutBlock) -> Iterator[str]:
 
 
 def _check(check: CheckBlock) -> str:
-    bounds = [
-        f"{name} {each:g}" for name, each in (("min", check.min), ("max", check.max)) if each is not None
-    ]
+    limits = {"min": check.min, "max": check.max}
+    bounds = [f"{name} {each:g}" for name, each in limits.items() if each is not None]
     pace = f"every {format_duration(check.every)}; failures {check.failures}; noData {check.no_data}"
     return f"{check.name}: {', '.join(bounds)}; {pace}"
 
@@ -83,9 +80,8 @@ def _selection(select: Select, namespaces: list[str]) -> str:
         "tags": select.tags,
     }
     parts = [f"{key} {', '.join(globs)}" for key, globs in fields.items() if globs]
-    return "; ".join(
-        [f"{', '.join(select.kinds)} in {scope}", *parts, *["managed ones too"] * select.managed]
-    )
+    parts += ["managed ones too"] * select.managed
+    return "; ".join([f"{', '.join(select.kinds)} in {scope}", *parts])
 
 
 def _source(source: Source) -> str:

@@ -33,15 +33,10 @@ def print_json(value: object) -> None:
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     """A progress bar that appears only on a terminal and is erased when the block exits."""
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-    )
-    shown = sys.stderr.isatty()
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not shown, redirect_stdout=False
-    ) as bar:
+    label = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), label, BarColumn(), MofNCompleteColumn())
+    errors = Console(stderr=True)
+    is_hidden = not sys.stderr.isatty()
+    with Progress(*columns, console=errors, transient=True, disable=is_hidden, redirect_stdout=False) as bar:
         task = bar.add_task(printable(description), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

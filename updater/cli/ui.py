@@ -4,25 +4,20 @@ from typing import Annotated
 
 import typer
 
-from updater.cli.options import Context, Instance, Kubeconfig, UpdaterNamespace
-from updater.model.errors import ConfigError
+from updater.cli.lines import warn
+from updater.cli.options import Context, Instance, Kubeconfig, UpdaterNamespace, as_config_error, option
 
 _LOOPBACK = "127.0.0.1"
 
 
 def ui(
     listen: Annotated[
-        str, typer.Option("--listen", metavar="HOST:PORT", help="Where to serve it. Port 0 is any free one.")
+        str, option("--listen HOST:PORT", "Where to serve it. Port 0 is any free one.")
     ] = f"{_LOOPBACK}:0",
-    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address.")] = False,
+    no_browser: Annotated[bool, option("--no-browser", "Only print the address.")] = False,
     namespace: Annotated[
         str | None,
-        typer.Option(
-            "--namespace",
-            "-n",
-            metavar="NAME",
-            help="Whose team status to show, if you may not read the ledger.",
-        ),
+        option("--namespace -n NAME", "Whose team status to show, if you may not read the ledger."),
     ] = None,
     instance: Instance = None,
     updater_namespace: UpdaterNamespace = None,
@@ -35,17 +30,15 @@ def ui(
     import threading
     import webbrowser
 
-    from updater.cli.install import InstallFlags, warn
+    from updater.cli.install import InstallFlags
     from updater.cli.signals import StoppedError, run_until_stopped
     from updater.cli.status_output import remedies_for
     from updater.net.address import read_address
     from updater.net.listener import listening
     from updater.ui.app import LOOPBACK_NAMES, build_app
 
-    try:
+    with as_config_error():
         given, port = read_address(listen)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
     # The page has no login, so `:8080` means loopback here, and not every interface.
     host = (given or _LOOPBACK).lower()
     in_url = f"[{host}]" if ":" in host else host

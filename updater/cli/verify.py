@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from updater.model.errors import CheckError, ConfigError, UpdaterError
+from updater.cli.lines import echo
+from updater.cli.options import as_config_error, option
+from updater.model.errors import CheckError, UpdaterError
 from updater.model.image import ImageRef
-from updater.model.text import printable
 from updater.model.time import parse_duration
 
 if TYPE_CHECKING:
@@ -18,46 +19,41 @@ if TYPE_CHECKING:
 
 def verify(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="By tag, by digest, or by both.")],
-    key: Annotated[Path | None, typer.Option(metavar="FILE", help="A cosign public key.")] = None,
-    issuer: Annotated[
-        str | None, typer.Option(metavar="URL", help="The OIDC issuer of a keyless signature.")
-    ] = None,
+    key: Annotated[Path | None, option("--key FILE", "A cosign public key.")] = None,
+    issuer: Annotated[str | None, option("--issuer URL", "The OIDC issuer of a keyless signature.")] = None,
     identity: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The exact identity of a keyless signer.")
+        str | None, option("--identity TEXT", "The exact identity of a keyless signer.")
     ] = None,
     trusted_root: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A Sigstore trusted root, in place of the public one.")
+        Path | None, option("--trusted-root FILE", "A Sigstore trusted root, in place of the public one.")
     ] = None,
     attestation: Annotated[
         str | None,
-        typer.Option(
-            metavar="TYPE",
-            help="Require an attestation, not a signature: a predicate's URI, or a cosign name such as vuln.",
+        option(
+            "--attestation TYPE",
+            "Require an attestation, not a signature: a predicate's URI, or a cosign name such as vuln.",
         ),
     ] = None,
     match: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATH=GLOB", help="A field that the attestation must have. Repeatable."),
+        list[str] | None, option("--match PATH=GLOB", "A field that the attestation must have. Repeatable.")
     ] = None,
     max_age: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="How old the attestation may be, such as 7d.")
+        str | None, option("--max-age DURATION", "How old the attestation may be, such as 7d.")
     ] = None,
-    plain_http: Annotated[bool, typer.Option("--plain-http", help="The registry has no TLS.")] = False,
+    plain_http: Annotated[bool, option("--plain-http", "The registry has no TLS.")] = False,
 ) -> None:
     """Verify one image, and print its pinned reference."""
     import asyncio
 
     from updater.cli.terminal import progress
 
-    try:
+    with as_config_error():
         reference = ImageRef.parse(image)
         required = _attestation(attestation, match or [], max_age)
         validator = _validator(key, issuer, identity, trusted_root, required)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
     with progress(f"Verifying {reference}"):
         pinned, signer = asyncio.run(_verify(reference, validator, plain_http))
-    typer.echo(printable(f"Verified by {signer}."), err=True)
+    echo(f"Verified by {signer}.", err=True)
     typer.echo(str(pinned))
 
 
@@ -93,9 +89,8 @@ def _validator(
         from updater.trust.cosign_key import CosignValidator
 
         try:
-            return CosignValidator(
-                key.read_text("utf-8-sig", "replace"), name=key.name, attestation=attestation
-            )
+            pem = key.read_text("utf-8-sig", "replace")
+            return CosignValidator(pem, name=key.name, attestation=attestation)
         except (OSError, ValueError) as error:
             raise ValueError(f"--key {key}: {getattr(error, 'strerror', error)}") from None
     if issuer and identity and not key:

@@ -5,50 +5,36 @@ from typing import Annotated
 
 import typer
 
-from updater.cli.options import Context, Kubeconfig, Namespace
+from updater.cli.options import Context, Kubeconfig, Namespace, duration_of, option
 from updater.model.errors import ConfigError
 from updater.model.text import printable
-from updater.model.time import parse_duration
 
 
-def wait(
+async def wait(
     target: Annotated[str, typer.Argument(metavar="KIND/NAME", help="Such as ingress/shop or deploy/web.")],
     wanted: Annotated[
-        str,
-        typer.Option(
-            "--for", metavar="GOAL", help="address, rollout, jsonpath={PATH} or jsonpath={PATH}=VALUE."
-        ),
+        str, option("--for GOAL", "address, rollout, jsonpath={PATH} or jsonpath={PATH}=VALUE.")
     ],
-    timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="Exit 1 after this long; 0 checks once.")
-    ] = "5m",
+    duration: Annotated[str, option("--timeout DURATION", "Exit 1 after this long; 0 checks once.")] = "5m",
     namespace: Namespace = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Wait for an object's address, rollout or field, and print the value."""
-    import asyncio
-
     from updater.kube.api import Api
     from updater.kube.discovery import resource_named
     from updater.kube.login import KubeconfigFlags, Login
-    from updater.observe.waiting import Reached, Waiter, read_goal
+    from updater.observe.waiting import Waiter, read_goal
 
     if not re.fullmatch("[^/]+/[^/]+", target):
         raise ConfigError(f"{target!r} is not KIND/NAME, such as ingress/shop")
     word, name = target.split("/")
     goal = read_goal(wanted)
-    try:
-        time_limit = parse_duration(timeout)
-    except ValueError as error:
-        raise ConfigError(f"--timeout: {error}") from None
-
-    async def watch() -> Reached:
-        async with Api(await Login.find(KubeconfigFlags(kubeconfig, context))) as api:
-            resource = await resource_named(api, word)
-            waiter = Waiter(api, resource, namespace or api.login.namespace, name, goal(resource))
-            return await waiter.wait(time_limit)
-
-    if (value := asyncio.run(watch()).value) is not None:
+    time_limit = duration_of("--timeout", duration)
+    async with Api(await Login.find(KubeconfigFlags(kubeconfig, context))) as api:
+        resource = await resource_named(api, word)
+        waiter = Waiter(api, resource, namespace or api.login.namespace, name, goal(resource))
+        value = (await waiter.wait(time_limit)).value
+    if value is not None:
         # Newlines and tabs are kept, since the value may be a certificate or a file.
         typer.echo(re.sub("[^\n\t]+", lambda run: printable(run[0]), value))

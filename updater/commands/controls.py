@@ -37,9 +37,8 @@ def new_control(requester: Requester, **fields: Any) -> Control:
 
 async def write_controls(api: Api, ledger: Ledger, controls: Iterable[Control]) -> None:
     now, known = system_clock(), ledger.controls.all
-    ended = sorted(
-        (each for each in known.values() if not each.is_on(now)), key=lambda each: each.at, reverse=True
-    )
+    ended = [each for each in known.values() if not each.is_on(now)]
+    ended.sort(key=lambda each: each.at, reverse=True)
     stale = [
         each
         for index, each in enumerate(ended)
@@ -52,9 +51,8 @@ async def write_controls(api: Api, ledger: Ledger, controls: Iterable[Control]) 
                 f"{_MAX_CONTROLS} releases are blocked, which is the limit; unblock an old one"
             )
         data[control.key] = _with_earlier(control, known.get(control.key)).encode()
-    await put_data(
-        api, ledger.namespace, controls_name(ledger.instance), data, {CONTROLS_LABEL: ledger.instance}
-    )
+    labels = {CONTROLS_LABEL: ledger.instance}
+    await put_data(api, ledger.namespace, controls_name(ledger.instance), data, labels)
 
 
 def _with_earlier(control: Control, replaced: Control | None) -> Control:
@@ -67,20 +65,16 @@ def _with_earlier(control: Control, replaced: Control | None) -> Control:
 
 def known_digests(ledger: Ledger, image: ImageRef) -> tuple[str, ...]:
     """What the daemon has seen the tag name, the latest first."""
-    releases = [
-        each for each in ledger.releases if (each.repository, each.tag) == (image.full_repository, image.tag)
-    ]
+    wanted = (image.full_repository, image.tag)
+    releases = [each for each in ledger.releases if (each.repository, each.tag) == wanted]
     releases.sort(key=lambda each: each.seen, reverse=True)
     return tuple(dict.fromkeys(each.digest for each in releases))[:_MAX_DIGESTS]
 
 
 def workloads_with(ledger: Ledger, block: Control) -> Iterator[UpdatedWorkload]:
     for batch in (each for _, update in ledger.sets for each in update.batches.values()):
-        members = [
-            each
-            for each in batch.members
-            if not each.is_rolling_back and (each.was_applied or each.is_in_canary)
-        ]
+        forward = [each for each in batch.members if not each.is_rolling_back]
+        members = [each for each in forward if each.was_applied or each.is_in_canary]
         kept = why_kept(members, "Blocked")
         for each in members:
             images = (change.image for name, change in each.changes.items() if name not in each.undone)

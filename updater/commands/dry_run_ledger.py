@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection
 
 from updater.commands.install import NoInstallError, find_ledger
+from updater.config.schema import Config
 from updater.kube.api import Api
 from updater.kube.heartbeat import Heartbeat
 from updater.ledger.ledger import Ledger
@@ -12,28 +13,24 @@ from updater.model.errors import UpdaterError
 _LEFT_OUT = "pauses, blocks, approvals and earlier failures are left out"
 
 
-async def ledger_for_explain(
-    api: Api, instance: str, namespace: str | None, scope: Collection[str]
-) -> tuple[Ledger, list[str]]:
+async def ledger_for_explain(api: Api, config: Config, namespace: str | None) -> tuple[Ledger, list[str]]:
     """A read-only ledger, and warnings about it. With no install to read, it is empty."""
-    nearest = Ledger(api, namespace or api.login.own_namespace, instance, read_only=True)
+    nearest = Ledger(api, namespace or api.login.own_namespace, config.instance, read_only=True)
     try:
-        ledger = await _find(api, nearest, namespace, scope)
+        ledger = await _find(api, nearest, namespace, config.namespaces)
     except UpdaterError as error:
-        return Ledger(None, nearest.namespace, instance, read_only=True), [f"{_LEFT_OUT}: {error}"]
+        return Ledger(None, nearest.namespace, config.instance, read_only=True), [f"{_LEFT_OUT}: {error}"]
     with contextlib.suppress(UpdaterError):
-        if (health := await Heartbeat(api, ledger.namespace, instance).read()).state == "down":
+        if (health := await Heartbeat(api, ledger.namespace, config.instance).read()).state == "down":
             return ledger, [f"{health}, so nothing happens until one runs"]
     return ledger, []
 
 
-async def ledger_for_plan(
-    api: Api, instance: str, namespace: str | None, scope: Collection[str]
-) -> tuple[Ledger, list[str]]:
+async def ledger_for_plan(api: Api, config: Config, namespace: str | None) -> tuple[Ledger, list[str]]:
     """With no install to read, it is the one that `run` would start with these credentials."""
-    nearest = Ledger(api, namespace or api.login.own_namespace, instance, read_only=True)
+    nearest = Ledger(api, namespace or api.login.own_namespace, config.instance, read_only=True)
     try:
-        return await _find(api, nearest, namespace, scope), []
+        return await _find(api, nearest, namespace, config.namespaces), []
     except UpdaterError as error:
         # A plan is often made before anything is installed.
         is_expected = isinstance(error, NoInstallError) and not namespace

@@ -21,9 +21,8 @@ class Install:
 
     async def refresh(self) -> None:
         if self.team_namespace:
-            self.ledger = (
-                await _team_ledger(self.api, self.team_namespace, self.ledger.instance) or self.ledger
-            )
+            latest = await _team_ledger(self.api, self.team_namespace, self.ledger.instance)
+            self.ledger = latest or self.ledger
             return
         await self.ledger.refresh()
         if self.ledger.problem:
@@ -72,9 +71,7 @@ async def find_ledger(api: Api, instance: str | None, namespace: str | None) -> 
     is_restricted = items is None
     if is_restricted and not namespace:
         items = await _list(api, api.login.own_namespace, labels)
-    found = {
-        (each["metadata"]["namespace"], each["metadata"]["labels"][LEDGER_LABEL]) for each in items or ()
-    }
+    found = _installs(items or [], LEDGER_LABEL)
     if not found and is_restricted:
         where = (
             f"in namespace {namespace}" if namespace else "in the updater's namespace (--updater-namespace)"
@@ -91,11 +88,8 @@ async def find_ledger(api: Api, instance: str | None, namespace: str | None) -> 
 
 async def _team_ledger(api: Api, namespace: str, instance: str | None) -> Ledger | None:
     labels = f"{team_status.TEAM_LABEL}={instance}" if instance else team_status.TEAM_LABEL
-    listed = await _list(api, namespace, labels)
-    if listed:
-        _, instance = _only(
-            {(namespace, each["metadata"]["labels"][team_status.TEAM_LABEL]) for each in listed}
-        )
+    if listed := await _list(api, namespace, labels):
+        _, instance = _only(_installs(listed, team_status.TEAM_LABEL))
     try:
         # The right to get this one ConfigMap is enough.
         item = await api.get(CONFIG_MAPS, namespace, team_status.team_status_name(instance or "updater"))
@@ -117,6 +111,10 @@ async def _list(api: Api, namespace: str | None, labels: str) -> list[Object] | 
         if error.status == HTTPStatus.FORBIDDEN:
             return None
         raise
+
+
+def _installs(items: list[Object], label: str) -> set[tuple[str, str]]:
+    return {(each["metadata"]["namespace"], each["metadata"]["labels"][label]) for each in items}
 
 
 def _only(found: set[tuple[str, str]]) -> tuple[str, str]:

@@ -30,27 +30,22 @@ class PlannedRequest(NamedTuple):
 def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedRequest:
     """Raises UpdaterError if the request would have no effect."""
     find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_roll_back}.get(verb)
-    return PlannedRequest(
-        workload, list(dict.fromkeys(find(ledger, ledger.state_of(workload)))) if find else []
-    )
+    images = find(ledger, ledger.state_of(workload)) if find else []
+    return PlannedRequest(workload, list(dict.fromkeys(images)))
 
 
 async def send_request(
-    api: Api, verb: Verb, planned: PlannedRequest, requester: Requester, *, force: bool = False
+    api: Api, verb: Verb, planned: PlannedRequest, requester: Requester, *, force: bool
 ) -> str:
     """Returns the annotation's text."""
     workload, digests = planned.workload, tuple(dict.fromkeys(map(digest_of, planned.images)))
-    kind, request = (
-        KINDS[workload.kind],
-        Request.new(verb, workload.uid, system_clock(), digests, force=force),
-    )
+    kind = KINDS[workload.kind]
+    request = Request.new(verb, workload.uid, system_clock(), digests, force=force)
     for attempt in range(1, _ATTEMPTS + 1):
         # A change of a Deployment's annotations raises its generation.
         generation = workload.generation + (kind is DEPLOYMENT)
-        signed = request.model_copy(
-            update={"reason": requester.reason, "generation": generation, "by": requester.user}
-        )
-        text = signed.model_dump_json(exclude_defaults=True)
+        signature = {"reason": requester.reason, "generation": generation, "by": requester.user}
+        text = request.model_copy(update=signature).model_dump_json(exclude_defaults=True)
         metadata = {"annotations": {PREFIX + verb: text}, "resourceVersion": workload.resource_version}
         try:
             await api.patch(
@@ -82,27 +77,22 @@ def _to_approve(_ledger: Ledger, state: WorkloadState) -> list[str]:
     if (rollout := state.rollout) and rollout.is_in_canary:
         return [each.image for each in rollout.changes.values()]
     # An approval may also be given early, while another hold is still on the digest.
-    if images := _held(state, lambda rule: rule.command == "approve") or _held(
-        state, lambda rule: rule.takes_approval
-    ):
+    waiting = _held(state, lambda rule: rule.command == "approve")
+    if images := waiting or _held(state, lambda rule: rule.takes_approval):
         return images
     raise UpdaterError(f"nothing on {state.key} waits for approval ({current_status(state.entry)})")
 
 
 def _to_retry(ledger: Ledger, state: WorkloadState) -> list[str]:
     running, holds = {digest_of(each.image) for each in state.workload.containers}, state.entry.holds
-    if images := [
-        each for each in _held(state, lambda rule: rule.command == "retry") if digest_of(each) not in running
-    ]:
+    retryable = _held(state, lambda rule: rule.command == "retry")
+    if images := [each for each in retryable if digest_of(each) not in running]:
         return images
+    held_digests = {*holds.failed, *holds.reverted, *holds.stalled}
     # The current outcome may be about a newer release, with the held one behind it.
     for offered in (each for each in state.entry.offered.values() if each.image):
         releases = ledger.releases.of(offered.policy, ImageRef.parse(offered.image or "").full_repository)
-        held = [
-            each
-            for each in releases
-            if each.failed or each.digest in (*holds.failed, *holds.reverted, *holds.stalled)
-        ]
+        held = [each for each in releases if each.failed or each.digest in held_digests]
         held = [each for each in held if each.digest not in running]
         images += [str(ImageRef(each.repository, each.tag or None, each.digest)) for each in held[:1]]
     if images:
@@ -127,10 +117,8 @@ def _held(state: WorkloadState, matches: Callable[[HoldRule], bool]) -> list[str
 
 
 def current_status(entry: Entry) -> str:
-    return (
-        "; ".join(f"{each.outcome}: {each.whole_reason}" for each in entry.offered.values())
-        or "no policy has selected it"
-    )
+    statuses = [f"{each.outcome}: {each.whole_reason}" for each in entry.offered.values()]
+    return "; ".join(statuses) or "no policy has selected it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,10 +150,9 @@ class Selector:
             image = ImageRef.parse(text)
         except ValueError:
             return False
-        is_version = (
-            image.digest == wanted.digest if wanted.digest else wanted.tag in {None, image.effective_tag}
-        )
-        return image.full_repository == wanted.full_repository and is_version
+        if image.full_repository != wanted.full_repository:
+            return False
+        return image.digest == wanted.digest if wanted.digest else wanted.tag in {None, image.effective_tag}
 
 
 def _images_of(workload: Workload, state: WorkloadState) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from updater.commands.requests import current_status
-from updater.ledger.entries import Entry, HistoryItem
+from updater.ledger.entries import Entry
 from updater.ledger.state import WorkloadState
 from updater.model.request import Verb, checksum_of
 
@@ -19,11 +19,9 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
     """None while the daemon is still at work on it."""
     entry, rollout = state.entry, state.rollout
     seen = entry.requests.seen.get(verb)
-    if (
-        seen is None
-        or seen.checksum != checksum_of(annotation)
-        or not (seen.is_decided or verb == "rollback")
-    ):
+    if seen is None or seen.checksum != checksum_of(annotation):
+        return None
+    if not seen.is_decided and verb != "rollback":
         return None
     decisions = entry.offered.values()
     waits_for_a_person = any(
@@ -32,7 +30,8 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
     )
     if rollout and not (rollout.is_in_canary and waits_for_a_person and verb != "rollback"):
         return None
-    if endings := [each for each in _new_history(before, entry) if each.outcome in _ENDINGS and not rollout]:
+    new_history = [each for each in entry.history if each not in before.history]
+    if endings := [each for each in new_history if each.outcome in _ENDINGS and not rollout]:
         wanted = "RolledBack" if verb == "rollback" else "RolledOut"
         texts = dict.fromkeys(f"{each.outcome}: {each.reason}" for each in endings)
         return RequestResult(endings[-1].outcome == wanted, "; ".join(texts))
@@ -42,11 +41,5 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
     )
     if not seen.is_decided or (is_waiting and verb != "rollback" and not rollout):
         return None
-    is_current = (
-        verb == "now" and bool(decisions) and all(each.outcome == "NoNewVersion" for each in decisions)
-    )
+    is_current = verb == "now" and {each.outcome for each in decisions} == {"NoNewVersion"}
     return RequestResult(is_current, current_status(entry))
-
-
-def _new_history(before: Entry, entry: Entry) -> list[HistoryItem]:
-    return [each for each in entry.history if each not in before.history]
