@@ -4,9 +4,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support import shared_cluster
+from tests.support.gitea import Gitea
 from tests.support.gitops import Repo
 from tests.support.scene import Scene
-from updater.sandbox.gitea import LocalGitea
 from updater.sandbox.registry import LocalRegistry, Signer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -84,7 +84,7 @@ async def scene(box):
 
 @pytest.fixture(scope="session")
 def gitea(tmp_path_factory):
-    with LocalGitea(tmp_path_factory.mktemp("gitea")) as running:
+    with Gitea(tmp_path_factory.mktemp("gitea")) as running:
         yield running
 
 

@@ -179,7 +179,7 @@ async def test_it_catches_up_after_the_api_server_restarts():
             daemon = scene.daemon()
             await daemon.says("NoNewVersion")
 
-            box.cluster.stop_api_server()
+            box.cluster.api_server.kill()
             scene.release("web", "1.1.0")
             await daemon.says("CheckFailed")
             box.cluster.start_api_server()

@@ -122,7 +122,7 @@ async def test_nothing_is_lost_when_the_api_server_restarts():
             run = observe(scene, *TELL)
             await prints(run, "Sync", times=4)
 
-            box.cluster.stop_api_server()
+            box.cluster.api_server.kill()
             await until(lambda: "trying again" in run.errors.read_text())
             # So that the changes come before it can be back.
             run.process.send_signal(signal.SIGSTOP)

@@ -6,16 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.forges import create_bare
+from tests.support.gitea import Gitea
 from updater.git.remote import Remote
 from updater.git.settings import RemoteSettings
-from updater.sandbox.gitea import LocalGitea
 
 FILES = {"apps/web.yaml": "tag: 1.0.0\n", "README.md": "Deployments\n"}
 
 
 @pytest.fixture(scope="session")
 def gitea(tmp_path_factory):
-    with LocalGitea(tmp_path_factory.mktemp("gitea")) as running:
+    with Gitea(tmp_path_factory.mktemp("gitea")) as running:
         yield running
 
 

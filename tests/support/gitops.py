@@ -2,9 +2,9 @@
 
 import yaml
 
+from tests.support.deployers import DEPLOYERS
 from tests.support.scene import tagged
 from updater.model.errors import CheckError
-from updater.sandbox.deployer import Deployer
 from updater.sandbox.namespace import manifest
 from updater.sandbox.processes import until
 
@@ -26,7 +26,7 @@ class Repo:
         """Deploys the files once."""
         self.files, self.url = files, self.gitea.create_repository(self.name, files)
         self.gitea.git(self.scene.directory, "clone", self.url, self.clone)
-        self.deployer = Deployer(self.scene, self.gitea, self.url, path, tool)
+        self.deployer = DEPLOYERS[tool](self.scene, self.gitea, self.url, path)
         self.deployer.sync()
         for kind in ("Deployment", "StatefulSet"):
             for name in await self.scene.names(kind):

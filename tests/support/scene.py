@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
+from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
 from updater.kube.resources import CONFIG_MAPS, PODS
 from updater.ledger.ledger import Ledger
@@ -94,6 +95,9 @@ class Scene(SandboxNamespace):
 
     async def image(self, kind, name, container="app"):
         return (await self.workload(kind, name)).image_of(container)
+
+    async def pods(self, kind, name):
+        return await Cluster(self.api).pods(await self.workload(kind, name))
 
     async def names(self, kind):
         return sorted(

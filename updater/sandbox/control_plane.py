@@ -58,10 +58,8 @@ class ControlPlane:
     def write_kubeconfig(
         self, path: Path, namespace: str = "default", token: str | None = None, server: str | None = None
     ) -> Path:
-        cluster = {
-            "server": server or f"https://{self.address}:{self.port}",
-            "certificate-authority": str(self.ca_file),
-        }
+        server = server or f"https://{self.address}:{self.port}"
+        cluster = {"server": server, "certificate-authority": str(self.ca_file)}
         context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
         document = {
             "apiVersion": "v1",
@@ -81,9 +79,6 @@ class ControlPlane:
     @property
     def api_server(self) -> Child:
         return self._children["kube-apiserver"]
-
-    def stop_api_server(self) -> None:
-        self.api_server.kill()
 
     def start_api_server(self) -> None:
         key = self.directory / "service-account.key"

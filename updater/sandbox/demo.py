@@ -4,9 +4,8 @@ from datetime import timedelta
 
 from updater.model.errors import CheckError
 from updater.model.extras import require_extra
-from updater.model.time import system_clock
 from updater.sandbox.namespace import SandboxNamespace, UpdaterProcess
-from updater.sandbox.playground import DemoOutput, keep_running
+from updater.sandbox.playground import DemoOutput, keep_running, write_config
 from updater.sandbox.sandbox import sandbox
 
 _CONFIG = """\
@@ -57,9 +56,8 @@ async def run_demo(output: DemoOutput, *, keep: bool = False) -> None:
 async def _deploy_workloads(shop: SandboxNamespace, output: DemoOutput) -> UpdaterProcess:
     web, db, api = (shop.release(name, "1.0.0") for name in ("web", "db", "api"))
     await shop.deploy("Deployment", "web", f"{web.repository}:1.0.0", replicas=2)
-    await shop.deploy(
-        "StatefulSet", "db", f"{db.repository}:1.0.0", replicas=3, volumeClaimTemplates=[_VOLUME]
-    )
+    image = f"{db.repository}:1.0.0"
+    await shop.deploy("StatefulSet", "db", image, replicas=3, volumeClaimTemplates=[_VOLUME])
     for name in _FLEET:
         await shop.deploy("Deployment", name, f"{api.repository}:1.0.0", replicas=3)
     await shop.settled("StatefulSet", "db")
@@ -67,10 +65,7 @@ async def _deploy_workloads(shop: SandboxNamespace, output: DemoOutput) -> Updat
     output.heading("1. A signed release arrives while the window is closed")
     for name in ("web", "db"):
         shop.release(name, "1.1.0")
-    opens = system_clock() + timedelta(seconds=10)
-    shop.config.write_text(
-        _CONFIG.format(host=shop.box.registry.host, start=opens, end=opens + timedelta(hours=1))
-    )
+    write_config(shop, _CONFIG, opens_in=timedelta(seconds=10))
     output.paragraph(
         "1.1.0 is pushed and signed. The updater starts, with a window that opens in ten seconds."
     )
@@ -96,9 +91,8 @@ class _Demo:
         before = await self._image("Deployment", "web")
         self._shop.release("web", "1.2.0", signed=False)
         await self._show("ImageNotTrusted", name="web", next_version="1.2.0")
-        self._confirm(
-            "web is unchanged. The tag is withdrawn.", holds=await self._image("Deployment", "web") == before
-        )
+        after = await self._image("Deployment", "web")
+        self._confirm("web is unchanged. The tag is withdrawn.", holds=after == before)
         self._shop.box.registry.request("DELETE", "shop/web/manifests/1.2.0")
 
     async def stuck(self) -> None:
@@ -112,9 +106,8 @@ class _Demo:
         await self._show("Updated", name="db", next_version="1.2.1")
         await self._show("PodDeleted", name="db")
         await self._show("RolledOut", name="db", next_version="1.2.1")
-        self._confirm(
-            "The updater deleted that pod alone.", holds=len(self._daemon.records("PodDeleted")) == 1
-        )
+        deleted = self._daemon.records("PodDeleted")
+        self._confirm("The updater deleted that pod alone.", holds=len(deleted) == 1)
 
     async def nothing_to_do(self) -> None:
         self._output.heading("5. After a restart there is nothing to do")

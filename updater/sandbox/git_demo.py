@@ -6,11 +6,10 @@ import yaml
 
 from updater.model.errors import CheckError
 from updater.model.extras import require_extra
-from updater.model.time import system_clock
 from updater.sandbox.deployer import Deployer
 from updater.sandbox.gitea import LocalGitea
 from updater.sandbox.namespace import SandboxNamespace, manifest
-from updater.sandbox.playground import DemoOutput, keep_running
+from updater.sandbox.playground import DemoOutput, keep_running, write_config
 from updater.sandbox.sandbox import sandbox
 
 _CONFIG = """\
@@ -48,10 +47,9 @@ async def run_git_demo(output: DemoOutput, *, keep: bool = False) -> None:
     with sandbox() as box, LocalGitea(box.directory / "gitea") as gitea:
         async with SandboxNamespace.open(box, "shop") as shop:
             repository = shop.release("web", "1.0.0").repository
+            web = manifest("Deployment", "web", repository, None, {"replicas": 2})
             files = {
-                "base/web.yaml": yaml.safe_dump(
-                    manifest("Deployment", "web", repository, None, {"replicas": 2})
-                ),
+                "base/web.yaml": yaml.safe_dump(web),
                 "base/kustomization.yaml": "resources:\n  - web.yaml\n",
                 _OVERLAY_FILE: _OVERLAY.format(repository=repository),
             }
@@ -72,16 +70,7 @@ async def _tell_story(
 ) -> None:
     output.heading("1. A signed release arrives while the window is closed, and gets a pull request")
     shop.release("web", "1.1.0")
-    opens = system_clock() + timedelta(seconds=15)
-    shop.config.write_text(
-        _CONFIG.format(
-            host=shop.box.registry.host,
-            url=url,
-            token=gitea.token_file,
-            start=opens,
-            end=opens + timedelta(hours=1),
-        )
-    )
+    write_config(shop, _CONFIG, opens_in=timedelta(seconds=15), url=url, token=gitea.token_file)
     output.paragraph(
         "The config names no file: the updater finds the line through the workload's Application."
     )
@@ -108,7 +97,6 @@ async def _tell_story(
     if (deployer.checkout / _OVERLAY_FILE).read_bytes() != good:
         raise CheckError("the demo expected the file to be as before the bad release, and it isn't")
     output.paragraph("The file is back as it was, byte for byte. The branch's history:")
-    for line in gitea.git(
-        deployer.checkout, "log", "--no-merges", "--topo-order", "--format=%h %s"
-    ).splitlines():
+    log = gitea.git(deployer.checkout, "log", "--no-merges", "--topo-order", "--format=%h %s")
+    for line in log.splitlines():
         output.paragraph(f"  {line}")

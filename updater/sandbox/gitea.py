@@ -123,35 +123,6 @@ class LocalGitea:
         }
         self.api("POST", f"repos/{PERSON}/{name}/branch_protections", rule)
 
-    def set_status(self, name: str, commit: str, check: str, state: str) -> None:
-        """Reports a check as CI would: `pending`, `success` or `failure`."""
-        self.api("POST", f"repos/{PERSON}/{name}/statuses/{commit}", {"context": check, "state": state})
-
-    def pull_requests(self, name: str) -> list[dict[str, Any]]:
-        """Gitea's own objects, in every state, oldest first."""
-        found: list[dict[str, Any]] = []
-        page = 1
-        while more := self.api("GET", f"repos/{PERSON}/{name}/pulls?state=all&limit=50&page={page}"):
-            found += more
-            page += 1
-        return sorted(found, key=lambda each: each["number"])
-
-    def ssh_url(self, name: str) -> str:
-        return f"ssh://git@127.0.0.1:{self.ssh_port}/{PERSON}/{name}.git"
-
-    def add_ssh_key(self, public_key: str) -> None:
-        """Lets the updater log in with this key."""
-        body = {"title": public_key.split()[1][-20:], "key": public_key}
-        self._request("POST", "user/keys", body, self.token_file.read_text())
-
-    def push_image(self, source: object, name: str, tag: str) -> None:
-        """Copies an image into Gitea's own registry, as the person."""
-        host, config = f"127.0.0.1:{self.port}", self.directory / "docker" / "config.json"
-        config.parent.mkdir(exist_ok=True)
-        config.write_text(json.dumps({"auths": {host: {"username": PERSON, "password": self._token}}}))
-        env = environment(self.directory, DOCKER_CONFIG=str(config.parent))
-        run([program("crane"), "copy", "--insecure", str(source), f"{host}/{PERSON}/{name}:{tag}"], env)
-
     def api(self, method: str, path: str, body: object = None) -> Any:
         """Calls the API as the person. `path` is below `/api/v1`, such as `repos/person/deploy/pulls`."""
         return self._request(method, path, body, self._token)
@@ -198,13 +169,10 @@ class LocalGitea:
         is_root = os.geteuid() == 0
         user = pwd.getpwnam("nobody") if is_root else pwd.getpwuid(os.geteuid())
         config = home / "app.ini"
-        config.write_text(
-            _CONFIG.format(user=user.pw_name, home=home, port=self.port, ssh_port=self.ssh_port)
-        )
-        run(
-            ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", home / "host-key"],
-            environment(home),
-        )
+        settings = _CONFIG.format(user=user.pw_name, home=home, port=self.port, ssh_port=self.ssh_port)
+        config.write_text(settings)
+        key = home / "host-key"
+        run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", key], environment(home))
         self.known_hosts_file.write_text(f"[127.0.0.1]:{self.ssh_port} {(home / 'host-key.pub').read_text()}")
         if not is_root:
             return [program("gitea"), "--config", config]

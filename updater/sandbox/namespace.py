@@ -15,7 +15,6 @@ from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.resources import SERVICE_ACCOUNTS, Object, Resource
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
-from updater.model.pod import Pod
 from updater.model.workload import Workload
 from updater.sandbox.processes import Child, environment, until
 from updater.sandbox.sandbox import Sandbox
@@ -83,9 +82,8 @@ class SandboxNamespace:
         self, kind: str, name: str, image: object, *, pod: Object | None = None, **spec: Any
     ) -> Object:
         """Creates a workload. `pod` and `spec` are merged into the pod's and the workload's spec."""
-        return await self.api.create(
-            KINDS[kind].resource, self.namespace, manifest(kind, name, image, pod, spec)
-        )
+        item = manifest(kind, name, image, pod, spec)
+        return await self.api.create(KINDS[kind].resource, self.namespace, item)
 
     async def workload(self, kind: str, name: str) -> Workload:
         return await until(lambda: Cluster(self.api).workload(kind, self.namespace, name), f"{kind} {name}")
@@ -96,9 +94,6 @@ class SandboxNamespace:
             return workload if workload.status.observed and not workload.status.unfinished else None
 
         return await until(rolled_out, f"{kind} {name} to roll out")
-
-    async def pods(self, kind: str, name: str) -> list[Pod]:
-        return await Cluster(self.api).pods(await self.workload(kind, name))
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         return self.box.cluster.kubectl(f"--namespace={self.namespace}", *arguments, stdin=stdin)
@@ -113,17 +108,11 @@ class SandboxNamespace:
 def manifest(kind: str, name: str, image: object, pod: Object | None, spec: Object) -> Object:
     labels = {"app": name}
     pod = {"containers": [{"name": "app", "image": str(image)}]} | (pod or {})
-    own: Object = {
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": pod},
-    }
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    own: Object = {"selector": {"matchLabels": labels}, "template": template}
     if kind == "CronJob":
         job = {"template": {"spec": pod | {"restartPolicy": "Never"}}}
         own = {"schedule": "0 0 * * *", "jobTemplate": {"spec": job}}
+    metadata = {"name": name, "labels": labels}
     api_version = KINDS[kind].resource.api_version
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {"name": name, "labels": labels},
-        "spec": own | spec,
-    }
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": own | spec}

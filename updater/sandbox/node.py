@@ -58,19 +58,12 @@ class SimulatedNodes:
         self._thread.join()
 
     async def _run(self) -> None:
-        async with (
-            Api(await Login.find(KubeconfigFlags(self._kubeconfig))) as api,
-            asyncio.TaskGroup() as tasks,
-        ):
+        login = await Login.find(KubeconfigFlags(self._kubeconfig))
+        async with Api(login) as api, asyncio.TaskGroup() as tasks:
             for name in _NODE_NAMES:
                 with contextlib.suppress(ConflictError):
                     await api.create(NODES, None, {"metadata": {"name": name}})
-            pods: Informer[Object] = Informer(
-                api,
-                PODS,
-                None,
-                lambda pod: pod if name_of(pod)[0].startswith(self._namespace_prefix) else None,
-            )
+            pods = Informer(api, PODS, None, self._own_pod)
 
             async def sync(name: Name) -> None:
                 try:
@@ -87,6 +80,9 @@ class SimulatedNodes:
             for task in running:
                 task.cancel()
 
+    def _own_pod(self, pod: Object) -> Object | None:
+        return pod if name_of(pod)[0].startswith(self._namespace_prefix) else None
+
     async def _sync_pod(self, api: Api, pod: Object) -> bool:
         """Returns whether the pod will change again by itself."""
         (namespace, name), uid = name_of(pod), pod["metadata"]["uid"]
@@ -100,24 +96,19 @@ class SimulatedNodes:
         if pod["spec"].get("nodeName"):
             started, digests = self._started.setdefault(uid, (now, self._pull(containers)))
             faults = {each: self._fault(pod, digest) for each, digest in digests.items()}
-            status, changes = (
-                _status(pod, started, now, digests, faults),
-                set(faults.values()) & CRASH_CYCLES.keys(),
-            )
+            status = _status(pod, started, now, digests, faults)
+            will_change = any(each in CRASH_CYCLES for each in faults.values())
         elif any(self._fault(pod, digest) == "Unschedulable" for digest in self._pull(containers).values()):
-            status, changes = {"conditions": [_NO_ROOM]}, {"Unschedulable"}
+            status, will_change = {"conditions": [_NO_ROOM]}, True
         else:
-            binding = {
-                "metadata": {"name": name, "uid": uid},
-                "target": {"kind": "Node", "name": _node_for(pod)},
-            }
-            await api.create(_BINDINGS, namespace, binding)
+            node = {"kind": "Node", "name": _node_for(pod)}
+            await api.create(_BINDINGS, namespace, {"metadata": {"name": name, "uid": uid}, "target": node})
             return False
         if self._reported.get(uid) != status:
             body = {"metadata": {"uid": uid}, "status": _with_transition_times(pod, status, now)}
             await api.patch(PODS, namespace, name, body, subresource="status")
             self._reported[uid] = status
-        return bool(changes)
+        return will_change
 
     def _pull(self, containers: list[Object]) -> dict[str, str]:
         """The digest of each container's image, by what its tag names now."""
@@ -125,9 +116,8 @@ class SimulatedNodes:
         for each in containers:
             with contextlib.suppress(ValueError, KeyError):
                 image = ImageRef.parse(each["image"])
-                digests[each["name"]] = (
-                    image.digest or self._registry.digests[image.path, image.effective_tag]
-                )
+                digest = image.digest or self._registry.digests[image.path, image.effective_tag]
+                digests[each["name"]] = digest
         return digests
 
     def _fault(self, pod: Object, digest: str) -> str | None:

@@ -1,10 +1,11 @@
-"""The end of `updater demo --keep`: the sandbox stays up, and a second terminal can push releases to it."""
+"""What the demos share. With `--keep` the sandbox stays up, and a second terminal can push releases to it."""
 
 import asyncio
 import contextlib
 import json
 import shlex
 import sys
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +14,7 @@ import yaml
 
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
+from updater.model.time import system_clock
 from updater.sandbox.namespace import SandboxNamespace, UpdaterProcess
 from updater.sandbox.programs import program
 from updater.sandbox.registry import MANIFEST_TYPE
@@ -52,6 +54,13 @@ class DemoOutput(Protocol):
         """It is never wrapped, so that it can be copied."""
 
     def show(self, record: dict[str, str]) -> None: ...
+
+
+def write_config(shop: SandboxNamespace, template: str, opens_in: timedelta, **fields: object) -> None:
+    """Fills in the registry's host, and a window of one hour."""
+    start = system_clock() + opens_in
+    end = start + timedelta(hours=1)
+    shop.config.write_text(template.format(host=shop.box.registry.host, start=start, end=end, **fields))
 
 
 async def keep_running(shop: SandboxNamespace, daemon: UpdaterProcess, output: DemoOutput) -> None:

@@ -30,21 +30,17 @@ def container_status(
         case "CrashLoopBackOff":
             return _backing_off(3, terminated("Error", 1, started, started))
         case "StartError":
-            waiting = {
-                "reason": "RunContainerError",
-                "message": 'exec: "/app": stat /app: no such file or directory',
-            }
-            return _backing_off(0, terminated("StartError", 128, started, started)) | {
-                "state": {"waiting": waiting}
-            }
+            message = 'exec: "/app": stat /app: no such file or directory'
+            state = {"waiting": {"reason": "RunContainerError", "message": message}}
+            return _backing_off(0, terminated("StartError", 128, started, started)) | {"state": state}
         case "ImagePullBackOff":
             waiting = {"reason": fault, "message": "Back-off pulling image"}
             return healthy | {"ready": False, "state": {"waiting": waiting}, "imageID": ""}
         case "NeverReady":
             return healthy | {"ready": False}
-    return (
-        healthy | {"state": terminated("Completed", 0, started, started)} if runs_to_completion else healthy
-    )
+    if runs_to_completion:
+        return healthy | {"state": terminated("Completed", 0, started, started)}
+    return healthy
 
 
 def terminated(reason: str, code: int, started: datetime, finished: datetime) -> Object:

@@ -49,31 +49,23 @@ class LocalRegistry:
         fault: Fault | None = None,
     ) -> ImageRef:
         """Pushes an image with a new, unique digest. With several platforms it pushes an index."""
-        entries: list[dict[str, Any]] = []
-        for platform in platforms:
-            described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
-            config = described | {
-                "created": created,
-                "author": secrets.token_hex(8),
-                "rootfs": {"type": "layers", "diff_ids": []},
-            }
-            blob = self.put_blob(
-                name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json"
-            )
-            entry = self.put_manifest(
-                name, tag if len(platforms) == 1 else None, {"config": blob, "layers": []}
-            )
-            entries.append(entry | {"platform": described})
-        top = (
-            entries[0]
-            if len(entries) == 1
-            else self.put_manifest(name, tag, {"manifests": entries}, INDEX_TYPE)
-        )
+        if len(platforms) == 1:
+            top = self._put_image(name, tag, platforms[0], created)
+        else:
+            entries = [self._put_image(name, None, each, created) for each in platforms]
+            top = self.put_manifest(name, tag, {"manifests": entries}, INDEX_TYPE)
         image = ImageRef(f"{self.host}/{name}", tag, top["digest"])
         self.digests[name, tag] = top["digest"]
         if fault:
             self.faults[top["digest"]] = fault
         return image
+
+    def _put_image(self, name: str, tag: str | None, platform: str, created: str | None) -> dict[str, Any]:
+        described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
+        no_layers = {"type": "layers", "diff_ids": []}
+        config = described | {"created": created, "author": secrets.token_hex(8), "rootfs": no_layers}
+        blob = self.put_blob(name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
+        return self.put_manifest(name, tag, {"config": blob, "layers": []}) | {"platform": described}
 
     def put_blob(self, name: str, content: bytes, media_type: str) -> dict[str, Any]:
         self.request("POST", f"{name}/blobs/uploads/?digest={hash_of(content)}", content)
@@ -109,15 +101,8 @@ class Signer:
     def sign(self, image: ImageRef, *flags: str, old_layout: bool = False, **env: str) -> ImageRef:
         offline = ["--yes", "--use-signing-config=false", "--tlog-upload=false"]
         layout = f"--new-bundle-format={str(not old_layout).lower()}"
-        self.cosign(
-            "sign",
-            *offline,
-            layout,
-            f"--key={self.private_key}",
-            *flags,
-            f"{image.repository}@{image.digest}",
-            **env,
-        )
+        pinned = f"{image.repository}@{image.digest}"
+        self.cosign("sign", *offline, layout, f"--key={self.private_key}", *flags, pinned, **env)
         return image
 
     def cosign(self, *arguments: str, **env: str) -> str:
