@@ -44,6 +44,7 @@ class Service:
     def read(cls, item: Object) -> Self:
         metadata, spec = item["metadata"], item["spec"]
         annotations = metadata.get("annotations") or {}
+        ports = spec.get("ports") or ()
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -53,9 +54,7 @@ class Service:
             follows=annotations.get(FOLLOWS, ""),
             tie_order=annotations.get(TIE_ORDER, "").split(),
             selector=spec.get("selector") or {},
-            ports=[
-                {key: each[key] for key in _PORT_FIELDS if key in each} for each in spec.get("ports") or ()
-            ],
+            ports=[{key: each[key] for key in _PORT_FIELDS if key in each} for each in ports],
             deleting="deletionTimestamp" in metadata,
         )
 
@@ -78,10 +77,8 @@ def matching_services(alias: Alias, existing: Service | None, services: Iterable
         return service.created, position, len(service.version), service.version
 
     usable = (each for each in services if each.selector and each.ports and not each.deleting)
-    return sorted(
-        (each for each in usable if ALIAS_LABEL not in each.labels and alias.follow.matches(each.labels)),
-        key=age,
-    )
+    followed = (each for each in usable if alias.follow.matches(each.labels))
+    return sorted((each for each in followed if ALIAS_LABEL not in each.labels), key=age)
 
 
 def tie_order(matching: list[Service]) -> list[str]:
@@ -99,11 +96,5 @@ def choose(existing: Service | None, matching: list[Service], ready: Collection[
 
     The current target needs no ready pod, so that a brief outage doesn't send traffic back to an old release.
     """
-    return next(
-        (
-            each
-            for each in reversed(matching)
-            if each.uid in ready or (existing and each.uid in existing.follows)
-        ),
-        None,
-    )
+    current = existing.follows if existing else ""
+    return next((each for each in reversed(matching) if each.uid in ready or each.uid in current), None)

@@ -53,19 +53,14 @@ class AliasReconciler:
             return False
         existing = services.items.get((alias.namespace, alias.name))
         if existing and existing.labels.get(ALIAS_LABEL) != self._instance:
-            self._set_status(
-                alias,
-                existing,
-                "Skipped",
-                "a Service of this name exists that we didn't make, and it stays as it is",
-            )
+            reason = "a Service of this name exists that we didn't make, and it stays as it is"
+            self._set_status(alias, existing, "Skipped", reason)
             return True
         matching = matching_services(alias, existing, services.items.values())
         target = choose(existing, matching, set(ready.items.values()))
         if target is None:
-            self._set_status(
-                alias, existing, "Skipped", f"no Service that matches {alias.follow.text} has a ready pod"
-            )
+            reason = f"no Service that matches {alias.follow.text} has a ready pod"
+            self._set_status(alias, existing, "Skipped", reason)
             return True
         change = _describe_change(existing, target)
         if change and self._dry_run:
@@ -86,12 +81,8 @@ class AliasReconciler:
         except CheckError as error:
             was_rejected = isinstance(error, ApiError) and error.refused
             self._unconfirmed[alias] = unconfirmed if was_rejected else change
-            self._set_status(
-                alias,
-                existing,
-                "CheckFailed",
-                str(error) if was_rejected else f"{error}; it may be that {change}",
-            )
+            reason = str(error) if was_rejected else f"{error}; it may be that {change}"
+            self._set_status(alias, existing, "CheckFailed", reason)
             return False
         self._reporter.set_status(alias.key, "", [])
         return True
@@ -105,19 +96,14 @@ class AliasReconciler:
             item = await self._api.create(SERVICES, alias.namespace, {"metadata": metadata, "spec": spec})
         else:
             metadata = {"resourceVersion": existing.version, "annotations": alias_annotations}
-            spec = {
-                "selector": dict.fromkeys(existing.selector) | dict(target.selector),
-                "ports": target.ports,
-            }
-            item = await self._api.patch(
-                SERVICES, alias.namespace, alias.name, {"metadata": metadata, "spec": spec}
-            )
+            selector = dict.fromkeys(existing.selector) | dict(target.selector)
+            patch = {"metadata": metadata, "spec": {"selector": selector, "ports": target.ports}}
+            item = await self._api.patch(SERVICES, alias.namespace, alias.name, patch)
         return str(item["metadata"]["uid"])
 
     def _set_status(self, alias: Alias, existing: Service | None, outcome: OutcomeName, reason: str) -> None:
-        self._reporter.set_status(
-            alias.key, existing.uid if existing else "", [_record(alias, outcome, reason)], news=[None]
-        )
+        uid = existing.uid if existing else ""
+        self._reporter.set_status(alias.key, uid, [_record(alias, outcome, reason)], news=[None])
 
 
 def _reference(service: Service) -> str:
@@ -125,11 +111,10 @@ def _reference(service: Service) -> str:
 
 
 def _describe_change(existing: Service | None, target: Service) -> str:
-    if existing is None or existing.follows != _reference(target):
-        before = (
-            f", in place of {existing.follows.partition(' ')[0]}" if existing and existing.follows else ""
-        )
-        return f"it follows Service {target.name}{before}"
+    if existing is None or not existing.follows:
+        return f"it follows Service {target.name}"
+    if existing.follows != _reference(target):
+        return f"it follows Service {target.name}, in place of {existing.follows.partition(' ')[0]}"
     if (existing.selector, existing.ports) != (target.selector, target.ports):
         return f"it takes the current selector and ports of Service {target.name}"
     return ""
@@ -156,7 +141,6 @@ async def run_alias_controller(reconciler: AliasReconciler, reporter: Reporter) 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(queue.run())
         for informer in reconciler.informers:
-            tasks.create_task(
-                informer.run(partial(changed, informer.namespace), reporter.health_of(informer))
-            )
-            changed(informer.namespace)
+            on_change = partial(changed, informer.namespace)
+            tasks.create_task(informer.run(on_change, reporter.health_of(informer)))
+            on_change()

@@ -7,17 +7,7 @@ from pydantic import Field, FiniteFloat, field_validator, model_validator
 
 from updater.checks.check import MetricCheck
 from updater.checks.prometheus import Prometheus, check_template
-from updater.config.values import (
-    Block,
-    CaFile,
-    Duration,
-    Text,
-    TokenFile,
-    Url,
-    at_least,
-    checked_by,
-    matching,
-)
+from updater.config.values import Block, CaFile, Period, Text, TokenFile, Url, checked_by, matching
 from updater.net.cache import SingleFlightCache
 
 CheckName = Annotated[
@@ -39,10 +29,8 @@ class PrometheusBlock(Block):
     def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
         """The error doesn't quote a value, which may be a secret."""
         for name, value in headers.items():
-            if (
-                not name.replace("-", "").replace("_", "").isalnum()
-                or not (name + value.strip()).isprintable()
-            ):
+            is_name = name.replace("-", "").replace("_", "").isalnum()
+            if not is_name or not (name + value.strip()).isprintable():
                 raise ValueError("each needs a name such as X-Scope-OrgID, and a value on one line")
         return {name: value.strip() for name, value in headers.items()}
 
@@ -54,7 +42,7 @@ class CheckBlock(Block):
     prometheus: PrometheusBlock
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
-    every: Annotated[Duration, at_least("1s")] = timedelta(seconds=30)
+    every: Period = timedelta(seconds=30)
     failures: int = Field(2, ge=1)
     no_data: Literal["wait", "pass", "fail"] = "wait"
 

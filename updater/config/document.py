@@ -109,9 +109,8 @@ def _value(node: yaml.Node, key_path: KeyPath, lines: dict[KeyPath, int], done: 
     if len(lines) > _MAX_VALUES:
         raise DocumentError(_line(node), f"the config expands to more than {_MAX_VALUES:,} values")
     if not node.tag.startswith(_STANDARD_TAG):
-        raise DocumentError(
-            _line(node), f'YAML reads {node.tag} as a tag; write "{node.tag}" in quotes', key_path
-        )
+        message = f'YAML reads {node.tag} as a tag; write "{node.tag}" in quotes'
+        raise DocumentError(_line(node), message, key_path)
     if isinstance(node, yaml.SequenceNode):
         return [_value(each, (*key_path, index), lines, done) for index, each in enumerate(node.value)]
     if not isinstance(node, yaml.MappingNode):
@@ -131,9 +130,8 @@ def _pairs(node: yaml.Node, key_path: KeyPath, done: dict[int, _Pairs]) -> _Pair
     merged: _Pairs = {}
     for key, value in node.value:
         if not isinstance(key, yaml.ScalarNode):
-            raise DocumentError(
-                _line(key), "a key must be a word; put quotes round a value with braces", key_path
-            )
+            message = "a key must be a word; put quotes round a value with braces"
+            raise DocumentError(_line(key), message, key_path)
         if key.tag == f"{_STANDARD_TAG}merge":
             for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 merged = _pairs(each, key_path, done) | merged

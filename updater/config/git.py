@@ -8,24 +8,19 @@ from pydantic import model_validator
 from updater.config.values import (
     Block,
     CaFile,
-    Duration,
+    EntryName,
     File,
     OneOrMore,
+    Period,
     Text,
     TokenFile,
     Url,
     ZeroOrMore,
-    at_least,
     checked_by,
-    matching,
 )
 from updater.git.settings import GitHubApp, RemoteSettings, check_author, check_branch, check_url
 from updater.manifests.finder import check_path
 from updater.policy.policy import GitSettings
-
-GitName = Annotated[
-    str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
-]
 
 
 class GitHubAppBlock(Block):
@@ -38,7 +33,7 @@ class GitHubAppBlock(Block):
 class GitRepositoryBlock(Block):
     """A repository that the updater may write to."""
 
-    name: GitName
+    name: EntryName
     url: Annotated[str, checked_by(check_url)]
     branch: Annotated[str, checked_by(check_branch)] | None = None
     token_file: TokenFile | None = None
@@ -103,7 +98,7 @@ class WriteToGit(Block):
     repository: Text | None = None
     paths: OneOrMore[Annotated[str, checked_by(check_path)]] = []
     pull_request: PullRequestBlock | None = None
-    sync_timeout: Annotated[Duration, at_least("1s")] = timedelta(minutes=15)
+    sync_timeout: Period = timedelta(minutes=15)
 
     def build(self) -> GitSettings:
         return GitSettings(

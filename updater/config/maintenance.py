@@ -11,12 +11,12 @@ from updater.config.values import (
     CaFile,
     Duration,
     OneOrMore,
+    Period,
     Text,
     TokenFile,
     Url,
     ZeroOrMore,
     Zone,
-    at_least,
     checked_by,
     matching,
     read_with,
@@ -59,7 +59,7 @@ class Window(AnyTrigger):
     start: TimeOfDay | None = None
     end: TimeOfDay | None = None
     cron: Annotated[str, checked_by(read_cron)] | None = None
-    duration: Annotated[Duration, at_least("1s")] | None = None
+    duration: Period | None = None
     timezone: Zone = "UTC"
 
     @model_validator(mode="after")

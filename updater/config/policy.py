@@ -14,14 +14,15 @@ from updater.config.values import (
     Block,
     CaFile,
     Duration,
+    EntryName,
     OneOrMore,
+    Period,
     RepositoryName,
     Selector,
     Text,
     TokenFile,
     Url,
     ZeroOrMore,
-    at_least,
     matching,
     read_with,
 )
@@ -71,9 +72,7 @@ def _image_glob(text: str) -> str:
     return text
 
 
-PolicyName = Annotated[
-    str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
-]
+KindName = Annotated[str, read_with(lambda word: kind_named(word).name)]
 Platforms = OneOrMore[Annotated[Platform, read_with(Platform.parse)]]
 Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 
@@ -81,10 +80,7 @@ Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 class Select(Block):
     """Every field that is given must match. In a glob, `*` crosses `/` and a leading `!` excludes."""
 
-    kinds: OneOrMore[Annotated[str, read_with(lambda word: kind_named(word).name)]] = [
-        "Deployment",
-        "StatefulSet",
-    ]
+    kinds: OneOrMore[KindName] = ["Deployment", "StatefulSet"]
     namespaces: OneOrMore[Glob] = []
     names: OneOrMore[Glob] = []
     labels: Selector | None = None
@@ -141,6 +137,9 @@ class AfterBlock(Block):
             raise ValueError("tokenFile and caFile are for the install at `url`")
         return self
 
+    def remote_wave(self) -> RemoteWave | None:
+        return RemoteWave(self.policy, self.url, self.token_file, self.ca_file) if self.url else None
+
 
 class GroupBlock(Block):
     """The workloads of a namespace that have the same value for the label `by` move together."""
@@ -148,11 +147,14 @@ class GroupBlock(Block):
     by: Annotated[str, matching(r"([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9][-\w.]*", "a label's key")]
     order: OneOrMore[Glob] = []
 
+    def build(self) -> GroupSettings:
+        return GroupSettings(self.by, tuple(Globs([each]) for each in self.order))
+
 
 class RolloutBlock(Block):
     """How an update is followed, and how fast it spreads."""
 
-    timeout: Annotated[Duration, at_least("1s")] = timedelta(minutes=10)
+    timeout: Period = timedelta(minutes=10)
     soak: Duration = timedelta(minutes=1)
     rollback: Annotated[bool | Literal["auto"], read_with(_rollback, enum=["auto", True, False])] = "auto"
     max_concurrent: Annotated[
@@ -187,9 +189,7 @@ class RolloutBlock(Block):
             manual_promotion=bool(self.canary and self.canary.promote == "manual"),
             approval=self.approval,
             after=self.local_after,
-            after_remote=RemoteWave(after.policy, after.url, after.token_file, after.ca_file)
-            if (after := self.after) and after.url
-            else None,
+            after_remote=self.after.remote_wave() if self.after else None,
             max_restarts=self.max_restarts,
             reapply_after_redeploy=self.on_redeploy == "reapply",
             checks=[each.build(cache) for each in self.checks],
@@ -199,7 +199,7 @@ class RolloutBlock(Block):
 class PolicyBlock(Block):
     """The first policy that selects a container owns it."""
 
-    name: PolicyName
+    name: EntryName
     mode: Literal["update", "notify"] = "update"
     select: Select
     source: Source
@@ -241,22 +241,17 @@ class PolicyBlock(Block):
         platforms: Sequence[Platform] = (),
         validators: Sequence[Validator] = (),
     ) -> Policy:
+        validators = validators or [each.build() for each in self.verify]
         return Policy(
             name=self.name,
             notify_only=self.mode == "notify",
             selection=self.select.build(watched),
-            source=ReleaseSource(
-                self.source.build(cache),
-                validators or [each.build() for each in self.verify],
-                self.base_image,
-            ),
+            source=ReleaseSource(self.source.build(cache), validators, self.base_image),
             is_for_one_image=bool(self.base_image or self.source.channel or self.source.static),
             maintenance=self.maintenance.build(cluster) if self.maintenance else Maintenance(()),
             min_age=self.min_age,
             rollout=self.rollout.build(cache),
             platforms=tuple(self.platforms or platforms),
-            group=GroupSettings(self.group.by, tuple(Globs([each]) for each in self.group.order))
-            if self.group
-            else None,
+            group=self.group.build() if self.group else None,
             git=self.git.build() if self.git else None,
         )

@@ -16,14 +16,13 @@ from updater.config.policy import Glob, Platforms, PolicyBlock
 from updater.config.values import (
     Block,
     CaFile,
-    Duration,
     Host,
     Name,
     OneOrMore,
+    Period,
     Selector,
     TokenFile,
     ZeroOrMore,
-    at_least,
     checked_by,
     read_with,
 )
@@ -109,7 +108,7 @@ class Config(Block):
 
     version: Annotated[int, read_with(_version, const=1)]
     instance: Name = "updater"
-    interval: Annotated[Duration, at_least("1s")] = timedelta(minutes=5)
+    interval: Period = timedelta(minutes=5)
     namespaces: OneOrMore[Name] = []
     platforms: Platforms = []
     freezes: ZeroOrMore[FreezeBlock] = []
@@ -151,11 +150,8 @@ class Config(Block):
             policy = block.build(cluster, cache, self.namespaces, self.platforms, own)
             freezes = [*policy.maintenance.freezes, *(each.build() for each in self.freezes)]
             is_followed = policy.name in followed or bool(self.server and self.server.read_token_file)
-            policies.append(
-                replace(
-                    policy, maintenance=replace(policy.maintenance, freezes=freezes), is_followed=is_followed
-                )
-            )
+            maintenance = replace(policy.maintenance, freezes=freezes)
+            policies.append(replace(policy, maintenance=maintenance, is_followed=is_followed))
         return policies
 
     def problems(self) -> Iterator[ConfigProblem]:
@@ -174,10 +170,8 @@ class Config(Block):
         known = [each.name for each in self.policies]
         for index, notification in enumerate(self.notifications):
             for name in (each for each in notification.policies if each not in known):
-                yield (
-                    ("notifications", index, "policies"),
-                    f"there is no policy {name!r}{suggestion(name, known)}",
-                )
+                message = f"there is no policy {name!r}{suggestion(name, known)}"
+                yield ("notifications", index, "policies"), message
 
     def _problem_in_write_to(self, policy: PolicyBlock) -> str:
         if (git := policy.git) is None:
@@ -201,11 +195,9 @@ class Config(Block):
         while after in by_name and after not in chain:
             chain.append(after)
             after = by_name[after].rollout.local_after
-        return (
-            f"these policies wait for each other in a cycle: {' → '.join([*chain, after])}"
-            if after == chain[0]
-            else ""
-        )
+        if after != policy.name:
+            return ""
+        return f"these policies wait for each other in a cycle: {' → '.join([*chain, policy.name])}"
 
 
 def _repeated(section: str, key: str, values: list[str]) -> Iterator[ConfigProblem]:

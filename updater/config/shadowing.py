@@ -35,12 +35,11 @@ def shadowing_warnings(policies: Sequence[PolicyBlock], watched: list[str]) -> I
 def covers(broad: Selection, narrow: Selection) -> bool:
     """True only if `broad` is sure to select every container that `narrow` does."""
     named = [*narrow.watched, "kube-system"]
-    pairs = list(zip(_globs(broad), _globs(narrow), strict=True))
     return (
         narrow.kinds <= broad.kinds
         and all(map(broad.selects_namespace, filter(narrow.selects_namespace, named)))
         and (bool(narrow.watched) or _globs_cover(broad.namespaces, narrow.namespaces))
-        and all(_globs_cover(*each) for each in pairs)
+        and all(map(_globs_cover, _globs(broad), _globs(narrow)))
         and all(
             any(_implies(given, each) for given in _requirements(narrow.labels))
             for each in _requirements(broad.labels)
@@ -50,15 +49,14 @@ def covers(broad: Selection, narrow: Selection) -> bool:
 
 def may_overlap(one: Selection, other: Selection) -> bool:
     """False only if no container can be selected by both."""
-    named = next((each for each in map(_named_namespaces, (one, other)) if each), [])
-    if named:
+    if named := _named_namespaces(one) or _named_namespaces(other):
         shares_a_namespace = any(map(other.selects_namespace, filter(one.selects_namespace, named)))
     else:
         shares_a_namespace = _globs_overlap(one.namespaces, other.namespaces)
     return (
         bool(one.kinds & other.kinds)
         and shares_a_namespace
-        and all(_globs_overlap(*each) for each in zip(_globs(one), _globs(other), strict=True))
+        and all(map(_globs_overlap, _globs(one), _globs(other)))
         and not any(
             _rules_out(first, second) or _rules_out(second, first)
             for first in _requirements(one.labels)

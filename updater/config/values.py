@@ -146,13 +146,10 @@ def matching(pattern: str, what: str) -> Any:
     return checked_by(check, type="string", pattern=f"^({pattern})$")
 
 
-def at_least(minimum: str) -> AfterValidator:
-    def check(duration: timedelta) -> timedelta:
-        if duration < parse_duration(minimum):
-            raise ValueError(f"must be at least {minimum}")
-        return duration
-
-    return AfterValidator(check)
+def _at_least_a_second(duration: timedelta) -> timedelta:
+    if duration < timedelta(seconds=1):
+        raise ValueError("must be at least 1s")
+    return duration
 
 
 def _zone(name: str) -> str:
@@ -162,10 +159,8 @@ def _zone(name: str) -> str:
     if name.lower() in zones:
         return zones[name.lower()]
     city = name.rpartition("/")[2].lower().replace(" ", "_")
-    by_city = next(
-        (f"; did you mean {zones[each]!r}?" for each in sorted(zones) if each.endswith(f"/{city}")), ""
-    )
-    hint = by_city or suggestion(name, zones.values()) or ", such as Europe/Berlin"
+    by_city = [f"; did you mean {zones[each]!r}?" for each in sorted(zones) if each.endswith(f"/{city}")]
+    hint = by_city[0] if by_city else suggestion(name, zones.values()) or ", such as Europe/Berlin"
     raise ValueError(f"{name!r} is not a known time zone{hint}")
 
 
@@ -195,9 +190,9 @@ def _host(text: str) -> None:
 def _selector_text(value: Any) -> Any:
     if value and isinstance(value, dict) and all(isinstance(each, str) for each in value.values()):
         return ",".join(f"{key}={each}" for key, each in value.items())
-    return (
-        ",".join(value) if isinstance(value, list) and all(isinstance(each, str) for each in value) else value
-    )
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return ",".join(value)
+    return value
 
 
 def files_in(info: ValidationInfo) -> Files:
@@ -214,9 +209,8 @@ def _token_file(name: str, info: ValidationInfo) -> str:
     try:
         return _existing_file(name, info)
     except ValueError:
-        raise ValueError(
-            f"names no readable file; a relative path starts at {files_in(info).directory}"
-        ) from None
+        directory = files_in(info).directory
+        raise ValueError(f"names no readable file; a relative path starts at {directory}") from None
 
 
 def _certificates(name: str, info: ValidationInfo) -> str:
@@ -234,12 +228,13 @@ ZeroOrMore = Annotated[list[T], BeforeValidator(_as_list_or_empty), _OneOrMany()
 
 Text = Annotated[str, Field(min_length=1)]
 Duration = Annotated[timedelta, read_with(parse_duration, type=["string", "integer"], examples=["90s", "7d"])]
-Name = Annotated[
-    str,
-    matching(
-        r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "a name of up to 63 lower-case letters, digits and dashes"
-    ),
+Period = Annotated[Duration, AfterValidator(_at_least_a_second)]
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+Name = Annotated[str, matching(_DNS_LABEL, "a name of up to 63 lower-case letters, digits and dashes")]
+EntryName = Annotated[
+    str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
 ]
+"""The name of a policy or of a Git repository."""
 Zone = Annotated[str, read_with(_zone)]
 Url = Annotated[str, checked_by(_url)]
 Regexp = Annotated[str, checked_by(Pattern)]

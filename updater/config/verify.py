@@ -7,13 +7,12 @@ from pydantic import AfterValidator, PlainValidator, ValidationInfo, model_valid
 
 from updater.config.values import (
     Block,
-    Duration,
     File,
     OneOrMore,
+    Period,
     Regexp,
     RepositoryName,
     Text,
-    at_least,
     checked_by,
     files_in,
 )
@@ -53,7 +52,7 @@ class AttestationBlock(Block):
 
     type: Annotated[str, checked_by(predicate_type)]
     match: Annotated[dict[str, Text], AfterValidator(_dotted_paths)] = {}
-    max_age: Annotated[Duration, at_least("1s")] | None = None
+    max_age: Period | None = None
 
     def build(self) -> Attestation:
         return Attestation(predicate_type(self.type), self.match, self.max_age)

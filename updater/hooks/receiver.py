@@ -102,10 +102,8 @@ class HookReceiver:
         except EvictedError:
             return HTTPStatus.TOO_MANY_REQUESTS, "too many large bodies are arriving at once"
         except TooLargeError:
-            return (
-                HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-                f"the body has more than the limit of {MAX_BODY_BYTES:,} bytes",
-            )
+            text = f"the body has more than the limit of {MAX_BODY_BYTES:,} bytes"
+            return HTTPStatus.REQUEST_ENTITY_TOO_LARGE, text
         return self._accept(body) if is_known or is_signed(token, request.headers, body) else refused
 
     def _accept(self, body: bytes) -> tuple[int, str]:
@@ -114,10 +112,8 @@ class HookReceiver:
         try:
             self._on_push(pushed_repositories(body))
         except ValueError:
-            return (
-                HTTPStatus.BAD_REQUEST,
-                'the body is no registry\'s webhook; send {"repository": "HOST/PATH"}',
-            )
+            text = 'the body is no registry\'s webhook; send {"repository": "HOST/PATH"}'
+            return HTTPStatus.BAD_REQUEST, text
         return HTTPStatus.ACCEPTED, "accepted"
 
     def _is_within_rate(self) -> bool:

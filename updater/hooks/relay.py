@@ -58,14 +58,10 @@ class HookRelay:
     async def run_receiver(self, on_push: Callable[[Sequence[str]], None], on_health: OnHealth) -> NoReturn:
         def changed(_old: Object | None, data: Object | None) -> None:
             with contextlib.suppress(ValueError, TypeError):
-                on_push(
-                    [str(each) for each in json.loads((data or {}).get("repositories", "[]"))][
-                        :MAX_REPOSITORIES
-                    ]
-                )
+                names = json.loads((data or {}).get("repositories", "[]"))
+                on_push([str(each) for each in names][:MAX_REPOSITORIES])
 
         query = {"fieldSelector": f"metadata.name={self._name}"}
-        informer = Informer(
-            self._api, CONFIG_MAPS, self._api.login.own_namespace, lambda item: item.get("data"), query
-        )
+        namespace = self._api.login.own_namespace
+        informer = Informer(self._api, CONFIG_MAPS, namespace, lambda item: item.get("data"), query)
         await informer.run(changed, on_health)

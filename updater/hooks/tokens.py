@@ -32,10 +32,9 @@ def claims_signature(headers: Mapping[str, str]) -> bool:
 
 
 def is_signed(token: str, headers: Mapping[str, str], body: bytes) -> bool:
+    key = token.encode()
     return bool(token) and any(
-        _is_equal(
-            headers[name].rpartition("=")[2].lower(), hmac.digest(token.encode(), body, algorithm).hex()
-        )
+        _is_equal(headers[name].rpartition("=")[2].lower(), hmac.digest(key, body, algorithm).hex())
         for name, algorithm in _SIGNATURE_HEADERS.items()
         if name in headers
     )

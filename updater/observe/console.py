@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import BinaryIO
 
@@ -16,12 +17,13 @@ OutputHandler = Callable[[bytes], None]
 """Called with each chunk of a stream, and with empty bytes at EOF."""
 
 
+@dataclass(slots=True)
 class Console:
-    def __init__(self, output: BinaryIO, errors: BinaryIO, shutdown: Shutdown, *, quiet: bool) -> None:
-        self.output, self.errors = output, errors
-        self._shutdown = shutdown
-        self._quiet = quiet
-        self._syncing = False
+    output: BinaryIO
+    errors: BinaryIO
+    shutdown: Shutdown
+    quiet: bool
+    _syncing: bool = False
 
     def set_phase(self, *, syncing: bool) -> None:
         if syncing != self._syncing:
@@ -29,7 +31,7 @@ class Console:
             self._comment("Sync started" if syncing else "Sync ended")
 
     def print_event(self, event_type: str, version: str, words: Sequence[str]) -> None:
-        if not self._quiet:
+        if not self.quiet:
             self._comment(f"{event_type} {printable(version)}\t{' '.join(map(_quote_if_needed, words))}")
 
     def print_stderr(self, text: str) -> None:
@@ -47,11 +49,8 @@ class Console:
             if chunk:
                 unfinished = not chunk.endswith(b"\n")
             buffered += chunk or (b"\n" if unfinished else b"")
-            cut = (
-                buffered.rfind(b"\n") + 1
-                if whole_lines and len(buffered) < _MAX_BUFFERED_LINE
-                else len(buffered)
-            )
+            keeps_partial_line = whole_lines and len(buffered) < _MAX_BUFFERED_LINE
+            cut = buffered.rfind(b"\n") + 1 if keeps_partial_line else len(buffered)
             if cut:
                 self._write(stream, buffered[:cut])
                 buffered = buffered[cut:]
@@ -59,7 +58,7 @@ class Console:
         return sink
 
     def _comment(self, text: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             now = datetime.now().astimezone().isoformat(timespec="seconds").replace("+00:00", "Z")
             self._write(self.output, f"# {now} {text}\n".encode())
 
@@ -68,9 +67,9 @@ class Console:
             stream.write(data)
             stream.flush()
         except BrokenPipeError as error:
-            self._shutdown.begin(error)
+            self.shutdown.begin(error)
         except OSError as error:
-            self._shutdown.begin(UpdaterError(f"can't write the output: {error.strerror}"))
+            self.shutdown.begin(UpdaterError(f"can't write the output: {error.strerror}"))
 
 
 def _quote_if_needed(word: str) -> str:

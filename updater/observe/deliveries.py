@@ -94,10 +94,8 @@ class EachEvent(Delivery):
 
     async def _run(self, event: Event) -> None:
         command = self._commands.delete if event.type == "Deleted" else self._commands.each
-        words = [
-            *(command or [""]),
-            *(event.name if self._context.informer.resource.namespaced else event.name[1:]),
-        ]
+        names = event.name if self._context.informer.resource.namespaced else event.name[1:]
+        words = [*(command or [""]), *names]
         argument = self._argument(event)
         shown = ["<hidden>"] if self._reveals_a_secret(event, argument) else argument
         self._context.console.print_event(event.type, event.version, words + shown)

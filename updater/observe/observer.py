@@ -29,11 +29,8 @@ class Observer:
         self.stats = self._scripts.stats
 
     def readiness_problem(self) -> str:
-        return (
-            ""
-            if self._delivery and self._delivery.event_queue.initial_sync_done
-            else "waiting for initial sync"
-        )
+        is_synced = self._delivery and self._delivery.event_queue.initial_sync_done
+        return "" if is_synced else "waiting for initial sync"
 
     async def run(self, api: Api, resource: Resource, namespace: str | None) -> None:
         settings, shutdown = self._settings, self._shutdown
@@ -58,9 +55,8 @@ class Observer:
         settings = self._settings
         events = await source.initial_list()
         delivery_class = Bulk if settings.bulk else Pipe if settings.pipe else EachEvent
-        self._delivery = delivery = delivery_class(
-            DeliveryContext(settings, source.informer, self._scripts, self._console, self._shutdown)
-        )
+        context = DeliveryContext(settings, source.informer, self._scripts, self._console, self._shutdown)
+        self._delivery = delivery = delivery_class(context)
         delivery.sync(events)
         delivery.event_queue.mark_initial_sync_queued()
         # Started in the outer task group, so that a script that is running at shutdown can finish.

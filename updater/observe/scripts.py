@@ -70,10 +70,9 @@ class Scripts:
     def count_error(self, error: UpdaterError) -> None:
         self._console.print_stderr(f"error: {error}")
         self._errors += 1
-        if self._limits.errors != -1 and self._errors >= self._limits.errors:
-            self._shutdown.begin(
-                UpdaterError(f"reached maximum error limit of {self._limits.errors}, exiting")
-            )
+        limit = self._limits.errors
+        if limit != -1 and self._errors >= limit:
+            self._shutdown.begin(UpdaterError(f"reached maximum error limit of {limit}, exiting"))
 
     def start(self, call: Call, output: OutputHandler | None = None) -> Process:
         console = self._console

@@ -34,9 +34,8 @@ class EventSource:
         # Run `--names` before listing, so that a known name that the list lacks was certainly deleted.
         known = await self._known_names()
         await self.informer.load()
-        return [Event.of("Sync", each) for each in self.informer.items.values()] + self._missed_deletions(
-            known
-        )
+        events = [Event.of("Sync", each) for each in self.informer.items.values()]
+        return events + self._missed_deletions(known)
 
     async def run(
         self, deliver: Callable[[Event], None], on_health: Callable[[CheckError | None], None]

@@ -127,17 +127,11 @@ _ABSENT = Pending("it doesn't exist")
 
 class Waiter:
     def __init__(self, api: Api, resource: Resource, namespace: str, name: str, evaluate: Evaluator) -> None:
-        self._title = (
-            f"{resource.kind} {namespace}/{name}" if resource.namespaced else f"{resource.kind} {name}"
-        )
+        where = f"{namespace}/" if resource.namespaced else ""
+        self._title = f"{resource.kind} {where}{name}"
         escaped = "".join(f"\\{char}" if char in "\\,=" else char for char in name)
-        self._informer: Informer[Object] = Informer(
-            api,
-            resource,
-            namespace,
-            partial(with_kind, resource),
-            {"fieldSelector": f"metadata.name={escaped}"},
-        )
+        query = {"fieldSelector": f"metadata.name={escaped}"}
+        self._informer = Informer[Object](api, resource, namespace, partial(with_kind, resource), query)
         self._evaluate = evaluate
         self._verdict: Verdict = _ABSENT
         self._done = asyncio.Event()

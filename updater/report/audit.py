@@ -30,9 +30,7 @@ def _text_renderer(*, colors: bool) -> Callable[[dict[str, str]], str]:
     def render(fields: dict[str, str]) -> str:
         line = {key: printable(str(value)) for key, value in fields.items()}
         if "outcome" in line:
-            outcome, kind, namespace, name = (
-                line.pop(key) for key in ("outcome", "kind", "namespace", "name")
-            )
+            outcome, kind, namespace, name = map(line.pop, ("outcome", "kind", "namespace", "name"))
             line["event"] = f"{outcome} {kind} {namespace}/{name}: {line.pop('reason')}"
         return console(None, "", line)
 
@@ -47,9 +45,7 @@ class AuditLog:
         """Why a line could not be written."""
         self._on_failure = on_failure
         self._stream = stream
-        self._render: Callable[[dict[str, str]], str] = (
-            json.dumps if as_json else _text_renderer(colors=stream.isatty())
-        )
+        self._render = json.dumps if as_json else _text_renderer(colors=stream.isatty())
 
     def record(self, record: Record) -> None:
         self._write(audit_entry(record, system_clock))

@@ -58,9 +58,8 @@ class Events:
         self._add(_Event(record.key, uid, record.outcome, warning, interned(text), time.time_ns()))
 
     def warn(self, key: Key, uid: str, reason: str, message: str) -> None:
-        self._add(
-            _Event(key, uid, reason, warning=True, message=excerpt(message, 1000), nanoseconds=time.time_ns())
-        )
+        text = excerpt(message, 1000)
+        self._add(_Event(key, uid, reason, warning=True, message=text, nanoseconds=time.time_ns()))
 
     def _add(self, event: _Event) -> None:
         if len(self._waiting) >= _MAX_WAITING:
@@ -132,9 +131,8 @@ class Events:
                 return True
             self._reporter.metrics.dropped.labels("event").inc()
             if status != HTTPStatus.NOT_FOUND and not error.has_cause("NamespaceTerminating"):
-                self._reporter.problem(
-                    topic, f"can't create events in namespace {namespace} ({status})", "warning"
-                )
+                text = f"can't create events in namespace {namespace} ({status})"
+                self._reporter.problem(topic, text, "warning")
         else:
             self._reporter.problem(topic, "")
         return True

@@ -52,9 +52,8 @@ class Destination:
 
     def wants(self, record: Record) -> bool:
         # A failure that is pending behind a closed window is still worth a notification.
-        is_wanted = record.outcome in self.outcomes or (
-            record.pending in FAILURE_OUTCOMES and record.pending in self.outcomes
-        )
+        is_pending = record.pending in FAILURE_OUTCOMES and record.pending in self.outcomes
+        is_wanted = record.outcome in self.outcomes or is_pending
         if record.outcome == "Held" and self.holds is not None:
             is_wanted = record.hold in self.holds
         is_wanted = is_wanted or (self.redeploys and record.reports_redeploy)
@@ -111,9 +110,8 @@ class Notifier:
                 continue
             failures += 1
             self._reporter.problem(name, f"{name} can't be delivered, and will be tried again", "warning")
-            if monotonic() - began > _RETRY_SECONDS or (
-                self._closed.is_set() and failures >= _ATTEMPTS_AFTER_CLOSE
-            ):
+            is_out_of_attempts = self._closed.is_set() and failures >= _ATTEMPTS_AFTER_CLOSE
+            if is_out_of_attempts or monotonic() - began > _RETRY_SECONDS:
                 self._drop()
             else:
                 await self._pause(backoff(failures, maximum=60))
@@ -128,11 +126,9 @@ class Notifier:
     def _drop(self) -> None:
         if self._summary:
             self._reporter.metrics.dropped.labels("notification").inc()
-            lost = self._summary.title(self._instance)
-            self._reporter.log.message(
-                "error", f"gave up on a message for {self.destination.name}", title=lost
-            )
-            self._reporter.forget_problem(self.destination.name)
+            name, lost = self.destination.name, self._summary.title(self._instance)
+            self._reporter.log.message("error", f"gave up on a message for {name}", title=lost)
+            self._reporter.forget_problem(name)
             self._summary = Summary()
 
     def _is_due(self) -> bool:
@@ -148,11 +144,8 @@ class Notifier:
     async def _deliver(self, summary: Summary) -> bool:
         done: Future[bool] = Future()
         done.set_running_or_notify_cancel()
-        title, body, kind = (
-            summary.title(self._instance),
-            summary.body(),
-            "failure" if summary.has_problems else "info",
-        )
+        title, body = summary.title(self._instance), summary.body()
+        kind = "failure" if summary.has_problems else "info"
 
         def deliver() -> None:
             sent = False
@@ -179,10 +172,8 @@ class UntrustedDelay:
         if not self.is_enabled or not record.is_untrusted:
             self._pass_on(record, uid)
         elif record not in self._waiting:
-            self._waiting[record] = (
-                asyncio.get_running_loop().call_later(DELAY_SECONDS, self._send_now, record),
-                uid,
-            )
+            timer = asyncio.get_running_loop().call_later(DELAY_SECONDS, self._send_now, record)
+            self._waiting[record] = (timer, uid)
 
     def flush(self) -> None:
         """For when this process stops deciding. The next one would not notify a status that it finds stored."""

@@ -12,6 +12,8 @@ from updater.report.audit import Level
 from updater.report.metrics import Metrics, StatusLabels, labels_of
 
 _MAX_FRAMES = 40
+# Their problems outlast a change of config.
+_PROCESS_TOPICS = {"config", "lease", "server", "heartbeat"}
 
 
 class Log(Protocol):
@@ -57,11 +59,7 @@ class Reporter:
         for key in [each for each in self._statuses if each.kind == "Service" and each not in aliases]:
             self.set_status(key, "", [])
         self.metrics.reset()
-        self._problems = {
-            topic: text
-            for topic, text in self._problems.items()
-            if topic in {"config", "lease", "server", "heartbeat"}
-        }
+        self._problems = {topic: text for topic, text in self._problems.items() if topic in _PROCESS_TOPICS}
         for labels, count in (+self._counts).items():
             self.metrics.adjust(labels, count)
 
@@ -123,9 +121,8 @@ class Reporter:
             f"{'/'.join(each.filename.split('/')[-2:])}:{each.lineno} in {each.name}"
             for each in traceback.extract_tb(error.__traceback__, limit=-_MAX_FRAMES)
         ]
-        summary = (
-            f"a bug in the updater: {type(error).__name__} at {frames[-1] if frames else 'no known line'}"
-        )
+        place = frames[-1] if frames else "no known line"
+        summary = f"a bug in the updater: {type(error).__name__} at {place}"
         if summary not in self._bugs:
             self._bugs.add(summary)
             self.log.message("error", summary, traceback="\n".join(frames))

@@ -31,57 +31,57 @@ class _Group:
     """Such as `1.0.0 → 1.1.0`. Workloads may come to one release from several."""
 
 
+@dataclass(slots=True)
 class Summary:
     """Records with the same outcome, policy and release of one image make one paragraph."""
 
-    def __init__(self) -> None:
-        self._groups: dict[tuple[str | None, ...], _Group] = {}
-        self._omitted = self._omitted_for_a_person = 0
+    groups: dict[tuple[str | None, ...], _Group] = field(default_factory=dict)
+    omitted: int = 0
+    omitted_for_a_person: int = 0
 
     def __bool__(self) -> bool:
-        return bool(self._groups)
+        return bool(self.groups)
 
     @property
     def has_problems(self) -> bool:
-        return any(each.example.level != "info" for each in self._groups.values())
+        return any(each.example.level != "info" for each in self.groups.values())
 
     @property
     def is_urgent(self) -> bool:
-        return self.has_problems or any(_needs_a_person(each.example) for each in self._groups.values())
+        return self.has_problems or any(_needs_a_person(each.example) for each in self.groups.values())
 
     @property
     def policies(self) -> set[str]:
-        return {each.example.policy for each in self._groups.values()}
+        return {each.example.policy for each in self.groups.values()}
 
     def add(self, record: Record) -> None:
         # A rollback is about the release that it leaves. Without an image, only the reason tells records apart.
         release = record.previous_image if record.outcome == "RolledBack" else record.image
         about = (release,) if release else (record.next_version, record.reason)
         topic = (_what(record), record.policy, record.requested_by, *about)
-        group = self._groups.setdefault(topic, _Group(record))
+        group = self.groups.setdefault(topic, _Group(record))
         group.keys[record.key] = group.moves[_move(record)] = None
 
     def merge(self, later: "Summary") -> Self:
-        for topic, group in later._groups.items():  # noqa: SLF001 - the same class
-            merged = self._groups.setdefault(topic, group)
+        for topic, group in later.groups.items():
+            merged = self.groups.setdefault(topic, group)
             merged.keys.update(group.keys)
             merged.moves.update(group.moves)
-        self._omitted += later._omitted  # noqa: SLF001 - the same class
-        self._omitted_for_a_person += later._omitted_for_a_person  # noqa: SLF001 - the same class
+        self.omitted += later.omitted
+        self.omitted_for_a_person += later.omitted_for_a_person
         return self
 
     def split(self) -> tuple["Summary", "Summary"]:
         """What fits in one message, and the rest."""
         first, rest, length = Summary(), Summary(), 0
-        ordered = sorted(self._groups.items(), key=lambda each: _rank(each[1].example))
+        ordered = sorted(self.groups.items(), key=lambda each: _rank(each[1].example))
         for topic, group in ordered[:_MAX_GROUPS]:
             length += len(_paragraph(group)) + 2
-            (rest if first and length > _MAX_LENGTH else first)._groups[topic] = group  # noqa: SLF001 - the same class
+            (rest if first and length > _MAX_LENGTH else first).groups[topic] = group
         last, omitted = rest or first, [group for _, group in ordered[_MAX_GROUPS:]]
-        last._omitted = self._omitted + sum(len(each.keys) for each in omitted)  # noqa: SLF001 - the same class
-        last._omitted_for_a_person = self._omitted_for_a_person + sum(  # noqa: SLF001 - the same class
-            len(each.keys) for each in omitted if _needs_a_person(each.example)
-        )
+        last.omitted = self.omitted + sum(len(each.keys) for each in omitted)
+        for_a_person = sum(len(each.keys) for each in omitted if _needs_a_person(each.example))
+        last.omitted_for_a_person = self.omitted_for_a_person + for_a_person
         return first, rest
 
     def title(self, instance: str) -> str:
@@ -90,15 +90,15 @@ class Summary:
 
     def body(self) -> str:
         paragraphs = [_paragraph(each) for each in self._in_order()]
-        if self._omitted:
-            waiting = f", of which {self._omitted_for_a_person} need a person" * bool(
-                self._omitted_for_a_person
+        if self.omitted:
+            waiting = f", of which {self.omitted_for_a_person} need a person" * (
+                self.omitted_for_a_person > 0
             )
-            paragraphs.append(f"And {self._omitted} more{waiting}; see the audit log.")
+            paragraphs.append(f"And {self.omitted} more{waiting}; see the audit log.")
         return "\n\n".join(paragraphs)
 
     def _in_order(self) -> list[_Group]:
-        return sorted(self._groups.values(), key=lambda each: _rank(each.example))
+        return sorted(self.groups.values(), key=lambda each: _rank(each.example))
 
 
 def defused(text: str) -> str:
@@ -114,11 +114,8 @@ def _needs_a_person(record: Record) -> bool:
 
 
 def _rank(record: Record) -> tuple[bool, bool, int]:
-    return (
-        not record.unresolved,
-        not _needs_a_person(record),
-        ("error", "warning", "info").index(record.level),
-    )
+    severity = ("error", "warning", "info").index(record.level)
+    return not record.unresolved, not _needs_a_person(record), severity
 
 
 def _what(record: Record) -> str:

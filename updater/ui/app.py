@@ -36,16 +36,12 @@ def build_app(install: Install, remedies: Remedies, hosts: Collection[str]) -> w
 
     pages, app = Pages(Snapshots(install), remedies), web.Application(middlewares=[check_host])
     app.on_response_prepare.append(_add_headers)
-    app.add_routes(
-        [
-            web.get("/", pages.overview),
-            web.get("/releases", pages.releases),
-            web.get("/week", pages.week),
-            web.get("/workloads", pages.workloads),
-            web.get("/workloads/{namespace}/{kind}/{name}", pages.workload),
-            web.get("/static/{name}", _static),
-        ]
-    )
+    app.router.add_get("/", pages.overview)
+    app.router.add_get("/releases", pages.releases)
+    app.router.add_get("/week", pages.week)
+    app.router.add_get("/workloads", pages.workloads)
+    app.router.add_get("/workloads/{namespace}/{kind}/{name}", pages.workload)
+    app.router.add_get("/static/{name}", _static)
     return app
 
 

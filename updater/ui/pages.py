@@ -67,9 +67,8 @@ class Pages:
         snapshot = await self._snapshots.latest()
         # A release that matches is shown whole, with the waves that don't.
         digests = {digest_of(each.image) for each in _matching(request, snapshot.releases)}
-        found = progress_of(
-            (each for each in snapshot.releases if digest_of(each.image) in digests), snapshot.policies
-        )
+        releases = (each for each in snapshot.releases if digest_of(each.image) in digests)
+        found = progress_of(releases, snapshot.policies)
         return self._render(request, snapshot, "releases.html", **_page(request, found, _RELEASES_PER_PAGE))
 
     async def week(self, request: web.Request) -> web.Response:
@@ -83,22 +82,11 @@ class Pages:
         state = ledger.state_of(Workload(*key, entry.uid if entry else ""))
         rows, verbs = [Row([each]) for each in containers_of(state)], ["explain", "history"]
         # A state that calls for a rollback shows that command already.
-        if (
-            state.latest
-            and not state.latest.is_rolling_back
-            and all(each.first.state.remedy != "rollback" for each in rows)
-        ):
+        is_shown = any(each.first.state.remedy == "rollback" for each in rows)
+        if state.latest and not state.latest.is_rolling_back and not is_shown:
             verbs.append("rollback")
-        response = self._render(
-            request,
-            snapshot,
-            "workload.html",
-            key=key,
-            entry=entry,
-            rollout=state.rollout,
-            rows=rows,
-            verbs=verbs,
-        )
+        values = {"key": key, "entry": entry, "rollout": state.rollout, "rows": rows, "verbs": verbs}
+        response = self._render(request, snapshot, "workload.html", **values)
         if entry is None and response.status == HTTPStatus.OK:
             response.set_status(HTTPStatus.NOT_FOUND)
         return response
@@ -136,12 +124,8 @@ def _search_text(status: ContainerView) -> str:
 def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
     pages, wanted = max(1, -(-len(items) // size)), request.query.get("page", "")[:9]
     page = min(max(int(wanted), 1), pages) if wanted.isdecimal() else 1
-    return {
-        "items": items[(page - 1) * size : page * size],
-        "total": len(items),
-        "page": page,
-        "pages": pages,
-    }
+    shown = items[(page - 1) * size : page * size]
+    return {"items": shown, "total": len(items), "page": page, "pages": pages}
 
 
 def _path(key: Key) -> str:

@@ -60,10 +60,8 @@ class Snapshots:
         health, policies = await self.install.health(), await self.install.policies()
         containers, releases = self._latest.containers, self._latest.releases
         # It is decoded again only if it has changed. A team status has no versions.
-        if (
-            not any(versions := [each.version for each in ledger.workloads.shards])
-            or versions != self._versions
-        ):
+        versions = [each.version for each in ledger.workloads.shards]
+        if not any(versions) or versions != self._versions:
             containers, releases, self._versions = [], [], versions
             for state in ledger.states():
                 containers += (own := list(containers_of(state)))

@@ -112,11 +112,8 @@ def _exists(value: Any, *keys: Any) -> bool:
 def _slice(value: Any, start: Any = 0, stop: Any = None) -> Any:
     entries = _sequence(value)
     stop = len(entries) if stop is None else stop
-    if (
-        isinstance(value, dict)
-        or {type(start), type(stop)} != {int}
-        or not 0 <= start <= stop <= len(entries)
-    ):
+    is_in_range = {type(start), type(stop)} == {int} and 0 <= start <= stop <= len(entries)
+    if isinstance(value, dict) or not is_in_range:
         raise ExecutionError(f"{type_name(value)} has no such slice")
     return from_bytes(entries[start:stop]) if isinstance(value, str) else entries[start:stop]
 

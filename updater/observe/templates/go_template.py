@@ -48,9 +48,8 @@ class GoTemplate:
         if not value:
             return self._run(block.otherwise, scope, output)
         if block.keyword != "range":
-            return self._run(
-                block.body, scope.new_child({".": value} if block.keyword == "with" else {}), output
-            )
+            inner = scope.new_child({".": value} if block.keyword == "with" else {})
+            return self._run(block.body, inner, output)
         for key, entry in entries:
             _assign(block.action, scope, key, entry)
             if self._run(block.body, scope.new_child({".": entry}), output) == syntax.Jump("break"):
