@@ -11,7 +11,6 @@ import typer
 from updater.cli.lines import echo
 from updater.cli.options import At, ConfigFile, Context, Kubeconfig, UpdaterNamespace, option, parse_at
 from updater.model.holds import HOLDS
-from updater.model.record import Record
 from updater.model.text import printable
 from updater.model.workload import Key, Workload
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from updater.daemon.components import Components
     from updater.decide.decision import PolicyDecision
     from updater.ledger.state import WorkloadState
+    from updater.model.record import Record
     from updater.targets.target import Plan
 
 _OVERWRITTEN = (
@@ -44,7 +44,7 @@ class _Collector:
         """What would be written, also if it waits only for maintenance to open, or for its turn."""
         self._workloads_by_message: dict[str, set[str]] = {}
 
-    def record(self, record: Record) -> None:
+    def record(self, record: "Record") -> None:
         if self._namespace in {None, record.namespace}:
             self.records.append(record)
 
