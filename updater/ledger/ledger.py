@@ -86,7 +86,7 @@ class Ledger:
         """Every workload that the ledger knows, for those who read no cluster."""
         found = self.workloads if namespaces is None else self.workloads.in_namespaces(namespaces)
         entries = {each.key: each for each in found if not each.deleted_at}
-        rollouts = rollouts_by_key(update for _, update in self.sets)
+        rollouts = rollouts_by_key(self.sets.in_namespaces(namespaces))
         for key, (first, *_) in rollouts.items():
             if key not in entries and (namespaces is None or key.namespace in namespaces):
                 entries[key] = Entry(key=key, uid=first.uid)

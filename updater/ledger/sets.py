@@ -63,6 +63,13 @@ class UpdateSets:
     def of(self, keys: Iterable[Key]) -> dict[str, UpdateSet]:
         return dict(self._decoded({name for key in keys for name in self.names_of(key)}))
 
+    def in_namespaces(self, namespaces: Collection[str] | None) -> Iterator[UpdateSet]:
+        """Those with a member there. None stands for all."""
+        members = (each for each in self._names if namespaces is None or namespace_in(each) in namespaces)
+        return (
+            update for _, update in self._decoded({name for each in members for name in self._names[each]})
+        )
+
     def members_of(self, name: str) -> Sequence[Key]:
         """Empty for a set of one."""
         return self._summaries.get(name, _EMPTY).members

@@ -146,6 +146,8 @@ class Shard:
         theirs = self._upgrade(theirs, found) if self._is_outdated else theirs
         ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) in saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
+            if self.values.get(key) == theirs.get(key):
+                continue
             try:
                 self._index(key, theirs.get(key))
             except ValueError:

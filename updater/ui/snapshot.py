@@ -4,10 +4,12 @@ import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from time import monotonic
 
 from updater.commands.install import Install
 from updater.kube.heartbeat import DaemonHealth
+from updater.ledger.ledger import Ledger
 from updater.ledger.policy_summary import PolicySummary
 from updater.model.errors import UpdaterError
 from updater.model.time import system_clock
@@ -38,7 +40,9 @@ class Snapshots:
         self._latest = Snapshot()
         self._read_at = -math.inf
         self._lock = asyncio.Lock()
-        self._versions: list[str] = []
+        self._ledger = install.ledger
+        self._containers: dict[str, list[ContainerView]] = {}
+        self._releases: dict[str, list[ContainerView]] = {}
 
     async def latest(self) -> Snapshot:
         async with self._lock:
@@ -58,13 +62,18 @@ class Snapshots:
         if ledger.is_stale:
             raise UpdaterError("the cluster doesn't answer, or refuses to show the ledger")
         health, policies = await self.install.health(), await self.install.policies()
-        containers, releases = self._latest.containers, self._latest.releases
-        # It is decoded again only if it has changed. A team status has no versions.
-        versions = [each.version for each in ledger.workloads.shards]
-        if not any(versions) or versions != self._versions:
-            containers, releases, self._versions = [], [], versions
-            for state in ledger.states():
-                containers += (own := list(containers_of(state)))
-                releases += [*filter(is_in_progress, own), *releases_taken(state, own)]
+        self._follow(ledger)
+        containers, releases = ([*chain(*each.values())] for each in (self._containers, self._releases))
         paused = [each.policy for each in ledger.controls.pauses(now)]
         return Snapshot(containers, releases, policies, health, notices_of(ledger, health, now), paused)
+
+    def _follow(self, ledger: Ledger) -> None:
+        """Works out again only the namespaces that have changed. A team status is a new ledger each time."""
+        changed = ledger.workloads.changed_namespaces
+        for namespace in changed if ledger is self._ledger else {*changed, *self._containers}:
+            self._containers[namespace], self._releases[namespace] = [], []
+        for state in ledger.states(changed):
+            self._containers[state.key.namespace] += (own := list(containers_of(state)))
+            self._releases[state.key.namespace] += [*filter(is_in_progress, own), *releases_taken(state, own)]
+        changed.clear()
+        self._ledger = ledger
