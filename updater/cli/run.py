@@ -1,5 +1,6 @@
 """`updater run`."""
 
+import gc
 import signal
 import sys
 from enum import StrEnum
@@ -10,6 +11,8 @@ import typer
 from updater.cli.options import ConfigFile, Context, Kubeconfig, option
 from updater.model.errors import OutputError
 
+# At the default of 700, the imports and each page of JSON set off many collections.
+_OBJECTS_PER_COLLECTION = 30_000
 _SECONDS_TO_STOP = 8
 
 
@@ -39,6 +42,7 @@ def run(
     """Keep the selected workloads current, and log each decision."""
     # The imports take a second, and a SIGTERM during them must exit cleanly too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from updater.cli.signals import StoppedError, run_until_stopped
     from updater.daemon.manager import Manager
     from updater.kube.login import KubeconfigFlags

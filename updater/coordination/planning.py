@@ -113,6 +113,8 @@ def plan_sets(
     in_groups = [[each.decided for each in group.waiting] for group in groups if group.waiting]
     steps = {each.decided: each.step for group in groups for each in group.waiting}
     moving = [[each] for each in everyone if each.wants_update or each in steps]
+    if not moving and not lines:
+        return []
     batches = []
     for members in _connected([*moving, *on_lines]):
         step = min((steps[each] for each in members if each in steps), default=0)

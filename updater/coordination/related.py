@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable
 from weakref import WeakValueDictionary
 
 from updater.kube.workload_cache import WorkloadCache
@@ -33,9 +33,8 @@ class Related:
         """With the workload itself. The first is the one that is queued for all."""
         found, unvisited = {key}, [key]
         while unvisited:
-            for others in self._neighbours(unvisited.pop()):
-                unvisited += (new := [each for each in others if each not in found])
-                found.update(new)
+            unvisited += (new := self._neighbours(unvisited.pop()) - found)
+            found |= new
         return sorted(found)
 
     @contextlib.asynccontextmanager
@@ -44,12 +43,17 @@ class Related:
         if key in self._groups_of:
             await workloads.wait_until_listed()
         while True:
-            async with contextlib.AsyncExitStack() as stack:
-                for each in (keys := self.of(key)):
-                    await stack.enter_async_context(self._locks.setdefault(each, asyncio.Lock()))
+            keys, held = self.of(key), []
+            try:
+                for each in keys:
+                    await (lock := self._locks.setdefault(each, asyncio.Lock())).acquire()
+                    held.append(lock)
                 if keys == self.of(key):
                     yield keys
                     return
+            finally:
+                for lock in held:
+                    lock.release()
 
     def note(self, workload: Workload) -> None:
         """For each workload that is read from the cluster, and each that is found to be gone."""
@@ -78,7 +82,8 @@ class Related:
             for key in line:
                 self._lines[key] = line | self._lines[key] if key in self._lines else line
 
-    def _neighbours(self, key: Key) -> Iterator[Iterable[Key]]:
-        yield self._lines.get(key, ())
-        yield from map(self._sets.members_of, self._sets.names_of(key))
-        yield from (self._members[each] for each in self.groups_of(key) if not self.is_too_large(each))
+    def _neighbours(self, key: Key) -> set[Key]:
+        found = set(self._lines.get(key, ())).union(*map(self._sets.members_of, self._sets.names_of(key)))
+        for group in self.groups_of(key):
+            found.update(() if self.is_too_large(group) else self._members[group])
+        return found

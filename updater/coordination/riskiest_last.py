@@ -34,8 +34,12 @@ class Risk(IntEnum):
     NO_VERDICT = 2
 
 
+def _can_be_judged(workload: Workload) -> bool:
+    return workload.status.wanted > (workload.strategy.partition or 0) and not workload.strategy.on_delete
+
+
 def risk_of(workload: Workload, policy: Policy, containers: Collection[str]) -> Risk:
-    if workload.status.wanted <= (workload.strategy.partition or 0) or workload.strategy.on_delete:
+    if not _can_be_judged(workload):
         return Risk.NO_VERDICT
     # Under `rollback: false` no workload goes back, so none is safer than another.
     protects = policy.rollout.no_rollback(workload, containers)
@@ -127,11 +131,11 @@ class RiskiestLast:
         """The workloads that can be judged, and that the policy updates from the image's repository."""
         if monotonic() > self._expires:
             self._peers, self._expires = {}, monotonic() + _INDEX_SECONDS
-            for workload in self._workloads:
+            for workload in filter(_can_be_judged, self._workloads):
                 for owner, owned in self._policies.owners(workload).items():
                     for each in owned:
                         with contextlib.suppress(ValueError):
                             repository = owner.source.locate(ImageRef.parse(each.image)).full_repository
-                            if (risk := risk_of(workload, owner, [each.name])) < Risk.NO_VERDICT:
-                                self._peers.setdefault((owner, repository), {})[workload.key] = risk
+                            risk = risk_of(workload, owner, [each.name])
+                            self._peers.setdefault((owner, repository), {})[workload.key] = risk
         return self._peers.get((policy, image.full_repository), {})

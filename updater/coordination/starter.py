@@ -16,7 +16,7 @@ from updater.decide.gates import RETRY_HINT, failure_of
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LedgerError
-from updater.ledger.update_sets import Batch, UpdateSet
+from updater.ledger.update_sets import EMPTY_SET, Batch
 from updater.model.holds import HoldReason
 from updater.model.time import Clock
 from updater.policy.policy import Policy
@@ -112,9 +112,9 @@ class Starter:
 
     async def _open_set(self, loaded: Loaded, planned: PlannedSet, batches: Sequence[PlannedBatch]) -> None:
         """Notes the groups in the set, and numbers its batches. A proposal of another set moves into it."""
-        name, update = planned.name, loaded.sets.get(planned.name, UpdateSet())
-        if planned.groups or not update.has_begun:
-            begun = update if update.has_begun else UpdateSet()
+        name, update = planned.name, loaded.sets.get(planned.name, EMPTY_SET)
+        if planned.groups or (not update.has_begun and (update.order or planned.batches[1:])):
+            begun = update if update.has_begun else EMPTY_SET
             update = update.replace(
                 order=tuple((dict(begun.order) | planned.order).items()),
                 versions=begun.versions | planned.versions,

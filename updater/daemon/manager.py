@@ -28,8 +28,6 @@ from updater.net.tls import shrink_buffers
 from updater.report.reporter import Reporter
 
 _SECONDS_TO_FINISH = 2
-# At the default of 700, each page of JSON sets off several collections.
-_OBJECTS_PER_COLLECTION = 10_000
 _SECONDS_FOR_REPORTS = 60
 
 
@@ -60,7 +58,6 @@ class Manager:
         login = await Login.find(target)
         # Imported modules are never freed, so the garbage collector needn't scan them.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         async with contextlib.AsyncExitStack() as stack:
             self._schedules.start()
             stack.callback(self._schedules.shutdown, wait=False)

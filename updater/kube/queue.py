@@ -10,7 +10,7 @@ from updater.model.interning import interned
 
 K = TypeVar("K", bound=Hashable)
 
-_STARTS_AT_ONCE = 16
+_STARTS_AT_ONCE = 4
 
 
 class Lane(NamedTuple):

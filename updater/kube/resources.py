@@ -1,10 +1,13 @@
 """Kubernetes resource types and their API paths."""
 
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
 Object = dict[str, Any]
+
+_quote = lru_cache(maxsize=1024)(partial(quote, safe=""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,7 @@ class Resource:
         parts = ["namespaces", namespace] if namespace and self.namespaced else []
         parts += filter(None, [self.plural, name, subresource])
         root = "apis" if "/" in self.api_version else "api"
-        return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+        return f"/{root}/{self.api_version}/" + "/".join(map(_quote, parts))
 
 
 CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")

@@ -61,8 +61,11 @@ class WorkloadCache:
 
     def update(self, kind: str, item: Object) -> Workload:
         """Caches a response that is ahead of the watch, so that no reconcile sees the spec from before our write."""
+        key = Key(kind, item["metadata"]["namespace"], item["metadata"]["name"])
+        informer, known = self.informer_for(key), self.get(key)
+        if known and known.resource_version == item["metadata"]["resourceVersion"]:
+            return known
         workload = KINDS[kind].read(item)
-        informer, known = self.informer_for(workload.key), self.get(workload.key)
         if informer and known and known.uid == workload.uid and known.generation < workload.generation:
             informer.items[workload.key[1:]] = workload
         return workload

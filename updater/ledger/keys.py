@@ -5,6 +5,7 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 from updater.model.workload import Key
@@ -18,6 +19,7 @@ SET, DELETED = "set.", "deleted."
 _MAX_NAME_LENGTH = 200
 
 
+@lru_cache(maxsize=1024)
 def entry_name(key: Key) -> str:
     name = sys.intern("_".join(key))
     if len(name) <= _MAX_NAME_LENGTH:
@@ -33,6 +35,7 @@ def number_of(name: str) -> int:
     return zlib.crc32(name.encode()) % SHARDS
 
 
+@lru_cache(maxsize=1024)
 def shard_number(key: Key) -> int:
     return number_of(entry_name(key))
 

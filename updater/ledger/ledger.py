@@ -71,6 +71,8 @@ class Ledger:
     def problem_for(self, key: Key, policy: str = "", digest: str = "") -> str:
         """Why what is stored of the workload, or of the policy's release, can't be read."""
         shard, name = self.workloads.shard_of(key), entry_name(key)
+        if not shard.damaged and not digest:
+            return self.problem
         stored = [(shard, each) for each in shard.damaged if each == name or each.startswith(f"{SET}{name}.")]
         stored += [self.releases.locate(policy, digest)] if digest else []
         return self.problem or next((_damage(*each) for each in stored if each[1] in each[0].damaged), "")

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, AwareDatetime, TypeAdapter
@@ -61,6 +62,7 @@ class Release:
 _RELEASE = TypeAdapter(Release)
 
 
+@lru_cache(maxsize=1024)
 def _name(policy: str, digest: str) -> str:
     return hashlib.sha256(f"{policy} {digest}".encode()).hexdigest()[:24]
 

@@ -124,13 +124,13 @@ class UpdateSets:
         old, new = self._summaries.pop(name, _EMPTY), _summary_of(name, update) if update else _EMPTY
         if new != _EMPTY:
             self._summaries[name] = new
-        for member in [*map(entry_name, old.members)] or [_namesake(name)]:
-            if others := tuple(each for each in self._names.pop(member, ()) if each != name):
-                self._names[member] = others
+        before = [*map(entry_name, old.members)] or [sys.intern(_namesake(name))]
+        after = [*map(entry_name, new.members)] or [sys.intern(_namesake(name))] if update else []
+        for member in {*before, *after}:
             self._changed_namespaces.add(namespace_in(member))
-        for member in ([*map(entry_name, new.members)] or [sys.intern(_namesake(name))]) if update else ():
-            self._names[member] = (*self._names.get(member, ()), name)
-            self._changed_namespaces.add(namespace_in(member))
+            others = [each for each in self._names.pop(member, ()) if each != name]
+            if names := (*others, name) if member in after else tuple(others):
+                self._names[member] = names
         if new != old:
             recount(self._slots, old.slots, new.slots)
             recount(self._rolling_out, *([each[1:] for each in one.releases] for one in (old, new)))

@@ -34,15 +34,27 @@ _FORMAT_KEY = "format"
 
 
 class CompressedValues(MutableMapping[str, str]):
+    """A value stays plain until `compress`, since one that has just changed is soon read or changed again."""
+
     def __init__(self) -> None:
-        self._values: dict[str, bytes] = {}
+        self._values: dict[str, str | bytes] = {}
+
+    def compress(self, key: str) -> None:
+        """To about a third of its size."""
+        if isinstance(text := self._values.get(key), str):
+            compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW, memLevel=4, zdict=_COMMON)
+            self._values[key] = compressor.compress(text.encode()) + compressor.flush()
 
     def __getitem__(self, key: str) -> str:
-        return zlib.decompressobj(_WINDOW, _COMMON).decompress(self._values[key]).decode()
+        value = self._values[key]
+        return (
+            value
+            if isinstance(value, str)
+            else zlib.decompressobj(_WINDOW, _COMMON).decompress(value).decode()
+        )
 
     def __setitem__(self, key: str, text: str) -> None:
-        compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW, memLevel=4, zdict=_COMMON)
-        self._values[key] = compressor.compress(text.encode()) + compressor.flush()
+        self._values[key] = text
 
     def __delitem__(self, key: str) -> None:
         del self._values[key]
@@ -157,6 +169,7 @@ class Shard:
             if self._set(key, theirs.get(key)) != theirs.get(key):
                 self.changed_externally = True
                 self.overwritten.update(self._unsaved.keys() & {key})
+            self.values.compress(key)
         self._unsaved = {key: self._unsaved[key] for key in ours}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
@@ -202,6 +215,7 @@ class Shard:
         for key, text in sent.items():
             if self.values.get(key) == text:
                 del self._unsaved[key]
+                self.values.compress(key)
             else:
                 self._unsaved[key] = (hash(text),)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from updater.ledger.controls import Control, Controls
@@ -44,7 +45,8 @@ class WorkloadState:
     @property
     def rollout(self) -> Rollout | None:
         """The one in flight."""
-        return _newest(each for each in self.rollouts if each.is_in_flight)
+        in_flight = [each for each in self.rollouts if each.is_in_flight]
+        return in_flight[0] if len(in_flight) == 1 else _newest(in_flight)
 
     @property
     def proposal(self) -> Rollout | None:
@@ -112,4 +114,4 @@ class WorkloadState:
 
 
 def _newest(rollouts: Iterable[Rollout]) -> Rollout | None:
-    return max(rollouts, key=lambda each: each.started, default=None)
+    return max(rollouts, key=attrgetter("started"), default=None)

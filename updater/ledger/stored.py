@@ -7,10 +7,16 @@ from pydantic import BaseModel, ConfigDict, Field
 T = TypeVar("T")
 
 
-class Stored(BaseModel):
+class Stored(BaseModel):  # noqa: PLW1641 - pydantic adds the hash of a frozen model
     """An immutable value in the ledger. Fields that a later release added are kept, and written back."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
+
+    def __eq__(self, other: object) -> bool:
+        """Quicker than pydantic's own, which `encode` calls for each field that has a default."""
+        if self is other or not isinstance(other, type(self)):
+            return self is other
+        return self.__dict__ == other.__dict__ and self.__pydantic_extra__ == other.__pydantic_extra__
 
     def encode(self) -> str:
         return self.model_dump_json(exclude_defaults=True)

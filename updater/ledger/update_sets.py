@@ -315,3 +315,6 @@ class UpdateSet(Stored):
         if batch and batch.members:
             return self.replace(batches=self.batches | {number: batch})
         return self.replace(batches={each: kept for each, kept in self.batches.items() if each != number})
+
+
+EMPTY_SET = UpdateSet()

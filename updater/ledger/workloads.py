@@ -5,7 +5,16 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from updater.ledger.entries import MAX_HISTORY, Entry
-from updater.ledger.keys import DELETED, SET, SHARDS, entry_name, namespace_in, number_of, recount
+from updater.ledger.keys import (
+    DELETED,
+    SET,
+    SHARDS,
+    entry_name,
+    namespace_in,
+    number_of,
+    recount,
+    shard_number,
+)
 from updater.ledger.migration import refuse_unmigrated, upgrade
 from updater.ledger.sets import UpdateSets
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
@@ -43,7 +52,7 @@ class Workloads:
             yield from _decoded(shard, _entries_in(shard))
 
     def shard_of(self, key: Key) -> Shard:
-        return self.shards[number_of(entry_name(key))]
+        return self.shards[shard_number(key)]
 
     def find(self, key: Key, prefix: str = "") -> Entry | None:
         text = self.shard_of(key).values.get(prefix + entry_name(key))

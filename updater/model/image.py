@@ -82,6 +82,7 @@ def digest_of(image: str) -> str:
     return image.partition("@")[2]
 
 
+@lru_cache(maxsize=1024)
 def is_same_image(one: str, other: str) -> bool:
     """Ignores the host and a prefix of the path, which an admission webhook may rewrite to a mirror's."""
     try:
@@ -89,9 +90,8 @@ def is_same_image(one: str, other: str) -> bool:
     except ValueError:
         return one == other
     short, long = sorted((f"/{first.path}", f"/{second.path}"), key=len)
-    return long.endswith(short) and (first.effective_tag, first.digest) == (
-        second.effective_tag,
-        second.digest,
+    return (
+        long.endswith(short) and first.effective_tag == second.effective_tag and first.digest == second.digest
     )
 
 

@@ -1,8 +1,9 @@
 """A policy, as the config builds it, and which policy owns which container."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from functools import lru_cache
 from typing import Literal, Self
 
 from cachetools import LRUCache
@@ -28,6 +29,8 @@ from updater.sources.narrowed import NarrowedGetter
 from updater.trust.validator import Validator
 
 _MAX_CONTAINERS = 50
+_settings = lru_cache(maxsize=256)(Settings)
+_MAX_RECENT = 1024
 _MAX_NAMESPACES = 10_000
 _OUR_NAME = "kube-image-updater"
 
@@ -132,7 +135,7 @@ class Policy:
         return Key("Group", workload.namespace, value) if value else None
 
     def settings_for(self, workload: Workload, containers: Collection[str]) -> Settings:
-        return Settings(
+        return _settings(
             timeout=self.rollout.timeout.total_seconds(),
             soak=self.rollout.soak.total_seconds(),
             max_restarts=self.rollout.max_restarts,
@@ -171,12 +174,17 @@ class Policy:
         return ""
 
 
+Owners = Mapping[Policy, Sequence[Container]]
+
+
 @dataclass(frozen=True, slots=True)
 class Policies:
     in_order: Sequence[Policy]
     own_pod: tuple[str, str] | None = None
     """The namespace and name of the pod that we run in."""
     _by_namespace: LRUCache[str, list[Policy]] = field(default_factory=lambda: LRUCache(_MAX_NAMESPACES))
+    _recent: dict[int, tuple[Workload, Owners]] = field(default_factory=dict)
+    """By `id`. A reconcile asks about the same workload many times."""
 
     def owner_by_container(self, workload: Workload) -> dict[str, Policy]:
         return {each.name: policy for policy, owned in self.owners(workload).items() for each in owned}
@@ -184,8 +192,15 @@ class Policies:
     def named(self, name: str) -> Policy | None:
         return next((each for each in self.in_order if each.name == name), None)
 
-    def owners(self, workload: Workload) -> dict[Policy, list[Container]]:
+    def owners(self, workload: Workload) -> Owners:
         """The first policy that selects a container owns it."""
+        if id(workload) not in self._recent:
+            if len(self._recent) >= _MAX_RECENT:
+                self._recent.clear()
+            self._recent[id(workload)] = workload, self._select(workload)
+        return self._recent[id(workload)][1]
+
+    def _select(self, workload: Workload) -> Owners:
         owned: dict[Policy, list[Container]] = {}
         free = [] if self._is_ours(workload) else list(workload.containers)
         for policy in self._for_namespace(workload.namespace):

@@ -1,6 +1,5 @@
 """What a team may set on its own workload. Each key only narrows what the policy allows."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -70,9 +69,9 @@ def invalid_keys(workload: Workload) -> list[str]:
     return list(dict.fromkeys(problems))[:_MAX_PROBLEMS]
 
 
-def _keys(workload: Workload) -> Iterator[tuple[str, str]]:
-    for pairs in (workload.annotations.items(), workload.labels.items(), workload.pod.settings):
-        yield from (each for each in pairs if each[0].startswith(PREFIX))
+def _keys(workload: Workload) -> list[tuple[str, str]]:
+    pairs = (*workload.annotations.items(), *workload.labels.items(), *workload.pod.settings)
+    return [each for each in pairs if each[0].startswith(PREFIX)]
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from updater.ledger.entries import Entry
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.update_sets import EMPTY_SET, Rollout, UpdateSet
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Updated
 from updater.model.pod import Pod
@@ -66,7 +66,7 @@ class DryRunRecorder(Recorder):
     def finish(self, loaded: Loaded) -> None:
         """What an earlier reconcile would have started no longer counts."""
         for name in {name for key in loaded.states for name in self.ledger.sets.names_of(key)}:
-            self._put(name, loaded.sets.get(name, UpdateSet()))
+            self._put(name, loaded.sets.get(name, EMPTY_SET))
 
     def _put(self, name: str, update: UpdateSet) -> None:
         self.ledger.sets.index(name, update if update.batches else None)

@@ -78,7 +78,7 @@ class RolloutController:
             actions = {number: each for number, each in step.actions.items() if not attempts[number].error}
             old, new = before.batches, step.update.batches
             await _all(self._send(attempts[n], new[n], action, old[n]) for n, action in actions.items())
-            due = {*actions, *(n for n in numbers if _phases(old[n]) != _phases(new.get(n)))}
+            due = {*actions, *(n for n in numbers if n in new and _may_go_on(loaded, old[n], new[n]))}
             if step.update.failure != before.failure:
                 due, attempts = set(new), _attempts(loaded, name, new) | attempts
         for failure in (each.error for each in attempts.values()):
@@ -186,8 +186,14 @@ def _attempts(loaded: Loaded, name: str, numbers: Iterable[str]) -> dict[str, At
     return {number: Attempt(loaded, name, number) for number in numbers}
 
 
-def _phases(batch: Batch | None) -> list[str]:
-    return [each.phase for each in batch.members] if batch else []
+def _may_go_on(loaded: Loaded, before: Batch, after: Batch) -> bool:
+    """Whether a phase has changed, and the next one has more to do than wait for the workload's controller."""
+    if [each.phase for each in before.members] == [each.phase for each in after.members]:
+        return False
+    return any(
+        each.canary or each.phase != "rolling" or state.workload.status.observed
+        for state, each in loaded.members(after)
+    )
 
 
 async def _all(jobs: Iterable[Awaitable[T]]) -> Sequence[T]:

@@ -15,6 +15,7 @@ either a write to repeat or a result to recognise.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from updater.ledger.update_sets import NO_PROGRESS, Batch, Receipt, Rollback, Rollout, UpdateSet
@@ -62,7 +63,8 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
     for number, members in moves.items():
         batch = update.batches[number]
         # 2. A batch goes back as one, if something asks for that and the rule allows it.
-        _go_back(members, update.failure)
+        if update.failure or any(each.step.rollback or each.seen.rollbacks for each in members):
+            _go_back(members, update.failure)
         # 3. A canary stands for its whole batch, and so does each write.
         _keep_together(batch, members)
         if action := _action(batch, members):
@@ -193,7 +195,7 @@ def _action(batch: Batch, moves: Sequence[Move]) -> Action | None:
             promoted = {"generation": move.seen.workload.generation, "was_applied": True}
             move.step.rollout = move.step.rollout and enter(move.step.rollout, "promoting", **promoted)
         return Action.APPLY
-    if action := next((each for each in Action if each in asked and each is not Action.APPLY), None):
-        return action
+    if others := [each for each in asked if each and each is not Action.APPLY]:
+        return min(others, key=attrgetter("value"))
     is_in_use = any(each.step.rollout and each.step.rollout.phase in _USE_A_PROPOSAL for each in moves)
     return Action.CANCEL if batch.state and not is_in_use and Action.CANCEL not in seen.sent else None
