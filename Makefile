@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 
 PROMTOOL ?= promtool
-IMAGE ?= kube-image-updater:0.2.0
+IMAGE ?= kube-image-updater:0.3.0
 
 .PHONY: demo test test-slow test-all test-ui test-node fuzz lint alerts bench image schema manifests pins
 

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 ---
 # Source: kube-image-updater/templates/config.yaml
@@ -27,7 +27,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 data:
   config.yaml: |
@@ -43,7 +43,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - apiGroups: [apps]
@@ -89,7 +89,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "updater:kube-image-updater:workloads"}
 subjects:
@@ -107,7 +107,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - apiGroups: [""]
@@ -143,7 +143,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "updater:kube-image-updater:state"}
 subjects:
@@ -160,7 +160,7 @@ metadata:
   labels:
     app.kubernetes.io/name: kube-image-updater
     app.kubernetes.io/instance: "kube-image-updater"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   replicas: 1
@@ -174,7 +174,7 @@ spec:
         app.kubernetes.io/instance: kube-image-updater
         app.kubernetes.io/managed-by: Helm
         app.kubernetes.io/name: kube-image-updater
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         # The rest of the config is reloaded; a new instance needs new pods.
         image-updater/instance: "updater"
@@ -187,7 +187,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: updater
-          image: "kube-image-updater:0.2.0"
+          image: "kube-image-updater:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect]
           ports:

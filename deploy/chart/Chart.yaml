@@ -2,5 +2,5 @@ apiVersion: v2
 name: kube-image-updater
 description: Keeps workloads on current, signed images, inside maintenance windows.
 type: application
-version: 0.2.0
-appVersion: "0.2.0"
+version: 0.3.0
+appVersion: "0.3.0"
