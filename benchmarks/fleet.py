@@ -12,6 +12,7 @@ from aiohttp import web
 from benchmarks.rig import Rig, cpu_seconds, for_each, memory, rigged, seconds_until, spread, summary
 from tests.support.keyless import IDENTITY, ISSUER, Sigstore
 from tests.support.proxy import proxy
+from updater.kube.resources import CONFIG_MAPS
 from updater.sandbox.namespace import UpdaterProcess
 from updater.sandbox.processes import environment, free_port, until
 from updater.sandbox.processes import run as run_program
@@ -61,6 +62,7 @@ async def measure(fleet: Fleet, rounds: int, *, idle: bool = True) -> dict[str, 
             taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             resting = await _idle(rig, run) if idle and number == rounds else {}
             taken["Peak resident memory, MiB"].append(memory(run))
+            taken["The ledger's fullest ConfigMap, kB"].append(await _fullest_config_map(rig) / 1000)
             await rig.stop(run, keep_ledger=number == rounds)
         commands = {f"updater {each}, s": _time_command(rig, each) for each in ("status", "--help")}
         figures = summary(taken) | resting | commands | await _restart(rig, len(names))
@@ -69,6 +71,14 @@ async def measure(fleet: Fleet, rounds: int, *, idle: bool = True) -> dict[str, 
 
 def _most_requests(rig: Rig) -> int:
     return max(Counter(each.path.split("/")[3] for each in rig.front.seen).values(), default=0)
+
+
+async def _fullest_config_map(rig: Rig) -> int:
+    sizes = [0]
+    async for page in rig.api.pages(CONFIG_MAPS, rig.namespace):
+        values = (each.get("data", {}).items() for each in page["items"])
+        sizes += [sum(len(key) + len(text.encode()) for key, text in each) for each in values]
+    return max(sizes)
 
 
 async def _until_quiet(run: UpdaterProcess) -> None:

@@ -91,6 +91,44 @@ def test_a_crash_during_the_join_changes_nothing(stored):
     assert joined(ledger) == joined(opened())
 
 
+[FIRST] = (each for each in ENTRIES if each["key"][2] == "first")
+APPLIED, SECOND = FIRST["applied"]["app"], {"key": [*FIRST["key"][:2], "second"], "uid": "2"}
+REBUILD = APPLIED["change"] | {
+    "previous": APPLIED["change"]["image"],
+    "image": "r.example/a:1.1.0@sha256:" + "b" * 64,
+}
+
+
+def failed(change, **rollout):
+    """The entry of the group's second member, whose release has failed."""
+    failure = {"failed": [change["image"].partition("@")[2]], "failed_group": APPLIED["group"]}
+    if not rollout:
+        return SECOND | failure
+    common = {
+        "policy": "group",
+        "started": APPLIED["at"],
+        "changes": {"app": change},
+        "group": APPLIED["group"],
+    }
+    return SECOND | failure | {"rollout": common | rollout}
+
+
+@pytest.mark.parametrize(
+    ("second", "going_back"),
+    [
+        (failed(APPLIED["change"], phase="reverting"), ["first done", "second reverting"]),
+        (failed(APPLIED["change"]), []),
+        (failed(REBUILD) | {"applied": FIRST["applied"]}, []),
+        (failed(REBUILD, phase="reverting") | {"applied": FIRST["applied"]}, ["second reverting"]),
+    ],
+    ids=["under way", "over", "an earlier build stays", "a later build goes back"],
+)
+def test_an_upgrade_takes_back_only_what_a_failure_under_way_is_about(second, going_back):
+    sets = [each for each in joined(opened([FIRST, second])).values() if each.failure]
+
+    assert sorted(f"{each.key.name} {each.phase}" for one in sets for each in one.rollouts()) == going_back
+
+
 def test_an_entry_that_cannot_be_migrated_is_damaged_and_holds_its_workload():
     [entry] = (each for each in ENTRIES if each["key"][2] == "canary")
 

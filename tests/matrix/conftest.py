@@ -15,12 +15,17 @@ def releases(registry):
 
 
 @pytest.fixture
-async def model(registry, releases, tmp_path, monkeypatch):
+async def client(registry):
+    async with Registry({registry.host: HostSettings(plain_http=True)}, SingleFlightCache()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def model(client, releases, tmp_path, monkeypatch):
     def make(cell, **more):
         made = Model(cell, releases, client, tmp_path, **more)
         # Otherwise each tick would pass for a step of the wall clock.
         monkeypatch.setattr("updater.rollout.observer.monotonic", made.seconds)
         return made
 
-    async with Registry({registry.host: HostSettings(plain_http=True)}, SingleFlightCache()) as client:
-        yield make
+    return make

@@ -62,24 +62,29 @@ class ModelCluster(WorkloadCache):
 
     def __init__(self, model):
         super().__init__(None, (), bool)
-        self._model, self._uids, self._pods = model, count(), {}
+        self._model, self._uids, self._pods, self.scaled_to_zero = model, count(), {}, set()
 
-    def create(self, name, image):
+    def create(self, name, image, **fields):
         workload = Workload("Deployment", "shop", name, str(next(self._uids)), {"part-of": "shop"})
-        self.set_image(workload, image)
+        self.set_image(replace(workload, **fields), image)
 
     def set_image(self, workload, image):
         changed = replace(
             workload,
             containers=(Container("app", image),),
             generation=workload.generation + 1,
-            status=replace(workload.status, observed=False, wanted=1),
+            status=replace(
+                workload.status, observed=False, wanted=int(workload.name not in self.scaled_to_zero)
+            ),
         )
         self.from_files[workload.key] = changed
         return changed
 
     def run_controllers(self):
         for workload in [each for each in self if not each.status.observed]:
+            if not workload.status.wanted:
+                self.from_files[workload.key] = replace(workload, status=Status(wanted=0))
+                continue
             image, now = workload.image_of("app"), self._model.now
             fault = self._model.faults.get(digest_of(image))
             container = ContainerStatus(
@@ -135,6 +140,10 @@ class Model:
         self._config = directory / "config.yaml"
         self.configure(cell.policies(**ROLLOUT))
 
+    def add(self, name, image, **fields):
+        self.branch.images[name] = str(image)
+        self.cluster.create(name, str(image), **fields)
+
     def configure(self, policies):
         common = {"maintenance": ALWAYS, "verify": [{"unsigned": {}}]}
         git = [{"name": "deploy", "url": "https://git.example/a/b", "forge": "gitea", "tokenFile": "token"}]
@@ -172,15 +181,20 @@ class Model:
             if workload.image_of("app") != (image := self.branch.images[workload.name]):
                 self.cluster.set_image(workload, image)
         self.cluster.run_controllers()
-        self.daemon = daemon = self.daemon or self._start()
-        daemon.ledger.controls.adopt({"data": self._controls})
+        daemon = self.start()
         with contextlib.suppress(Killed):
             keys = {*self.cluster.from_files, *daemon.ledger.workloads.keys_except(())}
             for key in sorted({daemon.related.of(each)[0] for each in keys}):
                 await daemon.reconciler.reconcile(key, once=False)
             await daemon.ledger.flush()
 
-    def _start(self):
+    def start(self):
+        """Unless the daemon runs already."""
+        self.daemon = self.daemon or self._new_daemon()
+        self.daemon.ledger.controls.adopt({"data": self._controls})
+        return self.daemon
+
+    def _new_daemon(self):
         ledger, patch = (
             StoredLedger(self._config_maps, self.step),
             PatchTarget(self.cluster, self.cluster, "updater"),
@@ -205,10 +219,19 @@ class Model:
             await self.tick()
         return False
 
+    async def run(self, ticks):
+        for _ in range(ticks):
+            await self.tick()
+
+    async def until_logged(self, outcome, name):
+        async def is_logged():
+            return any((each["outcome"], each["name"]) == (outcome, name) for each in self.records())
+
+        assert await self.until(is_logged)
+
     async def stays_quiet(self):
         before = len(self.written)
-        for _ in range(_QUIET_TICKS):
-            await self.tick()
+        await self.run(_QUIET_TICKS)
         return len(self.written) == before
 
     def _subject(self):
@@ -217,6 +240,9 @@ class Model:
     def set_control(self, **fields):
         control = Control(id=str(self.ticks), at=self.now, **fields)
         self._controls[control.key] = control.encode()
+
+    def lift_controls(self):
+        self._controls.clear()
 
     async def block(self):
         self.set_control(image=tagged(self.release), rollback=True)

@@ -16,8 +16,7 @@ async def test_a_group_of_50_is_one_set_in_one_slot_and_costs_50_decisions(
 ):
     world = model(cell := Cell(target, "group", "healthy"))
     for name in NAMES[2:]:
-        world.branch.images[name] = tagged(releases["worker", OLD])
-        world.cluster.create(name, world.branch.images[name])
+        world.add(name, tagged(releases["worker", OLD]))
     [policy] = cell.policies(maxConcurrent=1)
     world.configure([policy | {"select": {"names": NAMES}, "group": {"by": "part-of"}}])
     decide, decided = Decider.decide, Counter()

@@ -41,7 +41,7 @@ _MAX_NAMES = 3
 _MAX_NAMES_OF_A_PROBLEM = 8
 _MAX_COMMANDS = 3
 # The heading says all that these states' reasons do.
-_SELF_EXPLAINING = {"AwaitingApproval", "Paused", "AwaitingWindow", "AwaitingRollout", "AwaitingSlot"}
+_SELF_EXPLAINING = {"AwaitingApproval", "AwaitingWindow", "AwaitingRollout", "AwaitingSlot"}
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 
 _ACTIVE: tuple[Section, ...] = ("problem", "rolling", "available", "waiting")
@@ -89,7 +89,7 @@ class OverviewPrinter:
         state = row.first.state
         policies = f"({'policies' if row.policies[1:] else 'policy'} {', '.join(row.policies)})"
         title = printable("  ".join(filter(None, [row.name, row.versions, policies])))
-        is_obvious = state.name in _SELF_EXPLAINING and "freeze" not in row.reason and "; " not in row.reason
+        is_obvious = state.name in _SELF_EXPLAINING and not any(each.has_note for each in row.containers)
         reason = "" if is_obvious and not self.is_complete else printable(row.reason)
         names = self._names(row)
         if self.width is None:

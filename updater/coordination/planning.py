@@ -12,7 +12,7 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
-from updater.ledger.update_sets import Batch, Change, Phase, Receipt, Rollout
+from updater.ledger.update_sets import Batch, Change, Phase, Receipt, Rollout, UpdateSet
 from updater.model.outcomes import Held, Updated, ignoring_window
 from updater.model.workload import Key
 from updater.rollout.step import other_images
@@ -74,6 +74,16 @@ class PlannedSet:
     def is_withdrawn(self) -> bool:
         outcomes = (ignoring_window(each.decision.outcomes[name]) for each, name in self.needs)
         return any(isinstance(each, Held) and each.rule.withdraws for each in outcomes)
+
+    def continues(self, stored: UpdateSet) -> bool:
+        """Whether it is a later step of the stored set's release."""
+        # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
+        may_join = stored.is_under_way or any(each.key in dict(stored.order) for each, _ in self.needs)
+        # A moving tag keeps its version. A member that has had its turn is here for a newer build.
+        begun = [each.started for each in stored.rollouts() if each.phase != "proposed"]
+        done = filter(None, (each.state.finished(name) for each, name in self.needs))
+        is_rebuilt = begun and any(each.started >= min(begun) for each in done)
+        return bool(may_join and not is_rebuilt and self.versions.items() & stored.versions.items())
 
     def group_of(self, decided: Decided) -> GroupPlan | None:
         groups = (group for group in self.groups for each in group.waiting if each.decided is decided)

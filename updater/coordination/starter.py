@@ -63,9 +63,10 @@ class Starter:
             await self._start_set(loaded, planned, started)
         for name, update in loaded.sets.items():
             batches = by_name[name].batches if name in by_name else ()
-            is_moving = any(each.members[0] in started.moving for each in batches)
-            is_moving |= any(each.takes_slot for each in update.rollouts())
-            keeps_slot = is_moving and any(not each.has_started for each in batches) and not update.failure
+            # A set that only waits gives up its slot, since what it waits for may need that slot.
+            has_started = [each.has_started for each in batches]
+            is_moving = any(has_started) or any(each.takes_slot for each in update.rollouts())
+            keeps_slot = is_moving and not all(has_started) and not update.failure
             if keeps_slot != update.keeps_slot:
                 self.recorder.put_set(loaded, name, update.replace(keeps_slot=keeps_slot))
         return started
@@ -98,14 +99,11 @@ class Starter:
 
     def _name_for(self, loaded: Loaded, planned: PlannedSet, taken: Collection[str]) -> str:
         """The stored set that this one continues, or a new name."""
-        keys, found = {each.key for each, _ in planned.needs}, []
+        found = []
         proposed = {each.proposed_in[0] for each in planned.batches if each.proposed_in}
         for name, update in loaded.sets.items():
-            # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
-            may_join = update.is_under_way or keys & dict(update.order).keys()
-            is_its_group = may_join and planned.versions.items() & update.versions.items()
             is_its_proposal = name in proposed and not update.has_begun
-            if (is_its_group or is_its_proposal) and name not in taken and not update.failure:
+            if (planned.continues(update) or is_its_proposal) and name not in taken and not update.failure:
                 found.append((not update.has_begun, name))
         first = planned.batches[0].members[0].key
         return min(found)[1] if found else self.ledger.sets.new_name(first, {*loaded.sets, *taken})
@@ -113,13 +111,10 @@ class Starter:
     async def _open_set(self, loaded: Loaded, planned: PlannedSet, batches: Sequence[PlannedBatch]) -> None:
         """Notes the groups in the set, and numbers its batches. A proposal of another set moves into it."""
         name, update = planned.name, loaded.sets.get(planned.name, EMPTY_SET)
-        if planned.groups or (not update.has_begun and (update.order or planned.batches[1:])):
+        if planned.groups or (update.order and not update.has_begun):
             begun = update if update.has_begun else EMPTY_SET
-            update = update.replace(
-                order=tuple((dict(begun.order) | planned.order).items()),
-                versions=begun.versions | planned.versions,
-                keeps_slot=update.keeps_slot or bool(planned.batches[1:]),
-            )
+            order = tuple((dict(begun.order) | planned.order).items())
+            update = update.replace(order=order, versions=begun.versions | planned.versions)
         moved = []
         for number, batch in enumerate(batches, max(map(int, update.batches), default=-1) + 1):
             home, old = batch.proposed_in or (None, "")
@@ -157,22 +152,21 @@ class Starter:
         self, loaded: Loaded, planned: PlannedSet, due: Sequence[PlannedBatch], started: Started
     ) -> dict[str, Batch]:
         """The batches that may start now. The others are held."""
-        starting: dict[str, Batch] = {}
+        starting, key = dict[str, Batch](), min(loaded.states)
         for batch in due:
             first, why = batch.members[0], self._why_stale(batch)
             is_ordered = planned.group_of(first) and first.policy.group and first.policy.group.order
             if not why and not is_ordered:
                 why = self.riskiest_last.why_wait(batch.members, loaded.states, starting.values())
             policies = {each.policy for each in batch.members}
-            full = [
-                each for each in policies if not self.slots.is_free(each, min(loaded.states), planned.name)
-            ]
+            full = [each for each in policies if not self.slots.is_free(each, key, planned.name)]
             if full and not why:
                 started.queued_under.append(full[0])
-                limit = f"{full[0].rollout.max_concurrent}" + f" of policy {full[0].name}" * (
-                    len(policies) > 1
+                limit, whose = (
+                    full[0].rollout.max_concurrent,
+                    f" of policy {full[0].name}" * (len(policies) > 1),
                 )
-                why = HoldReason("AwaitingSlot", f"waits for a slot under maxConcurrent: {limit}")
+                why = HoldReason("AwaitingSlot", f"waits for a slot under maxConcurrent: {limit}{whose}")
             if why:
                 batch.hold(why.code, why.reason)
             else:
@@ -181,6 +175,8 @@ class Starter:
                 started.moving.update(batch.members)
         if starting:
             self.slots.set_waiting(loaded.states, started.queued_under)
+        if starting and planned.batches[1:]:
+            self.recorder.put_set(loaded, planned.name, loaded.sets[planned.name].replace(keeps_slot=True))
         return starting
 
     def _why_stale(self, batch: PlannedBatch) -> HoldReason | None:

@@ -38,6 +38,7 @@ class PolicyDecision:
     canary: Canary | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
     """By container: what the record of an update should add."""
+    has_remark: bool = False
     verified: Sequence[Candidate] = ()
     """The candidates whose signature passed. `minAge` counts from the first time that each did."""
     plan: Plan | None = None
@@ -102,7 +103,11 @@ class PolicyDecision:
                 outcome = replace(outcome, pending=remarked(outcome.pending))
             return replace(outcome, reason=f"{outcome.reason}; {remark}")
 
-        return replace(self, outcomes={name: remarked(each) for name, each in self.outcomes.items()})
+        outcomes = {name: remarked(each) for name, each in self.outcomes.items()}
+        return replace(self, outcomes=outcomes, has_remark=True)
+
+    def has_note(self, container: str) -> bool:
+        return self.has_remark or (bool(self.notes.get(container)) and container in self.wanted)
 
     def failed(self, reason: str) -> Self:
         """Turns each update into `CheckFailed`."""

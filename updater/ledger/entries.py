@@ -65,6 +65,7 @@ class Offered(Stored):
     """The reason code, where the outcome and the hold don't imply it."""
     closed: str = ""
     """Why maintenance is closed, if there is more to say than that no trigger is open."""
+    has_note: bool = False
     current_version: str | None = None
     next_version: str | None = None
     image: str | None = None

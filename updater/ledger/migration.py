@@ -8,13 +8,13 @@ are marked with `part_of`, and `join` makes one of them.
 import contextlib
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 from typing import Any
 
 from updater.ledger.entries import MAX_HISTORY, Entry
 from updater.ledger.keys import SET
-from updater.ledger.update_sets import Batch, UpdateSet
+from updater.ledger.update_sets import Batch, Change, UpdateSet
 from updater.model.outcomes import NO_TRIGGER
 from updater.model.request import LIFETIME
 from updater.model.workload import PREFIX, Key
@@ -132,9 +132,6 @@ def _sets(old: Json) -> Iterator[Json]:
         phase = "leaving" if proposal.get("is_closing") or proposal.get("is_revert") else "proposed"
         proposed = _only(proposal, "policy", "changes", "git") | {"started": "1970-01-01T00:00:00Z"}
         yield {"part_of": ""} | _set(old, proposed | {"phase": phase}, proposal)
-    if failed := old.get("failed_group"):
-        failure = f"{failed['version']} failed on {Key(*old['key'])}"
-        yield _of_group(failed) | {"failed": [old["key"], failed["at"], failure]}
 
 
 def _set(old: Json, rollout: Json, proposal: Json | None = None) -> Json:
@@ -150,16 +147,18 @@ def _set(old: Json, rollout: Json, proposal: Json | None = None) -> Json:
     if "writer" in git:
         batch["line"] = update["part_of"] = f"{Key(*git['writer'])} {min(_images(rollout))}"
         batch["is_writer"] = git["writer"] == old["key"]
-    return update | _of_group(rollout["group"]) if "group" in rollout else update
-
-
-def _of_group(group: Json) -> Json:
-    _, namespace, name = group["key"]
-    return {
-        "part_of": f"{namespace}/{name} {group['version']}",
-        "began": group["at"],
-        "versions": {f"{namespace}/{name}": group["version"]},
-        "order": [[key, 0] for key in group.get("members", ())],
+    # Format 2 didn't say which builds of a moving tag belong together, so a finished one stands alone.
+    is_rebuild = any(Change.model_validate(each).keeps_tag for each in rollout["changes"].values())
+    if not (group := rollout.get("group")) or (is_rebuild and rollout["phase"] == "done"):
+        return update
+    name, version, keys = "/".join(group["key"][1:]), group["version"], group.get("members", ())
+    # `failed_group` was never cleared, so only a rollback that is still under way fails the set.
+    has_failed = member.get("verdict") == "failed" and rollout["phase"] != "done"
+    return update | {
+        "part_of": f"{name} {version} {is_rebuild} {zlib.crc32(str(keys).encode())}",
+        "versions": {name: version},
+        "order": [[key, 0] for key in keys],
+        "failure": f"{version} failed on {Key(*old['key'])}" * has_failed,
     }
 
 
@@ -238,7 +237,7 @@ def join(sets: Mapping[str, UpdateSet]) -> Iterator[dict[str, UpdateSet | None]]
     unmarked = {name: each.as_json() for name, each in joined.items() if each.batches}
     yield {
         name: UpdateSet.model_validate(
-            _without(each, "part_of", "began", "failed")
+            _without(each, "part_of")
             | {"batches": {n: _without(batch, "line", "is_writer") for n, batch in each["batches"].items()}}
         )
         for name, each in unmarked.items()
@@ -265,23 +264,13 @@ def _joined(parts: list[UpdateSet]) -> UpdateSet:
         members = {each.key: each for each in first.members}
         members |= {each.key: each for each in batch.members if each.uid}
         batches[line] = first.replace(members=tuple(members.values()))
-    order = dict(each for part in parts for each in part.order)
-    marks = [part.model_extra or {} for part in parts]
-    began = [
-        datetime.fromisoformat(mark["began"]) for mark in marks if "began" in mark and "failed" not in mark
-    ]
-    failures = (
-        failure
-        for key, at, failure in (mark["failed"] for mark in marks if "failed" in mark)
-        if Key(*key) in order and all(each <= datetime.fromisoformat(at) for each in began)
-    )
     return UpdateSet.model_validate(
         {
-            "part_of": max(mark["part_of"] for mark in marks),
+            "part_of": max((part.model_extra or {})["part_of"] for part in parts),
             "batches": {str(n): each for n, each in enumerate(batches.values())},
-            "order": tuple(order.items()),
+            "order": max(part.order for part in parts),
             "versions": {name: each for part in parts for name, each in part.versions.items()},
-            "failure": parts[0].failure or next(failures, ""),
+            "failure": max(part.failure for part in parts),
         }
     )
 

@@ -50,6 +50,8 @@ class Loader:
         """Without asking the cluster, for a reconcile that has failed."""
         cached = {each: self.workloads.get(each) for each in self.related.of(key)}
         states = [self.ledger.state_of(workload or Workload(*each)) for each, workload in cached.items()]
+        for state in states:
+            self.inheritance.carry_pauses(state, self.ledger.workloads.find(state.key))
         yield states
         for state in (each for each in states if cached[each.key]):
             self.recorder.put_entry(state)

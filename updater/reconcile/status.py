@@ -25,7 +25,7 @@ Listener = Callable[[WorkloadState, Sequence[PolicyDecision]], None]
 """For `plan` and `explain`, which show more than the records have."""
 
 _MAX_REASON_LENGTH = 400
-_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed"}
+_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed", "has_note"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +107,7 @@ def _to_store(record: Record, decision: PolicyDecision, before: Offered | None) 
     fields |= {
         "reason": excerpt(found.reason if record.pending else record.reason, _MAX_REASON_LENGTH),
         "code": found.code if isinstance(found, Held | Skipped) else "",
+        "has_note": bool(record.next_version) and decision.has_note(record.container or ""),
         "closed": "" if closed == NO_TRIGGER else excerpt(closed, _MAX_REASON_LENGTH),
     }
     # An unchanged decision keeps the fields that a later release has added to it.

@@ -138,6 +138,7 @@ class RolloutController:
                 if status := await self.writes.send(attempt, batch, action, guard):
                     attempt.status, attempt.is_revert = status, batch.is_rolling_back
         except TimeoutError:
+            # A cancel that is too slow counts as sent for this run. The next reconcile repeats it.
             pass
         except CheckError as error:
             attempt.error, attempt.status, attempt.failed = error, UNKNOWN, action

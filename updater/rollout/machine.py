@@ -72,9 +72,9 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
         following = tuple(each.step.rollout for each in members if each.step.rollout)
         if following != batch.members:
             update = update.with_batch(number, batch.replace(members=following))
-    # 4. One member's failure is the whole set's. The others go back in their next step.
+    # 4. In a group, one member's failure is the whole set's. The others go back in their next step.
     everyone = [move for each in moves.values() for move in each]
-    if update.order and not update.failure and (failure := _failure(update, everyone)):
+    if update.versions and not update.failure and (failure := _failure(update, everyone)):
         update = update.replace(failure=failure, keeps_slot=False)
     return SetStep(update, actions, everyone)
 
@@ -82,8 +82,7 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
 def _move(rollout: Rollout, seen: Observation) -> Move:
     """First notes what is new of the write: its proposal, or its commit."""
     status, receipt, news = seen.status, rollout.receipt, []
-    is_followed = seen.accepted or (rollout.phase in _USE_A_PROPOSAL and not seen.workload.deleting)
-    if is_followed and (status.commit or status.pull_request):
+    if (seen.accepted or rollout.phase in _USE_A_PROPOSAL) and (status.commit or status.pull_request):
         images = tuple(each.image for each in rollout.changes.values())
         # After a restart, it may have been merged before we could say that it was opened.
         is_unrecorded = status.pull_request and not receipt.pull_request
@@ -105,7 +104,8 @@ def _failure(update: UpdateSet, moves: Sequence[Move]) -> str:
         version = update.versions.get(f"{before.key.namespace}/{before.group}", "the release")
         if Effect.FAILED in step.effects:
             return f"{version} failed on {before.key}"
-        if step.rollout and (rollback := step.rollout.rollback) and rollback.cause == "FailedElsewhere":
+        rollback = step.rollout.rollback if step.rollout and before.is_advancing else None
+        if rollback and rollback.cause == "FailedElsewhere":
             return f"{version} is taken back from {before.key}"
     return ""
 
@@ -137,13 +137,18 @@ def _asked(
         return
     if all(len(after.undone) == len(after.changes) for _, after in members):
         return
+    asked = [rollback for move, _ in members for rollback in move.seen.rollbacks]
+    is_exempt = (after.verdict == "failed" or move.seen.has_left_group for move, after in members)
+    if failure and not any(is_exempt):
+        asked.append(Rollback(cause="SetFailed", why=f"{failure}, which is in the same group"))
     tried = [after.rollback for _, after in members if after.rollback]
-    for each in (rollback for move, _ in members for rollback in move.seen.rollbacks):
+    # The rule depends on whether a pod has run the release, so only a person's request comes before that is known.
+    not_run = (move for move, after in members if after.phase == "rolling" and not after.has_run)
+    is_known = all(each.rollout.phase == "rolling" and each.seen.workload.status.observed for each in not_run)
+    for each in asked:
         is_new_block = each.block and all(each.block != earlier.block for earlier in tried)
-        if each.cause == "Requested" or is_new_block or not tried:
+        if each.cause == "Requested" or (is_known and (is_new_block or not tried)):
             yield None, each
-    if failure and not tried and not any(after.verdict == "failed" for _, after in members):
-        yield None, Rollback(cause="SetFailed", why=f"{failure}, which is in the same group")
 
 
 def _start_rollback(move: Move, rollout: Rollout, rollback: Rollback, asker: Rollout | None) -> None:

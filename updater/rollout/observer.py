@@ -191,10 +191,11 @@ class Observer:
             seen.rollbacks.append(
                 Rollback(cause="Blocked", why=why, requester=block.requester, block=block.id)
             )
-        if rollout.phase == "done" and (policy := self.policies.named(rollout.policy)):
+        if (policy := self.policies.named(rollout.policy)) and rollout.phase == "done":
             seen.no_rollback = policy.rollout.no_rollback(state.workload, rollout.changes)
-        # Until the controller has seen the write, nobody knows whether a pod runs it.
-        if rollout.verdict or (rollout.phase == "rolling" and not state.workload.status.observed):
+        if rollout.group and rollout.was_applied:
+            seen.has_left_group = not (policy and policy.group and policy.rollout.rollback)
+        if rollout.verdict:
             return
         failures = (failure_of(self.ledger, state.entry, rollout.policy, each) for each in rollout.digests)
         if failure := next(filter(None, failures), ""):

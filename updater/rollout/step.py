@@ -94,6 +94,8 @@ class Observation:
 
     rollbacks: list[Rollback] = field(default_factory=list)
     """What asks for the release to go back, apart from its own verdict."""
+    has_left_group: bool = False
+    """Since its update, the config has stopped taking it back with its group."""
     no_rollback: NoRollback = ""
     """As the policy and the workload are now."""
     pins: Mapping[str, str] = field(default_factory=dict)

@@ -30,6 +30,8 @@ class ContainerView(NamedTuple):
     group: str = ""
     can_roll_back: bool = False
     paused_under: str = ""
+    has_note: bool = False
+    """The reason says more than the state does."""
 
     @property
     def repository(self) -> str:
@@ -82,6 +84,7 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
     )._replace(
         next_window=(offered.next_window or "") if shown is WINDOW else "",
         can_roll_back=can_roll_back,
+        has_note=bool(offered.has_note or offered.closed or (running and running.note)),
         paused_under=entry.holds.paused_under.get(container, ""),
     )
 
