@@ -132,6 +132,8 @@ async def test_changes_that_are_due_together_share_a_commit_and_an_idle_poll_ask
         assert len(repo.commits()) == 1
         repo.deployer.sync()
         await until(lambda: len(daemon.records("RolledOut")) == 4)
+        for name in "abcd":
+            await scene.ledger_says(lambda each: each.finished("app"), name)
         daemon.kill()
         front.seen.clear()
 

@@ -6,6 +6,8 @@ import pytest
 from aiohttp import web
 
 from tests.cluster.test_verdicts import is_soaking
+from tests.compatibility.stored import config_maps
+from tests.ledger.test_migration import APPLIED, FIRST
 from tests.support.proxy import api_proxy, never
 from tests.support.scene import closed
 from updater.kube.api import Api, ConflictError
@@ -184,16 +186,37 @@ async def test_two_writers_lose_nothing_and_the_second_on_one_entry_is_told(scen
 
 async def test_a_full_shard_says_so_instead_of_forgetting(scene):
     ledger, _ = await two_writers(scene)
-    for key in neighbours(10):
+    for key in neighbours(11):
         ledger.workloads.put(Entry(key=key, uid="u", holds=Holds(reverted=("x" * 100_000,))))
 
     with pytest.raises(LedgerError, match="is full"):
         await ledger.flush()
 
 
+async def test_a_full_shard_of_format_2_is_migrated_and_saved_with_all_its_history(scene):
+    alone = {name: each for name, each in APPLIED.items() if name != "group"}
+    entry = FIRST | {"applied": {"app": alone}, "history": FIRST["history"] * 2}
+    keys = neighbours(900_000 // len(json.dumps(entry, separators=",:")))
+    [item] = config_maps(2, [entry | {"key": key} for key in keys])
+    item["data"] = {
+        name: text.replace('": ', '":').replace(', "', ',"') for name, text in item["data"].items()
+    }
+    await scene.api.create(CONFIG_MAPS, scene.namespace, item)
+
+    await (ledger := Ledger(scene.api, scene.namespace, "updater")).refresh()
+    await ledger.flush()
+
+    [stored] = await shards(scene)
+    assert stored["data"]["format"] == "3"
+    states = (await scene.ledger()).states()
+    assert {each.key: (len(each.entry.history), len(each.rollouts)) for each in states} == dict.fromkeys(
+        keys, (4, 1)
+    )
+
+
 async def test_a_full_shard_keeps_no_other_from_being_saved(scene):
     ledger, _ = await two_writers(scene)
-    ledger.workloads.put(Entry(key=neighbours(1)[0], uid="u", holds=Holds(reverted=("x" * 1_000_000,))))
+    ledger.workloads.put(Entry(key=neighbours(1)[0], uid="u", holds=Holds(reverted=("x" * 1_100_000,))))
     others = [key for number in range(20) if shard_number(key := Key("CronJob", "shop", f"job-{number}"))]
     for key in others:
         ledger.workloads.put(Entry(key=key, uid="u"))

@@ -130,7 +130,7 @@ def test_the_longest_names_make_distinct_keys_that_a_config_map_accepts():
 
 def test_a_full_shard_gives_up_its_histories_and_keeps_its_holds():
     ledger = opened()
-    history = (HistoryItem(at=NOW, outcome="Updated", policy="p", reason="x" * 1_000_000),)
+    history = (HistoryItem(at=NOW, outcome="Updated", policy="p", reason="x" * 1_100_000),)
 
     ledger.workloads.put(Entry(key=DB, uid="u", holds=Holds(reverted=(DIGEST,)), history=history))
 

@@ -67,7 +67,7 @@ def test_a_team_sees_its_deleted_workload_only_in_the_history():
 
 
 def test_a_full_shard_gives_up_its_oldest_records_and_says_from_when_it_is_complete():
-    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(300)
+    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(350)
     for key in keys:
         stored.put(entry(key, 11))
 

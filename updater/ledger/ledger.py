@@ -128,8 +128,6 @@ class Ledger:
 
     async def _finish_migration(self) -> None:
         """Only a writer needs the sets joined, and no reconcile may change one before that is stored."""
-        for shard in self.workloads.shards:
-            self.workloads.make_room(shard)
         marked = {name: update for name in self.sets.with_unknown_fields if (update := self.sets.find(name))}
         for changes in filter(None, join(marked)):
             self.problem = "it is being migrated"
@@ -167,7 +165,6 @@ class Ledger:
             shard, name, problem = self.workloads.shard_of(key), entry_name(key), self.problem_for(key)
         if problem:
             raise LedgerError(f"the ledger can't be read: {problem}")
-        self.workloads.make_room(shard)
         shard.overwritten.discard(name)
         # Its own releases go first, so that a failure is stored before its rollback. No other's can hold it up.
         for policy, digest in releases:
@@ -221,7 +218,10 @@ class Ledger:
     async def _write(self, shards: Iterable[Shard], name: str | None = None) -> None:
         if self._api is None or self._read_only:
             return
-        saves = [shard.save(self._api, self.namespace, name) for shard in shards if shard.dirty]
+        dirty = [each for each in shards if each.dirty]
+        for shard in (each for each in dirty if each not in self.releases.shards):
+            self.workloads.make_room(shard)
+        saves = [shard.save(self._api, self.namespace, name) for shard in dirty]
         errors = await asyncio.gather(*saves, return_exceptions=True) if saves else ()
         self._report_deletions()
         for error in filter(None, errors):

@@ -21,7 +21,7 @@ _MAX_PER_REPOSITORY = 200
 _MIN_PER_REPOSITORY = 5
 _KEPT_WHEN_UNUSED = timedelta(days=30)
 # A full ConfigMap stops every write, so room is made well before one can fill.
-_HIGH_WATERMARK = _SHARDS * MAX_SHARD_BYTES * 0.75
+_HIGH_WATERMARK = _SHARDS * MAX_SHARD_BYTES * 0.65
 _LOW_WATERMARK = _HIGH_WATERMARK * 0.95
 
 

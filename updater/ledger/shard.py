@@ -28,7 +28,8 @@ _COMMON = (
 
 FORMAT = 3
 LEDGER_LABEL = PREFIX + "ledger"
-MAX_SHARD_BYTES = 900_000
+MAX_SHARD_BYTES = 1_040_000
+"""The API server takes 1 MiB. Format 2 stopped at 900 kB, which leaves room for what its migration adds."""
 
 _FORMAT_KEY = "format"
 
