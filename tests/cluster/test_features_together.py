@@ -121,6 +121,25 @@ async def test_the_pull_request_of_a_deleted_workload_is_closed_once_the_forge_a
     assert (states(repo), (await scene.ledger()).states()) == (["closed"], [])
 
 
+async def test_a_merge_that_overtakes_the_closing_of_its_pull_request_is_no_warning(scene, repo):
+    await repo.plain()
+    release = scene.release("web", "1.1.0")
+
+    async def merge_first(request):
+        if request.method == "PATCH":
+            await repo.merge(1)
+
+    async with proxy(repo.gitea.url, merge_first) as front:
+        through(repo, front, MANUAL)
+        daemon = scene.daemon()
+        await daemon.says("Proposed")
+
+        await scene.ask("block", tagged(release))
+
+        await daemon.says("Committed")
+    assert "can't be closed" not in daemon.log.read_text()
+
+
 async def test_a_merge_that_crashes_before_a_slow_forge_confirms_it_has_failed(scene, repo):
     await repo.plain()
     scene.release("web", "1.1.0", fault="CrashLoopBackOff")

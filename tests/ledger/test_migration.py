@@ -129,6 +129,18 @@ def test_an_upgrade_takes_back_only_what_a_failure_under_way_is_about(second, go
     assert sorted(f"{each.key.name} {each.phase}" for one in sets for each in one.rollouts()) == going_back
 
 
+@pytest.mark.parametrize(("decision", "is_with_it"), [({}, True), ({"next_version": "1.1.0"}, False)])
+def test_a_finished_build_of_a_moving_tag_is_with_the_one_in_flight_unless_it_awaits_that(
+    decision, is_with_it
+):
+    decisions = {"app": {"outcome": "Held", "policy": "group", "reason": "it waits"} | decision}
+    first = FIRST | {"applied": {"app": APPLIED | {"change": REBUILD}}, "decisions": decisions}
+
+    sets = joined(opened([first, failed(REBUILD, phase="reverting")]))
+
+    assert len(sets) == (1 if is_with_it else 2)
+
+
 def test_an_entry_that_cannot_be_migrated_is_damaged_and_holds_its_workload():
     [entry] = (each for each in ENTRIES if each["key"][2] == "canary")
 

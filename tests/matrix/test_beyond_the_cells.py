@@ -53,6 +53,24 @@ async def test_a_group_on_a_moving_tag_goes_back_by_one_build(model, registry, c
     assert {name: digest_of(image) for name, image in (await world.images()).items()} == good
 
 
+async def test_a_build_that_overtakes_another_fails_without_it(model, registry, client):
+    world, folder, names = model(Cell("patch", "group", "healthy")), secrets.token_hex(4), ["a", "b", "c"]
+    for name in names:
+        world.add(name, registry.push(f"{folder}/{name}", "stable"))
+    configure(world, *names, policy={"source": {"digest": {}}, "group": {"by": "part-of", "order": names}})
+    first = digest_of((await world.images())["c"])
+    second = {name: registry.push(f"{folder}/{name}", "stable").digest for name in names}
+    await world.until_logged("Updated", "b")
+    third = {name: registry.push(f"{folder}/{name}", "stable").digest for name in "ac"}
+    world.faults[third["c"]] = CRASH
+    client.invalidate()
+
+    await world.run(20)
+
+    images = await world.images()
+    assert {name: digest_of(images[name]) for name in names} == second | {"c": first}
+
+
 @pytest.mark.parametrize("target", ["patch", "commit"])
 async def test_a_group_frees_its_slot_for_the_workload_that_it_waits_for(model, releases, target):
     world = model(Cell(target, "group", "healthy"))
@@ -130,6 +148,8 @@ async def test_a_member_goes_back_with_its_group_only_while_the_config_says_so(m
     worker = world.cluster.get(Key("Deployment", "shop", "worker"))
     world.cluster.set_image(worker, worker.image_of("app"))
 
+    await world.run(6)
+    configure(world, "web", "worker", policy=UNORDERED)
     await world.run(6)
 
     assert [(name, tag_of(image)) for _, name, image in world.written[2:]] == [("worker", OLD)]

@@ -80,9 +80,8 @@ class PlannedSet:
         # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
         may_join = stored.is_under_way or any(each.key in dict(stored.order) for each, _ in self.needs)
         # A moving tag keeps its version. A member that has had its turn is here for a newer build.
-        begun = [each.started for each in stored.rollouts() if each.phase != "proposed"]
         done = filter(None, (each.state.finished(name) for each, name in self.needs))
-        is_rebuilt = begun and any(each.started >= min(begun) for each in done)
+        is_rebuilt = (began := stored.began) and any(each.started >= began for each in done)
         return bool(may_join and not is_rebuilt and self.versions.items() & stored.versions.items())
 
     def group_of(self, decided: Decided) -> GroupPlan | None:

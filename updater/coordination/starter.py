@@ -98,21 +98,21 @@ class Starter:
             _note_start(batch, attempts[batch.number])
 
     def _name_for(self, loaded: Loaded, planned: PlannedSet, taken: Collection[str]) -> str:
-        """The stored set that this one continues, or a new name."""
+        """The latest stored set that this one continues, or a new name."""
         found = []
         proposed = {each.proposed_in[0] for each in planned.batches if each.proposed_in}
         for name, update in loaded.sets.items():
-            is_its_proposal = name in proposed and not update.has_begun
+            is_its_proposal = name in proposed and not update.began
             if (planned.continues(update) or is_its_proposal) and name not in taken and not update.failure:
-                found.append((not update.has_begun, name))
+                found.append((update.began.timestamp() if update.began else 0, name))
         first = planned.batches[0].members[0].key
-        return min(found)[1] if found else self.ledger.sets.new_name(first, {*loaded.sets, *taken})
+        return max(found)[1] if found else self.ledger.sets.new_name(first, {*loaded.sets, *taken})
 
     async def _open_set(self, loaded: Loaded, planned: PlannedSet, batches: Sequence[PlannedBatch]) -> None:
         """Notes the groups in the set, and numbers its batches. A proposal of another set moves into it."""
         name, update = planned.name, loaded.sets.get(planned.name, EMPTY_SET)
-        if planned.groups or (update.order and not update.has_begun):
-            begun = update if update.has_begun else EMPTY_SET
+        if planned.groups or (update.order and not update.began):
+            begun = update if update.began else EMPTY_SET
             order = tuple((dict(begun.order) | planned.order).items())
             update = update.replace(order=order, versions=begun.versions | planned.versions)
         moved = []
@@ -162,10 +162,8 @@ class Starter:
             full = [each for each in policies if not self.slots.is_free(each, key, planned.name)]
             if full and not why:
                 started.queued_under.append(full[0])
-                limit, whose = (
-                    full[0].rollout.max_concurrent,
-                    f" of policy {full[0].name}" * (len(policies) > 1),
-                )
+                limit = full[0].rollout.max_concurrent
+                whose = f" of policy {full[0].name}" * (len(policies) > 1)
                 why = HoldReason("AwaitingSlot", f"waits for a slot under maxConcurrent: {limit}{whose}")
             if why:
                 batch.hold(why.code, why.reason)

@@ -147,9 +147,10 @@ def _set(old: Json, rollout: Json, proposal: Json | None = None) -> Json:
     if "writer" in git:
         batch["line"] = update["part_of"] = f"{Key(*git['writer'])} {min(_images(rollout))}"
         batch["is_writer"] = git["writer"] == old["key"]
-    # Format 2 didn't say which builds of a moving tag belong together, so a finished one stands alone.
+    # Format 2 gave all builds of a moving tag one version. One that a newer build is replacing stands alone.
     is_rebuild = any(Change.model_validate(each).keeps_tag for each in rollout["changes"].values())
-    if not (group := rollout.get("group")) or (is_rebuild and rollout["phase"] == "done"):
+    has_newer = "rollout" in old or any("next_version" in each for each in old.get("decisions", {}).values())
+    if not (group := rollout.get("group")) or (is_rebuild and has_newer and rollout["phase"] == "done"):
         return update
     name, version, keys = "/".join(group["key"][1:]), group["version"], group.get("members", ())
     # `failed_group` was never cleared, so only a rollback that is still under way fails the set.

@@ -144,7 +144,7 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
     members = tuple(dict.fromkeys(each.key for each in rollouts))
     is_alone = [*map(entry_name, members)] == [_namesake(name)]
     active = [each for each in rollouts if each.takes_slot]
-    holders = rollouts if update.keeps_slot and update.has_begun and not active else active
+    holders = rollouts if update.keeps_slot and update.began and not active else active
     releases = ((None if is_alone else one.key, one.policy, each) for one in active for each in one.digests)
     slots, is_in_flight = {each.policy for each in holders}, any(each.is_in_flight for each in rollouts)
     summary = _Summary(() if is_alone else members, tuple(slots), is_in_flight, tuple(releases))

@@ -6,6 +6,7 @@ never rename.
 """
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
@@ -301,14 +302,15 @@ class UpdateSet(Stored):
         return (member for batch in self.batches.values() for member in batch.members)
 
     @property
-    def has_begun(self) -> bool:
-        return any(each.phase != "proposed" for each in self.rollouts())
+    def began(self) -> datetime | None:
+        """None while it is only proposed."""
+        return min((each.started for each in self.rollouts() if each.phase != "proposed"), default=None)
 
     @property
     def is_under_way(self) -> bool:
         """Whether a member is on its way to the release, or the next one is about to be."""
         is_moving = any(each.is_advancing for each in self.rollouts())
-        return not self.failure and (is_moving or (self.keeps_slot and self.has_begun))
+        return not self.failure and (is_moving or (self.keeps_slot and self.began is not None))
 
     def with_batch(self, number: str, batch: Batch | None) -> "UpdateSet":
         """A batch without members is removed."""

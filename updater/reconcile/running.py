@@ -62,10 +62,8 @@ class RunningImages:
             return Running(image=text)
         ours = state.finished(container)
         verdict = ours.verdict if ours else None
-        has_fault, before = (
-            verdict in {"failed", "stalled"},
-            soak if soak and soak.policy == policy.name else None,
-        )
+        has_fault = verdict in {"failed", "stalled"}
+        before = soak if soak and soak.policy == policy.name else None
         is_watched = (ours or policy.is_followed) and not has_fault and state.workload.status.wanted
         soak = await self._soak(state, policy, container, image, before) if is_watched else None
         running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)

@@ -157,10 +157,8 @@ class RolloutController:
 
     def _conclude(self, attempt: Attempt) -> None:
         """Notes what went wrong, and when to look again."""
-        batch, problem = (
-            attempt.batch,
-            str(attempt.error or (attempt.status.refusal if attempt.status else "")),
-        )
+        batch = attempt.batch
+        problem = str(attempt.error or (attempt.status.refusal if attempt.status else ""))
         if attempt.failed is Action.CANCEL:
             attempt.warn(f"its pull request is no longer needed, and can't be closed: {problem}")
         for state, rollout in attempt.loaded.members(batch):

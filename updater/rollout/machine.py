@@ -138,8 +138,8 @@ def _asked(
     if all(len(after.undone) == len(after.changes) for _, after in members):
         return
     asked = [rollback for move, _ in members for rollback in move.seen.rollbacks]
-    is_exempt = (after.verdict == "failed" or move.seen.has_left_group for move, after in members)
-    if failure and not any(is_exempt):
+    is_in_group = any(after.group for _, after in members)
+    if failure and is_in_group and not any(after.verdict == "failed" for _, after in members):
         asked.append(Rollback(cause="SetFailed", why=f"{failure}, which is in the same group"))
     tried = [after.rollback for _, after in members if after.rollback]
     # The rule depends on whether a pod has run the release, so only a person's request comes before that is known.

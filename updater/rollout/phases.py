@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from updater.ledger.update_sets import NO_PROGRESS, Phase, Rollout
+from updater.ledger.update_sets import NO_PROGRESS, Phase, Rollback, Rollout
 from updater.rollout import canary, rollback
 from updater.rollout.health import correct_for_clock_step, judge
 from updater.rollout.step import (
@@ -39,6 +39,8 @@ def member_step(rollout: Rollout, seen: Observation) -> Step:
     if workload.uid != rollout.uid or rollout.missing_since:
         clocks = rollout.clocks if rollout.is_pending else NO_PROGRESS
         rollout = rollout.replace(uid=workload.uid, missing_since=None, clocks=clocks, other_images=None)
+    if seen.has_left_group:
+        rollout = rollout.replace(group="")
     if seen.clock:
         rollout = rollout.replace(clocks=correct_for_clock_step(rollout.clocks, seen.clock))
     return _PHASES[rollout.phase](rollout, seen)
@@ -52,9 +54,10 @@ def _deleted(rollout: Rollout, seen: Observation, *, may_come_back: bool) -> Ste
     if rollout.phase == "leaving":
         must_remove = has_canary and Action.REMOVE_CANARY not in seen.sent
         return Step(rollout, Action.REMOVE_CANARY) if must_remove else Step(None)
-    reason = f"{seen.gone or 'the workload was deleted'}, so its rollout has ended"
-    event = Event("Skipped", reason, "WorkloadDeleted") if rollout.is_in_flight else None
-    return Step(enter(rollout, "leaving", missing_since=None), event=event)
+    gone = Rollback(cause="Withdrawn", why=seen.gone or "the workload was deleted")
+    event = Event("Skipped", f"{gone.why}, so its rollout has ended", "WorkloadDeleted")
+    left = enter(rollout, "leaving", missing_since=None, rollback=gone)
+    return Step(left, event=event if rollout.is_in_flight else None)
 
 
 def _proposed(rollout: Rollout, seen: Observation) -> Step:

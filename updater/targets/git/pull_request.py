@@ -114,7 +114,13 @@ class PullRequestTarget(GitTarget):
             if proposal and pull and pull.state == "open" and pull.head in proposal.heads:
                 # A restart must not take this for a person's no.
                 await write.store()
-                await self.branches.forge(plan.repository).close(pull.number)
+                try:
+                    await (forge := self.branches.forge(plan.repository)).close(pull.number)
+                except CheckError as error:
+                    # Someone may have merged it just now.
+                    if not error.refused or (await forge.get(pull.number)).state == "open":
+                        raise
+                    return await self.cancel(write)
                 closed = pull.url
             if proposal:
                 await self._delete_branch(plan, proposal)
