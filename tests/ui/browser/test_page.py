@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
@@ -105,13 +103,10 @@ async def test_waves_and_the_week_follow_the_policies_and_nothing_comes_from_out
         scene.policy(name="staging", maintenance=closed()),
     )
     policies = load_config(scene.config).build_policies(Cluster(None), SingleFlightCache())
-    heartbeat = Heartbeat(scene.api, scene.namespace, "updater")
-    heartbeat.publish(PolicySummaries(policies).text)
-    beating = asyncio.create_task(heartbeat.run(lambda _error: None))
+    await Heartbeat(scene.api, scene.namespace, "updater").renew(await PolicySummaries(policies).text())
 
     page.open("/releases?q=api")
     await page.shows("after staging")
-    beating.cancel()
     assert page.texts(".waves h3") == ["staging", "prod after staging"]
     assert "Canary" in page.texts(".waves > li")[1]
 
