@@ -74,11 +74,8 @@ def _most_requests(rig: Rig) -> int:
 
 
 async def _fullest_config_map(rig: Rig) -> int:
-    sizes = [0]
-    async for page in rig.api.pages(CONFIG_MAPS, rig.namespace):
-        values = (each.get("data", {}).items() for each in page["items"])
-        sizes += [sum(len(key) + len(text.encode()) for key, text in each) for each in values]
-    return max(sizes)
+    values = (each.get("data", {}).items() for each in await rig.api.items(CONFIG_MAPS, rig.namespace))
+    return max(sum(len(key) + len(text.encode()) for key, text in each) for each in values)
 
 
 async def _until_quiet(run: UpdaterProcess) -> None:

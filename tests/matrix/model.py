@@ -223,12 +223,6 @@ class Model:
         for _ in range(ticks):
             await self.tick()
 
-    async def until_logged(self, outcome, name):
-        async def is_logged():
-            return any((each["outcome"], each["name"]) == (outcome, name) for each in self.records())
-
-        assert await self.until(is_logged)
-
     async def stays_quiet(self):
         before = len(self.written)
         await self.run(_QUIET_TICKS)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.matrix.cells import NEW, OLD, Cell
 from tests.matrix.model import ROLLOUT
-from tests.matrix.test_matrix import ends_of, tag_of, violations
+from tests.matrix.test_matrix import ends_of, tag_of, until_logged, violations
 from tests.support.scene import tagged
 from updater.model.image import digest_of
 from updater.model.workload import Key, PodTraits
@@ -60,7 +60,7 @@ async def test_a_build_that_overtakes_another_fails_without_it(model, registry, 
     configure(world, *names, policy={"source": {"digest": {}}, "group": {"by": "part-of", "order": names}})
     first = digest_of((await world.images())["c"])
     second = {name: registry.push(f"{folder}/{name}", "stable").digest for name in names}
-    await world.until_logged("Updated", "b")
+    await until_logged(world, "Updated", "b")
     third = {name: registry.push(f"{folder}/{name}", "stable").digest for name in "ac"}
     world.faults[third["c"]] = CRASH
     client.invalidate()
@@ -89,9 +89,9 @@ async def test_a_group_that_was_paused_between_two_steps_needs_a_free_slot(model
     world.add("worker-2", tagged(releases["worker", OLD]))
     world.add("api", tagged(releases["web", OLD]), labels={})
     configure(world, *members, maxConcurrent=1)
-    await world.until_logged("Updated", "web")
+    await until_logged(world, "Updated", "web")
     world.set_control(policy="prod")
-    await world.until_logged("RolledOut", "web")
+    await until_logged(world, "RolledOut", "web")
     world.lift_controls()
     configure(world, "api", *members, maxConcurrent=1)
 
@@ -108,7 +108,7 @@ async def test_a_volume_keeps_a_release_that_was_deployed_and_ran_between_two_re
 ):
     world = model(Cell("commit", "alone", "healthy"))
     world.add("web", tagged(releases["web", OLD]), pod=VOLUME)
-    await world.until_logged("Committed", "web")
+    await until_logged(world, "Committed", "web")
     if cause == "block":
         await world.block()
     else:
@@ -123,7 +123,7 @@ async def test_a_failure_outside_a_finished_group_takes_back_only_the_member_tha
     world = model(Cell("patch", "group", "healthy"))
     world.cluster.scaled_to_zero.add("worker")
     world.add("worker", tagged(releases["worker", OLD]))
-    await world.until_logged("RolledOut", "worker")
+    await until_logged(world, "RolledOut", "worker")
     world.add("zone", tagged(releases["worker", OLD]), labels={})
     world.faults[world.release.digest] = CRASH
     configure(world, "web", "worker", "zone")

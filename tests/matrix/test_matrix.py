@@ -73,16 +73,17 @@ async def ends_well(world, expected=None):
     assert await is_over(), f"{await violations(world)}\n{await ends_of(world)}\n{log}"
 
 
+async def until_logged(world, outcome, name):
+    async def is_logged():
+        return any((each["outcome"], each["name"]) == (outcome, name) for each in world.records())
+
+    assert await world.until(is_logged)
+
+
 async def play(world):
     """What a person does, they do while the subject soaks."""
-
-    async def is_soaking():
-        return any(
-            (each["outcome"], each["name"]) == ("Updated", world.cell.subject) for each in world.records()
-        )
-
     if act := ACTS.get(world.cell.ending):
-        assert await world.until(is_soaking)
+        await until_logged(world, "Updated", world.cell.subject)
         await getattr(world, act)()
     await ends_well(world, world.cell.expected())
     assert await world.stays_quiet()

@@ -37,8 +37,6 @@ async def test_status_prints_a_reason_only_if_it_says_more_than_the_heading(
     OverviewPrinter(Remedies(), None, is_complete=False).print(overview_of([view]), ["waiting"])
 
     printed = capsys.readouterr().out
-    assert ("1.0.0 -> 1.1.0" in printed, view.reason in printed, shown in view.reason) == (
-        True,
-        bool(shown),
-        True,
-    )
+    assert "1.0.0 -> 1.1.0" in printed
+    assert (view.reason in printed) == bool(shown)
+    assert shown in view.reason

@@ -77,12 +77,14 @@ class PlannedSet:
 
     def continues(self, stored: UpdateSet) -> bool:
         """Whether it is a later step of the stored set's release."""
+        if not self.versions.items() & stored.versions.items():
+            return False
         # A workload that joins a finished group has a set of its own, so that its failure takes back no other.
         may_join = stored.is_under_way or any(each.key in dict(stored.order) for each, _ in self.needs)
         # A moving tag keeps its version. A member that has had its turn is here for a newer build.
         done = filter(None, (each.state.finished(name) for each, name in self.needs))
         is_rebuilt = (began := stored.began) and any(each.started >= began for each in done)
-        return bool(may_join and not is_rebuilt and self.versions.items() & stored.versions.items())
+        return may_join and not is_rebuilt
 
     def group_of(self, decided: Decided) -> GroupPlan | None:
         groups = (group for group in self.groups for each in group.waiting if each.decided is decided)

@@ -194,8 +194,8 @@ class Observer:
         if (policy := self.policies.named(rollout.policy)) and rollout.phase == "done":
             seen.no_rollback = policy.rollout.no_rollback(state.workload, rollout.changes)
         if rollout.group and rollout.was_applied:
-            is_as_before = policy and (policy.rollout.rollback or rollout.settings.no_rollback == "policy")
-            seen.has_left_group = not (policy and policy.group and is_as_before)
+            is_unchanged = policy and (policy.rollout.rollback or rollout.settings.no_rollback == "policy")
+            seen.has_left_group = not (policy and policy.group and is_unchanged)
         if rollout.verdict:
             return
         failures = (failure_of(self.ledger, state.entry, rollout.policy, each) for each in rollout.digests)
