@@ -1,8 +1,11 @@
+import json
 from datetime import timedelta
 
 import pytest
+from aiohttp import web
 
 from tests.support.prometheus import prometheus
+from tests.support.proxy import proxy
 from updater.checks.check import MetricCheck
 from updater.checks.prometheus import Prometheus, check_template, render_query
 from updater.model.workload import Workload
@@ -49,6 +52,41 @@ async def test_each_kind_of_answer_has_its_result(tmp_path):
 
         many = [f"web-{number:040}" for number in range(2000)]
         assert (await check(server.url, 'absent(up{pod=~"{pods}"})').measure(WEB, many, 0)).result == "pass"
+
+
+async def test_a_partial_answer_is_no_data(tmp_path):
+    cases = [
+        (
+            {"warnings": ["receive series from store-1: unavailable"]},
+            "no data",
+            "partial answer: receive series",
+        ),
+        ({"isPartial": True}, "no data", "partial answer: isPartial"),
+        ({"isPartial": False, "warnings": []}, "pass", "within bounds"),
+        ({"warnings": ["PromQL info: metric might not be a counter"]}, "pass", "within bounds"),
+    ]
+
+    async def add_fields(request):
+        return web.json_response(json.loads((await front.fetch(request)).body) | fields)
+
+    async with prometheus(tmp_path) as server, proxy(server.url, add_fields) as front:
+        for fields, result, words in cases:
+            measured = await check(front.url, "vector(0)", "pass").measure(WEB, ["web-1"], 0)
+
+            assert (fields, measured.result, words in measured.detail) == (fields, result, True)
+
+
+async def test_a_query_that_could_not_run_holds_no_update_and_passes_none(tmp_path):
+    async with prometheus(tmp_path) as server:
+        ambiguous = check(server.url, f"({TWO.format(0, 0)}) + on() vector(0)", "pass")
+
+        assert await ambiguous.why_rejected(WEB) == ""
+        measured = await ambiguous.measure(WEB, ["web-1"], 0)
+
+    assert (measured.result, "couldn't run the query: multiple matches" in measured.detail) == (
+        "no data",
+        True,
+    )
 
 
 async def test_an_answer_waits_for_its_caller_through_a_poll(tmp_path):

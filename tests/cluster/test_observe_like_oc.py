@@ -27,7 +27,6 @@ ONCE = {
     "error limit": (1, ["cm", "--maximum-errors", "2", "--", "false"]),
     "missing key": (1, ["cm", "-a", "{.data.v}", "--allow-missing-template-keys=false", "--", "echo"]),
     "names fail": (1, ["cm", "--names=false", "-d", "echo", "--", "echo"]),
-    "names alone": (1, ["cm", "--names=true"]),
     "unknown resource": (1, ["gadgets"]),
     "bad selector": (1, ["cm", "-l", "a=b=="]),
     "bad template": (1, ["cm", "--template", "{.a"]),

@@ -6,7 +6,10 @@ import pytest
 
 from tests.support.proxy import never, proxy
 from tests.support.scene import VOLUME, tagged
-from updater.kube.resources import Resource
+from updater.kube.pods import read_pod
+from updater.kube.resources import EVENTS, PODS, Resource
+from updater.model.time import system_clock
+from updater.sandbox.pod_status import terminated
 from updater.sandbox.processes import until
 
 QUICK = {"timeout": "3s"}
@@ -55,6 +58,65 @@ async def test_a_crash_fails_the_rollout_without_waiting_for_the_timeout(scene, 
     assert reason.startswith("container app of pod web-")
     assert words in reason
     assert (await daemon.says("RolledBack"))["image"] == old
+
+
+@pytest.mark.parametrize(("resource", "is_crash"), [("memory", False), ("cpu", True)])
+async def test_a_restart_for_a_resize_is_no_crash(scene, resource, is_crash):
+    await scene.running("Deployment", "web")
+    policy = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
+    container = {
+        "name": "app",
+        "resources": {"requests": {"cpu": "1", "memory": "1Gi"}},
+        "resizePolicy": policy,
+    }
+    scene.kubectl(
+        "patch", "deploy/web", "-p", json.dumps({"spec": {"template": {"spec": {"containers": [container]}}}})
+    )
+    await scene.settled("Deployment", "web")
+    pod = next(each for each in await scene.pods("Deployment", "web") if not each.terminating)
+
+    # This is how the API server knows that the pod's kubelet can resize.
+    reported = [
+        {"op": "add", "path": "/status/containerStatuses/0/resources", "value": container["resources"]}
+    ]
+    scene.kubectl("patch", "pod", pod.name, "--subresource=status", "--type=json", "-p", json.dumps(reported))
+    resized = {"name": "app", "resources": {"requests": {resource: "2Gi" if resource == "memory" else "2"}}}
+    scene.kubectl(
+        "patch",
+        "pod",
+        pod.name,
+        "--subresource=resize",
+        "-p",
+        json.dumps({"spec": {"containers": [resized]}}),
+    )
+    item = await scene.api.get(PODS, scene.namespace, pod.name)
+    item["status"]["containerStatuses"][0]["lastState"] = terminated(
+        "Error", 143, pod.created, system_clock()
+    )
+
+    assert bool(read_pod(item).containers[0].crash) is is_crash
+
+
+@pytest.mark.parametrize(
+    ("cause", "outcome"),
+    [("503 Service Unavailable", "RolloutStalled"), ("manifest unknown", "RolloutFailed")],
+)
+async def test_an_event_tells_an_outage_from_a_missing_image(scene, cause, outcome):
+    await scene.running("Deployment", "web")
+    new = scene.release("web", "1.1.0", fault="ImagePullBackOff")
+    scene.configure(rollout={"timeout": "5s"}, top=NO_POLL)
+    daemon = scene.daemon()
+
+    async def pulling():
+        return next((each for each in await scene.pods("Deployment", "web") if str(new) in each.images), None)
+
+    pod = await until(pulling)
+    for number, message in enumerate([f'Failed to pull image "{new}": {cause}', "Error: ImagePullBackOff"]):
+        involved = {"kind": "Pod", "namespace": scene.namespace, "name": pod.name, "uid": pod.uid}
+        event = {"involvedObject": involved, "reason": "Failed", "message": message}
+        await scene.api.create(EVENTS, scene.namespace, event | {"metadata": {"name": f"pull-{number}"}})
+
+    assert cause in (await daemon.says(outcome))["reason"]
 
 
 async def test_a_restart_that_no_status_shows_is_seen_without_a_poll(scene):

@@ -19,6 +19,10 @@ PUB_SUB = base64.b64encode(
 ).decode()
 
 
+def cloud_event(kind):
+    return {"specversion": "1.0", "type": kind, "data": {"repository": {"repo_full_name": "acme/web"}}}
+
+
 def event(action, media_type):
     return {"events": [{"action": action, "target": {"repository": "acme/web", "mediaType": media_type}}]}
 
@@ -39,6 +43,9 @@ def event(action, media_type):
             ["acme/web"],
         ),
         ({"type": "PULL_ARTIFACT", "event_data": {"repository": {"repo_full_name": "acme/web"}}}, []),
+        (cloud_event("harbor.artifact.pushed"), ["acme/web"]),
+        (cloud_event("harbor.artifact.pulled"), []),
+        (cloud_event("harbor.scan.completed"), []),
         ({"action": "push", "target": {"repository": "acme/web"}}, ["acme/web"]),
         ({"message": {"data": PUB_SUB}}, ["eu-docker.pkg.dev/p/acme/web"]),
         ({"detail": {"repository-name": "acme/web"}}, ["acme/web"]),

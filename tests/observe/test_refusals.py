@@ -65,6 +65,7 @@ def test_a_template_can_come_from_a_file(tmp_path, output, text):
         (["-o=go-template", "-a={{call .a}}"], '"call", which is not supported'),
         (["--bulk"], "--bulk needs a command"),
         (["--pipe", "--workers=2", "-d=rm", "--", "cat"], "--pipe can't be used with --workers or --delete"),
+        (["--names=true"], "--names needs --delete"),
         (["--workers=0"], "at least 1"),
         (["--timeout=5"], "--timeout: '5' is not a duration"),
         (["--once=perhaps"], "--once is true or false"),

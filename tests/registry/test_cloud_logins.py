@@ -55,6 +55,7 @@ async def test_one_login_serves_every_repository_and_poll(pod_in, cloud):
         ),
         ("210987654321.dkr-ecr.us-west-2.on.aws:443", "us-west-2", "ecr", {"registryIds": ["210987654321"]}),
         ("public.ecr.aws", "us-east-1", "ecr-public", {}),
+        ("ecr-public.aws.com", "us-east-1", "ecr-public", {}),
         ("registry.example.com", "eu-north-1", "ecr", {}),
     ],
 )

@@ -18,11 +18,11 @@ def record(name="web", outcome="Updated", repository="acme/web", old="1.0.0", ne
 
 
 def message(*records):
-    summary = Summary()
+    summary = Summary("prod")
     for each in records:
         summary.add(each)
     first, _ = summary.split()
-    return first.title("prod"), first.body().split("\n\n")
+    return first.title(), first.body().split("\n\n")
 
 
 def test_what_was_not_rolled_back_comes_first_and_alone():
@@ -35,21 +35,25 @@ def test_what_was_not_rolled_back_comes_first_and_alone():
 
     assert title == "prod: RolloutFailed (not rolled back), Held (approval), RolloutFailed, RolledBack"
     assert "shop/web" not in paragraphs[0]
-    assert "`updater rollback deployment/db -n shop`" in paragraphs[0]
-    assert "`updater approve deployment/api -n shop`" in paragraphs[1]
+    assert "`updater rollback deployment/db -n shop --instance prod`" in paragraphs[0]
+    assert "`updater approve deployment/api -n shop --instance prod`" in paragraphs[1]
 
 
 def test_a_rollback_is_never_offered_for_every_workload_that_runs_the_image():
     _, [paragraph] = message(*(record(each, "RolloutFailed", unresolved=NOT_ROLLED_BACK) for each in "ab"))
 
-    assert paragraph.endswith("`updater rollback deployment/a -n shop`, and the same for the others")
+    assert paragraph.endswith(
+        "`updater rollback deployment/a -n shop --instance prod`, and the same for the others"
+    )
 
 
 @pytest.mark.parametrize("repository", ["acme/web", "acme/" + "w" * 200])
 def test_an_approval_is_offered_whole_and_for_the_namespace_that_waits(repository):
     _, [paragraph] = message(*(record(each, "Held", repository, hold="approval") for each in "ab"))
 
-    assert paragraph.endswith(f"`updater approve --image {repository}:1.1.0 --policy p -n shop`")
+    assert paragraph.endswith(
+        f"`updater approve --image {repository}:1.1.0 --policy p -n shop --instance prod`"
+    )
 
 
 def test_it_groups_by_image_and_names_both_versions():
@@ -89,13 +93,13 @@ def test_the_link_to_our_own_pull_request_is_kept():
 
 
 def test_it_counts_what_needs_a_person_among_what_is_left_out():
-    summary = Summary()
+    summary = Summary("u" * 63)
     for number in range(17):
         summary.add(record(outcome="RolloutFailed", repository=f"r{number}", unresolved=NOT_ROLLED_BACK))
 
     while summary:
         last, summary = summary.split()
-        assert len(last.title("u" * 63) + last.body()) < 2000
+        assert len(last.title() + last.body()) < 2000
 
     assert last.body().endswith("And 2 more, of which 2 need a person; see the audit log.")
 

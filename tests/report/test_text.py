@@ -35,7 +35,7 @@ def test_a_record_is_one_line_whatever_it_quotes(as_json):
 
 
 def test_a_summary_stays_short_and_plain_and_puts_trouble_first():
-    summary = Summary()
+    summary = Summary("updater")
     for number in range(1000):
         summary.add(record(name=f"web-{number}", next_version=f"1.{number % 50}"))
     summary.add(record(outcome="RolloutFailed", reason=HOSTILE))
@@ -43,19 +43,19 @@ def test_a_summary_stays_short_and_plain_and_puts_trouble_first():
     message, _ = summary.split()
     body = message.body()
 
-    assert message.title("updater") == "updater: RolloutFailed, Updated"
+    assert message.title() == "updater: RolloutFailed, Updated"
     assert body.startswith("RolloutFailed")
     assert not {"@", "\x1b"} & set(body)
 
 
 def test_a_long_summary_is_split_into_messages_of_under_2000_characters():
-    summary, bodies = Summary(), []
+    summary, bodies = Summary("u" * 63), []
     for number in range(17):
         summary.add(record(name=f"web-{number}", next_version=f"1.{number}", reason="@" * 400))
 
     while summary:
         message, summary = summary.split()
-        bodies.append(message.title("u" * 63) + message.body())
+        bodies.append(message.title() + message.body())
 
     assert max(map(len, bodies)) < 2000
     assert ("".join(bodies).count("web-"), bodies[-1].endswith("And 2 more; see the audit log.")) == (

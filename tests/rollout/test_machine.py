@@ -14,6 +14,7 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 OLD, NEW = "web:1.0", f"web:1.1@sha256:{'a' * 64}"
 DONE = Status(wanted=2, existing=2, ready=2, updated=2)
 UNREADY = {"ready": False}
+RESTART_ALL = "RestartingAllContainers"
 
 
 def at(seconds):
@@ -66,6 +67,9 @@ def restarted(count=1, reason="Error", started=0, finished=1, **more):
 
 def waiting(reason, message=""):
     return {"ready": False, "running": False, "started": None, "waiting": reason, "message": message}
+
+
+BACK_OFF = waiting("ImagePullBackOff", f'Back-off pulling image "{NEW}"')
 
 
 def ending(*observations):
@@ -125,6 +129,24 @@ def test_a_paused_rollout_has_no_deadline():
         ({90: pod(restarted(finished=5, ready=False), since=at(80))}, None),
         ({0: pod(), 2: pod(restarted(reason="Unknown")), 4: pod(restarted(reason="Unknown"))}, None),
         ({0: pod(), 2: pod(sidecar=restarted(9))}, None),
+        (
+            {
+                0: pod(),
+                2: pod(restarted(3, RESTART_ALL) | waiting(RESTART_ALL)),
+                4: pod(restarted(3, RESTART_ALL)),
+            },
+            None,
+        ),
+        ({0: pod(), 4: pod(restarted(finished=3, resized=at(2)), since=at(4))}, None),
+        (
+            {0: pod(), 6: pod(restarted(2, started=4, finished=5, resized=at(2)), since=at(6))},
+            ("RolloutFailed", 6),
+        ),
+        (
+            {0: pod(waiting("ErrImagePull", "503 Service Unavailable")), 100: pod(BACK_OFF)},
+            ("RolloutStalled", 100),
+        ),
+        ({0: pod(waiting("ErrImagePull", "manifest unknown")), 100: pod(BACK_OFF)}, ("RolloutFailed", 100)),
         ({0: pod(), 2: pod(restarted(), disruption="PreemptionByScheduler")}, None),
         ({0: pod(), 2: pod(restarted(), terminating=True)}, None),
         ({0: pod(waiting("ErrImagePull", "no match for platform in manifest"))}, ("RolloutFailed", 0)),

@@ -310,8 +310,8 @@ def test_commits_and_names_with_digits_are_no_obstacle(running, tags, chosen):
         ("v1.2.3", "1.3.0", "1.3.0"),
         ("1.2", "1.3.0", "1.3.0"),
         ("release-1.2.3", "2.0.0", "2.0.0"),
-        ("2022-CU12-ubuntu-22.04", "2022-CU13-ubuntu-22.04 2022-CU14-ubuntu-22.04", "2022-CU14-ubuntu-22.04"),
-        ("2022-CU8", "2022-CU9 2022-CU10", "2022-CU10"),
+        ("2017-GDR2-ubuntu-22.04", "2017-GDR3-ubuntu-22.04 2017-GDR4-ubuntu-22.04", "2017-GDR4-ubuntu-22.04"),
+        ("2017-GDR8", "2017-GDR9 2017-GDR10", "2017-GDR10"),
         ("1.1.1v", "1.1.1w", "1.1.1w"),
         ("8u402-b06-jre", "11.0.22_7-jre", "11.0.22_7-jre"),
         ("10.8.12", "2021.12.16", "2021.12.16"),
@@ -328,4 +328,19 @@ def test_a_newer_tag_off_the_line_is_named_with_settings_that_follow_it(running,
 
 
 def test_the_advised_pattern_keeps_a_year_that_names_an_edition():
-    assert r"'(2022)-CU(\d+)'" in choose("2022-CU12", "2022-CU13", "minor").note
+    assert r"'(2017)-GDR(\d+)'" in choose("2017-GDR2", "2017-GDR3", "minor").note
+
+
+@pytest.mark.parametrize(
+    ("running", "tags", "chosen"),
+    [
+        ("2022-CU9-ubuntu-22.04", "2022-CU12-ubuntu-22.04 2022-CU12-ubuntu-20.04", "2022-CU12-ubuntu-22.04"),
+        ("2022-CU9-ubuntu-20.04", "2022-CU12-ubuntu-20.04 2022-CU13-ubuntu-22.04", "2022-CU12-ubuntu-20.04"),
+        ("2019-CU9-ubuntu-20.04", "2019-CU30-ubuntu-20.04 2022-CU31-ubuntu-20.04", "2019-CU30-ubuntu-20.04"),
+        ("2022-CU12", "2022-CU9 2022-latest", None),
+        ("2.1.0-cu11", "2.1.0-cu12", None),
+        ("2.1.0-CU118", "2.1.0-CU121", None),
+    ],
+)
+def test_a_cumulative_update_rises_and_cuda_stays(running, tags, chosen):
+    assert best(running, tags, "minor") == chosen

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal
 
-from updater.checks.prometheus import Prometheus, RejectedError, Sample, render_query
+from updater.checks.prometheus import InconclusiveError, Prometheus, RejectedError, Sample, render_query
 from updater.model.errors import CheckError
 from updater.model.measurement import Measurement
 from updater.model.text import excerpt
@@ -61,8 +61,8 @@ class MetricCheck:
         try:
             samples = await self.server.query(query)
         except CheckError as error:
-            # A broken query says nothing of the release, whatever `noData` is.
-            result = "no data" if isinstance(error, RejectedError) else _NO_DATA_COUNTS_AS[self.no_data]
+            # A broken query or a partial answer says nothing of the release, whatever `noData` is.
+            result = "no data" if isinstance(error, InconclusiveError) else _NO_DATA_COUNTS_AS[self.no_data]
             return self._result(result, str(error), query)._replace(is_outage=True)
         if breach := next(filter(None, map(self._breach, samples)), ""):
             return self._result("breach", breach, query)

@@ -29,7 +29,6 @@ _REJECTIONS = {
     HTTPStatus.UNAUTHORIZED,
     HTTPStatus.FORBIDDEN,
     HTTPStatus.NOT_FOUND,
-    HTTPStatus.UNPROCESSABLE_ENTITY,
 }
 
 
@@ -60,8 +59,12 @@ def _escape(name: str) -> str:
     return name.replace(".", "[.]")
 
 
-class RejectedError(CheckError):
-    """The query or the login is wrong, so asking again won't help. Any other CheckError is an outage."""
+class InconclusiveError(CheckError):
+    """The server answered, but with nothing to judge a release by. Any other CheckError is an outage."""
+
+
+class RejectedError(InconclusiveError):
+    """The query or the login is wrong, so asking again won't help."""
 
 
 class Sample(NamedTuple):
@@ -80,14 +83,17 @@ class Prometheus:
         response = await self._send(text)
         where = redacted(response.url)
         if response.status in _REJECTIONS:
-            detail = ""
-            with contextlib.suppress(CheckError, KeyError):
-                detail = f": {excerpt(str(response.json()['error']))}"
-            raise RejectedError(f"{where} rejected the query with {response.status}{detail}")
+            raise RejectedError(f"{where} rejected the query with {response.status}{_error_in(response)}")
+        # It is also the answer to a query that meets a limit of samples or time.
+        if response.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+            raise InconclusiveError(f"{where} couldn't run the query{_error_in(response)}")
         if not response.ok:
             raise CheckError(f"{where} answered {response.status}")
         try:
-            return _samples(response.json()["data"])
+            answer = response.json()
+            if why := _why_partial(answer):
+                raise InconclusiveError(f"{where} gave a partial answer: {why}")
+            return _samples(answer["data"])
         except (LookupError, TypeError, ValueError):
             raise CheckError(f"{where} answered with something other than a query's result") from None
 
@@ -105,6 +111,19 @@ class Prometheus:
                 )
         except TimeoutError:
             raise CheckError(f"{redacted(url)} gave no answer: timed out") from None
+
+
+def _error_in(response: Response) -> str:
+    with contextlib.suppress(CheckError, KeyError):
+        return f": {excerpt(str(response.json()['error']))}"
+    return ""
+
+
+def _why_partial(answer: Mapping[str, Any]) -> str:
+    """Thanos has `warnings` for a store that failed, and VictoriaMetrics has `isPartial`."""
+    # Some releases of Prometheus 2 put their hints on style among the warnings.
+    warnings = (str(each) for each in answer.get("warnings") or () if "PromQL info:" not in str(each))
+    return excerpt(next(warnings, "isPartial is set" if answer.get("isPartial") else ""))
 
 
 def _samples(data: Mapping[str, Any]) -> list[Sample]:

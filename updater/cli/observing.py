@@ -40,7 +40,7 @@ def check_flags(settings: Settings) -> None:
         raise ConfigError("the name of an environment variable can't hold =")
     if not settings.bulk and not settings.pipe:
         if commands.names and not commands.delete:
-            raise UpdaterError("--names needs --delete")
+            raise ConfigError("--names needs --delete")
         return
     mode = "--bulk" if settings.bulk else "--pipe"
     if not commands.each:

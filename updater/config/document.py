@@ -85,6 +85,10 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> DocumentError:
     """Converts a YAML error and adds a hint. The source snippet is left out, since it may contain a secret."""
     mark, problem = error.problem_mark, f"{error.context or ''} {error.problem}".strip()
     hint = ""
+    if mark and "'\\t'" in problem:
+        return DocumentError(
+            mark.line + 1, "this line has a tab, which YAML doesn't allow there; indent with spaces"
+        )
     if "alias" in problem or " tag" in problem:
         hint = "; put quotes round a value that starts with * or !"
     elif "block scalar" in problem or "'>'" in problem:
@@ -93,8 +97,6 @@ def _syntax_error(error: yaml.MarkedYAMLError) -> DocumentError:
         hint = "; put single quotes round a value with backslashes"
     elif "found '<scalar>'" in problem or "got '<scalar>'" in problem or "got '{'" in problem:
         hint = "; put quotes round a value with braces"
-    elif "'\\t'" in problem:
-        hint = "; indent with spaces"
     if error.context_mark and mark and error.context_mark.line != mark.line:
         hint += f" (it starts on line {error.context_mark.line + 1})"
     return DocumentError(mark.line + 1 if mark else 1, f"invalid YAML: {problem}{hint}")

@@ -129,6 +129,8 @@ class AfterBlock(Block):
     @model_validator(mode="before")
     @classmethod
     def _name_alone(cls, data: Any) -> Any:
+        if not data or isinstance(data, list):
+            raise ValueError("needs the name of the one policy that goes first; give it, or remove the key")
         return {"policy": data} if isinstance(data, str) else data
 
     @model_validator(mode="after")

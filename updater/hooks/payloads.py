@@ -16,6 +16,7 @@ _FIELDS = (
     "repository.repo_name",  # Docker Hub
     "docker_url",  # Quay
     "event_data.repository.repo_full_name",  # Harbor
+    "data.repository.repo_full_name",  # Harbor, as CloudEvents
     "target.repository",  # ACR
     "detail.repository-name",  # ECR, by EventBridge
     "data.image_name",  # Artifactory
@@ -23,7 +24,7 @@ _FIELDS = (
     "repository",  # a CI job
 )
 # Our own requests cause some of these, so acting on them would never end.
-_NOT_A_PUSH = {"pull", "pull_artifact", "scanning_completed", "scanning_failed", "scanning_stopped", "ping"}
+_NOT_A_PUSH = ("ping", "pull", "scanning_", "harbor.artifact.pulled", "harbor.scan.")
 
 
 def pushed_repositories(body: bytes) -> list[str]:
@@ -54,7 +55,10 @@ def matching_repositories(name: str, in_use: Collection[str]) -> list[str]:
 
 
 def _names_in(document: dict[str, Any]) -> Iterator[Any]:
-    if str(document.get("action") or document.get("type")).lower() in _NOT_A_PUSH or "zen" in document:
+    if (
+        str(document.get("action") or document.get("type")).lower().startswith(_NOT_A_PUSH)
+        or "zen" in document
+    ):
         return
     if isinstance(events := document.get("events"), list):
         yield from (_field(each, "target.repository") for each in events if _is_manifest_push(each))

@@ -101,9 +101,23 @@ class Cluster:
 
     async def create_failure(self, workload: Workload) -> str:
         """Why its controller last failed to create a pod. Only a Deployment has that in its status."""
-        query = {"fieldSelector": f"involvedObject.uid={workload.uid},reason=FailedCreate"}
-        pages = self._api.pages(EVENTS, workload.namespace, query)
-        events = [each async for page in pages for each in page["items"]]
+        return await self._last_event(workload.namespace, workload.uid, "FailedCreate")
+
+    async def pull_error(self, workload: Workload, pod: Pod, container: str) -> str:
+        start = f'Failed to pull image "{pod.image_of(container)}"'
+        return await self._last_event(workload.namespace, pod.uid, "Failed", start)
+
+    async def _last_event(self, namespace: str, uid: str, reason: str, start: str = "") -> str:
+        """The message of the latest one that begins with `start`."""
+        pages = self._api.pages(
+            EVENTS, namespace, {"fieldSelector": f"involvedObject.uid={uid},reason={reason}"}
+        )
+        events = [
+            each
+            async for page in pages
+            for each in page["items"]
+            if each.get("message", "").startswith(start)
+        ]
         return message_of(max(events, key=lambda each: each.get("lastTimestamp") or "", default={}))
 
     async def value(self, namespace: str, name: str, key: str, *, secret: bool) -> bytes | None:

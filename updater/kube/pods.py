@@ -51,7 +51,7 @@ def read_pod(item: Object) -> Pod:
         ready=ready.get("status") == "True",
         since=instant(ready.get("lastTransitionTime")) or created,
         containers=tuple(
-            _read_container(each, by_name.get(each["name"], {}), is_init=group == "initContainers")
+            _read_container(item, each, by_name.get(each["name"], {}), is_init=group == "initContainers")
             for group in ("initContainers", "containers")
             for each in spec.get(group) or ()
         ),
@@ -88,7 +88,7 @@ def message_of(item: Object) -> str:
     return excerpt(item.get("message") or item.get("reason") or "", _MAX_MESSAGE_LENGTH).removesuffix(".")
 
 
-def _read_container(spec: Object, status: Object, *, is_init: bool) -> ContainerStatus:
+def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool) -> ContainerStatus:
     state = status.get("state") or {}
     waiting, digest = state.get("waiting") or {}, digest_of(status.get("imageID") or "")
     return ContainerStatus(
@@ -104,7 +104,25 @@ def _read_container(spec: Object, status: Object, *, is_init: bool) -> Container
         message=message_of(waiting) if waiting.get("message") else "",
         terminated=_read_termination(state),
         last_terminated=_read_termination(status.get("lastState") or {}),
+        resized=_last_resize(pod, spec, is_init=is_init) if "resizePolicy" in spec else None,
     )
+
+
+def _last_resize(pod: Object, spec: Object, *, is_init: bool) -> datetime | None:
+    """A container's status doesn't say why it was stopped, but `managedFields` has each write to `pods/resize`."""
+    group, name = "f:initContainers" if is_init else "f:containers", f'k:{{"name":"{spec["name"]}"}}'
+    policies = spec["resizePolicy"]
+    restarts_for = {
+        f"f:{each['resourceName']}" for each in policies if each["restartPolicy"] == "RestartContainer"
+    }
+    times = []
+    for entry in pod["metadata"].get("managedFields") or ():
+        if entry.get("subresource") == "resize":
+            resources = (
+                entry["fieldsV1"].get("f:spec", {}).get(group, {}).get(name, {}).get("f:resources", {})
+            )
+            times += [entry["time"] for each in resources.values() if restarts_for & each.keys()]
+    return instant(max(times, default=None))
 
 
 def _read_termination(state: Object) -> Termination | None:

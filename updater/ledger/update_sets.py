@@ -132,6 +132,8 @@ class Progress(Stored):
     """For each pod that has been ready, by the start of its UID: how often its updated containers had exited."""
     checks: dict[str, CheckState] = Field(default_factory=dict)
     reported_no_data: bool = False
+    pull_errors: dict[str, str] = Field(default_factory=dict)
+    """By container: the message of its last `ErrImagePull`. Before 1.32, `ImagePullBackOff` doesn't repeat it."""
     clock: tuple[str, float] | None = None
     """The process that wrote these times, and how far its wall clock was ahead of its monotonic clock."""
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 CRASH_LOOP = "CrashLoopBackOff"
 
-_STARTING_REASONS = {"", "ContainerCreating", "PodInitializing"}
-# The kubelet reports these for a container that it lost, such as over a reboot.
-_NODE_REASONS = {"Unknown", "ContainerStatusUnknown"}
+_STARTING_REASONS = {"", "ContainerCreating", "PodInitializing", "RestartingAllContainers"}
+# The kubelet lost the container, such as over a reboot, or stopped it in order to start it again.
+_NODE_REASONS = {"Unknown", "ContainerStatusUnknown", "RestartingAllContainers"}
 # After this long without a crash, the kubelet resets its back-off.
 _CRASH_LOOP_MEMORY = timedelta(minutes=10)
 
@@ -39,6 +39,8 @@ class ContainerStatus:
     """The kubelet's explanation of `waiting`."""
     terminated: Termination | None = None
     last_terminated: Termination | None = None
+    resized: datetime | None = None
+    """When it was last resized in a way that its `resizePolicy` answers with a restart."""
 
     @property
     def has_run(self) -> bool:
@@ -50,7 +52,10 @@ class ContainerStatus:
         end = self.terminated or self.last_terminated
         if end is None or end.reason in _NODE_REASONS or (self.runs_to_completion and not end.exit_code):
             return None
-        return end
+        was_resized = (
+            self.resized and end.started and end.finished and end.started <= self.resized <= end.finished
+        )
+        return None if was_resized else end
 
     @property
     def exits(self) -> int:

@@ -63,10 +63,9 @@ class Destination:
 class Notifier:
     def __init__(self, destination: Destination, instance: str, reporter: Reporter) -> None:
         self.destination = destination
-        self._instance = instance
         self._reporter = reporter
         self._sender = apprise_for(destination.url)
-        self._summary = Summary()
+        self._summary = Summary(instance)
         self._arrived = asyncio.Event()
         self._closed = asyncio.Event()
         self._first = self._last = 0.0
@@ -126,10 +125,10 @@ class Notifier:
     def _drop(self) -> None:
         if self._summary:
             self._reporter.metrics.dropped.labels("notification").inc()
-            name, lost = self.destination.name, self._summary.title(self._instance)
+            name, lost = self.destination.name, self._summary.title()
             self._reporter.log.message("error", f"gave up on a message for {name}", title=lost)
             self._reporter.forget_problem(name)
-            self._summary = Summary()
+            self._summary = Summary(self._summary.instance)
 
     def _is_due(self) -> bool:
         """Whether to send now.
@@ -144,7 +143,7 @@ class Notifier:
     async def _deliver(self, summary: Summary) -> bool:
         done: Future[bool] = Future()
         done.set_running_or_notify_cancel()
-        title, body = summary.title(self._instance), summary.body()
+        title, body = summary.title(), summary.body()
         kind = "failure" if summary.has_problems else "info"
 
         def deliver() -> None:

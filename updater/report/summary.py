@@ -35,6 +35,7 @@ class _Group:
 class Summary:
     """Records with the same outcome, policy and release of one image make one paragraph."""
 
+    instance: str
     groups: dict[tuple[str | None, ...], _Group] = field(default_factory=dict)
     omitted: int = 0
     omitted_for_a_person: int = 0
@@ -73,10 +74,10 @@ class Summary:
 
     def split(self) -> tuple["Summary", "Summary"]:
         """What fits in one message, and the rest."""
-        first, rest, length = Summary(), Summary(), 0
+        first, rest, length = Summary(self.instance), Summary(self.instance), 0
         ordered = sorted(self.groups.items(), key=lambda each: _rank(each[1].example))
         for topic, group in ordered[:_MAX_GROUPS]:
-            length += len(_paragraph(group)) + 2
+            length += len(_paragraph(group, self.instance)) + 2
             (rest if first and length > _MAX_LENGTH else first).groups[topic] = group
         last, omitted = rest or first, [group for _, group in ordered[_MAX_GROUPS:]]
         last.omitted = self.omitted + sum(len(each.keys) for each in omitted)
@@ -84,12 +85,12 @@ class Summary:
         last.omitted_for_a_person = self.omitted_for_a_person + for_a_person
         return first, rest
 
-    def title(self, instance: str) -> str:
+    def title(self) -> str:
         outcomes = dict.fromkeys(_what(each.example) for each in self._in_order())
-        return excerpt(f"{instance}: {', '.join(outcomes)}", _MAX_TITLE)
+        return excerpt(f"{self.instance}: {', '.join(outcomes)}", _MAX_TITLE)
 
     def body(self) -> str:
-        paragraphs = [_paragraph(each) for each in self._in_order()]
+        paragraphs = [_paragraph(each, self.instance) for each in self._in_order()]
         if self.omitted:
             waiting = f", of which {self.omitted_for_a_person} need a person" * (
                 self.omitted_for_a_person > 0
@@ -148,9 +149,9 @@ def _listed(names: list[str], limit: int) -> str:
     return ", ".join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit)
 
 
-def _command(group: _Group) -> str:
+def _command(group: _Group, instance: str) -> str:
     record, image = group.example, _parsed(group.example.image)
-    one = f"{record.kind.lower()}/{record.name} -n {record.namespace}"
+    one = f"{record.kind.lower()}/{record.name} -n {record.namespace} --instance {instance}"
     others = ", and the same for the others" * (len(group.keys) > 1)
     if record.command:
         return f"To let it go on, run `{record.command}`"
@@ -163,7 +164,9 @@ def _command(group: _Group) -> str:
     if others and image and image.tag:
         namespaces = {each.namespace for each in group.keys}
         where = "-A" if len(namespaces) > 1 else f"-n {record.namespace}"
-        bulk = f"--image {image.repository}:{image.tag} --policy {record.policy} {where}"
+        bulk = (
+            f"--image {image.repository}:{image.tag} --policy {record.policy} {where} --instance {instance}"
+        )
         # A command that lost its end would choose other workloads.
         if len(line := f"To let it go ahead, run `updater approve {bulk}`") <= _MAX_LINE:
             return line
@@ -181,7 +184,7 @@ def _reason(record: Record) -> str:
     return link.join(map(defused, text.split(link))) if link else defused(text)
 
 
-def _paragraph(group: _Group) -> str:
+def _paragraph(group: _Group, instance: str) -> str:
     record, image = group.example, _parsed(group.example.image)
     version = record.current_version if record.outcome == "RolledBack" else record.next_version
     scope = [f"policy {record.policy}" if record.policy else "all policies"]
@@ -193,6 +196,6 @@ def _paragraph(group: _Group) -> str:
         # A pause or a block is about no workload.
         "" if record.kind == "ConfigMap" else defused(_listed(list(map(str, group.keys)), _MAX_NAMES)),
         _reason(record),
-        _command(group),
+        _command(group, instance),
     ]
     return "\n".join(excerpt(each, _MAX_LINE) for each in lines if each)[:_MAX_LENGTH]

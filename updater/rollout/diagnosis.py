@@ -1,6 +1,7 @@
 """Reads from a rollout's pods what is wrong, and whether the release is to blame. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -104,6 +105,24 @@ def has_run(rollout: Rollout, pods: Sequence[Pod]) -> bool:
     )
 
 
+def pull_errors(rollout: Rollout, pods: Sequence[Pod]) -> dict[str, str]:
+    containers = (each for pod in pods for each in updated_containers(rollout, pod))
+    return {each.name: each.message for each in containers if each.waiting == "ErrImagePull" and each.message}
+
+
+def hides_pull_error(container: ContainerStatus) -> bool:
+    """From 1.32 on, the message goes on with `ErrImagePull` and the cause."""
+    return container.waiting == "ImagePullBackOff" and "ErrImagePull" not in container.message
+
+
+def with_pull_errors(pod: Pod, errors: Mapping[str, str]) -> Pod:
+    containers = tuple(
+        replace(each, message=errors[each.name]) if each.name in errors and hides_pull_error(each) else each
+        for each in pod.containers
+    )
+    return replace(pod, containers=containers)
+
+
 def why_stuck(rollout: Rollout, status: Status, pods: Sequence[Pod], create_failure: str) -> Diagnosis:
     """Why a rollout makes no progress. A fault of the release comes before any other."""
     found = [_why_unready(rollout, pod) for pod in updated_pods(rollout, pods) if not pod.ready]
@@ -190,7 +209,9 @@ def _why_unready(rollout: Rollout, pod: Pod) -> Diagnosis:
     )
     text = _describe(pod, culprit)
     if not culprit.has_run:
-        is_outage = any(each in culprit.message.lower() for each in _REGISTRY_OUTAGES)
+        is_outage = any(
+            each in culprit.message.replace(culprit.image, "").lower() for each in _REGISTRY_OUTAGES
+        )
         cant_pull = culprit in updated and culprit.waiting in _PULL_ERRORS and not is_outage
         return Diagnosis(text, culprit.name if cant_pull else "", is_image_defect=cant_pull)
     # An updated init container may have prepared something that breaks a later container.

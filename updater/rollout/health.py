@@ -19,9 +19,11 @@ from updater.rollout.diagnosis import (
     find_crash,
     find_crash_loop,
     has_run,
+    pull_errors,
     short_uid,
     updated_pods,
     why_stuck,
+    with_pull_errors,
 )
 from updater.rollout.step import Effect, Event, Observation, Step
 
@@ -124,7 +126,10 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     clocks = rollout.clocks
     if not is_done:
         clocks = track_deadline(clocks, workload.status, rollout.settings.timeout, seen.now)
-        clocks = clocks.replace(ready_pods=_track_ready_pods(rollout, pods))
+        clocks = clocks.replace(
+            ready_pods=_track_ready_pods(rollout, pods),
+            pull_errors=clocks.pull_errors | pull_errors(rollout, pods),
+        )
     if workload.status.unfinished:
         return _unfinished(rollout.replace(clocks=clocks), workload, seen)
     return _soaking(rollout.replace(clocks=_track_soak(clocks, pods, seen.now)), workload, seen)
@@ -151,7 +156,8 @@ def _unfinished(rollout: Rollout, workload: Workload, seen: Observation) -> Heal
         limit = f"the rollout made no progress for {format_duration(timeout)}"
     else:
         return Health(rollout)
-    cause = why_stuck(rollout, status, seen.pods, seen.create_failure)
+    pods = [with_pull_errors(each, {**rollout.clocks.pull_errors, **seen.pull_errors}) for each in seen.pods]
+    cause = why_stuck(rollout, status, pods, seen.create_failure)
     # A container that started late, such as after waiting for a node, gets as long as it had to wait.
     started, last_progress = cause.starting_since, deadline - timeout
     if started and now - started < started - last_progress and now < deadline + timeout:

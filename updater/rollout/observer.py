@@ -25,7 +25,7 @@ from updater.policy.policy import Policies
 from updater.registry.client import Registry
 from updater.rollout.baseline import with_baseline
 from updater.rollout.checks import is_due
-from updater.rollout.diagnosis import updated_pods
+from updater.rollout.diagnosis import hides_pull_error, updated_containers, updated_pods
 from updater.rollout.health import judged_workload
 from updater.rollout.step import Action, Observation
 from updater.targets.canary_deployment import fetch_canary
@@ -128,14 +128,28 @@ class Observer:
         seen.now, policy = self.clock(), self.policies.named(rollout.policy)
         seen.clock = (_PROCESS, seen.now.timestamp() - monotonic())
         is_overdue = rollout.clocks.deadline and seen.now >= rollout.clocks.deadline
-        if is_overdue and len(seen.pods) < owner.status.wanted:
-            # It only adds to a message, so an install that may not list Events does without.
+        if is_overdue or owner.status.gave_up:
+            # An install that may not list Events does without.
             with contextlib.suppress(ApiError):
-                seen.create_failure = await self.cluster.create_failure(owner)
+                await self._read_events(owner, rollout, seen)
         if policy and rollout.phase != "recovering":
             seen.measurements = dict.fromkeys(each.name for each in policy.rollout.checks)
         if rollout.phase == "rolling":
             seen.wrong_digest = await self._wrong_digest(seen.workload, rollout, seen.pods)
+
+    async def _read_events(self, owner: Workload, rollout: Rollout, seen: Observation) -> None:
+        """For the causes that no status has."""
+        if len(seen.pods) < owner.status.wanted:
+            seen.create_failure = await self.cluster.create_failure(owner)
+        pods = updated_pods(rollout, seen.pods)
+        waiting = {
+            each.name: pod
+            for pod in pods
+            for each in updated_containers(rollout, pod)
+            if hides_pull_error(each)
+        }
+        errors = {name: await self.cluster.pull_error(owner, pod, name) for name, pod in waiting.items()}
+        seen.pull_errors = {name: each for name, each in errors.items() if each}
 
     async def _wrong_digest(
         self, workload: Workload, rollout: Rollout, pods: Sequence[Pod]

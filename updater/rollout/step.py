@@ -92,6 +92,8 @@ class Observation:
     """By container: how a pod shows that a tag which was written alone names another build than we verified."""
     create_failure: str = ""
     """Why the workload's controller can't create a pod."""
+    pull_errors: Mapping[str, str] = field(default_factory=dict)
+    """By container: why its image can't be pulled, by the Events."""
     clock: tuple[str, float] | None = None
     """See `Progress.clock`."""
     redeployed_by: dict[str, str] = field(default_factory=dict)

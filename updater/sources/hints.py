@@ -76,7 +76,7 @@ def _looks_like_a_later_build(new: str, old: str) -> bool:
     new_words, old_words = split_words(new), split_words(old)
     if [word.label for word in new_words] == [word.label for word in old_words]:
         changed = [at for at, word in enumerate(new_words) if word != old_words[at]]
-        # -jdk21 beside -jdk17 is the same release in another flavour, but -CU13 beside -CU12 may be a later one.
+        # -jdk21 beside -jdk17 is the same release in another flavour, but -GDR3 beside -GDR2 may be a later one.
         if any(follows_a_runtime(old_words, at) or new_words[at].is_architecture() for at in changed):
             return False
         return [word.number or 0 for word in new_words] > [word.number or 0 for word in old_words]

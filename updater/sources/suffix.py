@@ -88,6 +88,9 @@ def _is_counter(words: tuple[Word, ...], at: int, by_version: list[set[int]]) ->
     word = words[at]
     if (word.marks_a_build and not word.is_bare) or _VENDOR_LABEL.fullmatch(word.label):
         return True
+    # SQL Server's cumulative updates. In lower case it is CUDA.
+    if word.label == "-CU" and not follows_a_runtime(words, at):
+        return True
     if min(map(min, by_version)) >= MIN_STAMP:
         return True
     if _restarts(by_version):

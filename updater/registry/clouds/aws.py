@@ -15,7 +15,7 @@ from updater.registry.clouds.hosts import ECR_HOST
 from updater.registry.clouds.sdk import REQUEST_SECONDS, CloudLoginError, Token, check_file_in
 from updater.registry.credentials import Credential
 
-_PUBLIC_HOST = "public.ecr.aws"
+_PUBLIC_HOSTS = {"public.ecr.aws", "ecr-public.aws.com"}
 _PUBLIC_REGION = "us-east-1"
 _DENIED = {"AccessDenied", "AccessDeniedException"}
 
@@ -28,8 +28,9 @@ _loader.load_service_model("ecr", "service-2")
 def fetch_token(host: str) -> Token:
     check_file_in("AWS_WEB_IDENTITY_TOKEN_FILE")
     check_file_in("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
+    host = host.removesuffix(":443")
     try:
-        data = _authorization_data(host.removesuffix(":443"))
+        data = _authorization_data(host)
     except exceptions.ClientError as error:
         raise CloudLoginError(_describe_refusal(error, host)) from None
     except exceptions.BotoCoreError as error:
@@ -45,7 +46,7 @@ def _authorization_data(host: str) -> Any:
     config = Config(connect_timeout=REQUEST_SECONDS, read_timeout=REQUEST_SECONDS, retries=retries)
     # As the default, it also applies to the client that botocore makes for STS.
     session.set_default_client_config(config)
-    if host == _PUBLIC_HOST:
+    if host in _PUBLIC_HOSTS:
         client = session.create_client("ecr-public", _PUBLIC_REGION)
         return client.get_authorization_token()["authorizationData"]
     if named := ECR_HOST.fullmatch(host):
@@ -64,7 +65,7 @@ def _describe_refusal(error: Any, host: str) -> str:
     role = f"the role {arn}" if arn else "the updater's role"
     if error.operation_name == "GetAuthorizationToken":
         needed = "ecr:GetAuthorizationToken"
-        if host == _PUBLIC_HOST:
+        if host in _PUBLIC_HOSTS:
             needed = "ecr-public:GetAuthorizationToken and sts:GetServiceBearerToken"
         return f"ECR answered {code}" + (f"; {role} needs {needed}" if code in _DENIED else "")
     answer = f"AWS answered {code} to {error.operation_name}"
