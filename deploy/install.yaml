@@ -189,7 +189,7 @@ spec:
         - name: updater
           image: "kube-image-updater:0.3.0"
           imagePullPolicy: IfNotPresent
-          args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect]
+          args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect, --admission-policy]
           ports:
             - {name: http, containerPort: 8080}
           env:
@@ -228,3 +228,112 @@ spec:
         # For Sigstore's trusted root, and a shallow copy of each Git repository.
         - name: cache
           emptyDir: {sizeLimit: 16Mi}
+
+---
+# Source: kube-image-updater/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "updater.kube-image-updater.requests"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # A write to the status may change annotations too.
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [deployments, deployments/status, statefulsets, statefulsets/status, daemonsets, daemonsets/status]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [cronjobs, cronjobs/status]
+  # A request names the workload's UID, so none can be valid when a workload is created.
+  matchConditions:
+    - name: has-a-request
+      expression: object.metadata.?annotations.orValue({}).exists(key, key.startsWith("image-updater/"))
+  variables:
+    - name: texts
+      expression: object.metadata.annotations
+    - name: changed
+      expression: >-
+        ["now", "approve", "retry", "rollback"].map(verb, "image-updater/" + verb).filter(key,
+          key in variables.texts && variables.texts[key] != oldObject.metadata.?annotations.orValue({})[?key].orValue(""))
+    # `kubectl rollout undo` restores a Deployment's template together with its annotations. The daemon takes
+    # nothing on trust from a request that names an earlier generation, so anyone may bring one back.
+    - name: isUndo
+      expression: request.kind.kind == "Deployment" && object.spec.template != oldObject.spec.template
+    - name: sent
+      expression: >-
+        variables.changed.filter(key, !variables.isUndo || variables.texts[key].findAll('"generation":[0-9]{1,18}').exists(
+          found, int(found.substring(13)) >= object.metadata.generation))
+  validations:
+    - expression: >-
+        variables.sent.all(key, variables.texts[key].endsWith(',"by":' + strings.quote(request.userInfo.username) + '}'))
+      message: a request to the image updater must name the user who sends it; use the updater command
+      reason: Forbidden
+---
+# Source: kube-image-updater/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "updater.kube-image-updater.controls"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "updater"}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [configmaps]
+        resourceNames: ["updater-controls"]
+  # The daemon writes other people's again if they are deleted.
+  matchConditions:
+    - name: not-the-daemon
+      expression: request.userInfo.username != "system:serviceaccount:updater:kube-image-updater"
+  validations:
+    - expression: >-
+        object.?data.orValue({}).all(key, (oldObject != null && oldObject.?data.orValue({})[?key].orValue("") == object.data[key]) ||
+          object.data[key].endsWith(',"by":' + strings.quote(request.userInfo.username) + '}'))
+      message: a pause or a block must name the user who sends it; use the updater command
+      reason: Forbidden
+---
+# Source: kube-image-updater/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "updater.kube-image-updater.requests"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  policyName: "updater.kube-image-updater.requests"
+  validationActions: [Deny]
+---
+# Source: kube-image-updater/templates/admission-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "updater.kube-image-updater.controls"
+  labels:
+    app.kubernetes.io/name: kube-image-updater
+    app.kubernetes.io/instance: "kube-image-updater"
+    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  policyName: "updater.kube-image-updater.controls"
+  validationActions: [Deny]

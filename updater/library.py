@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from updater.decide.decision import considering_window
-from updater.decide.finder import ReleaseFinder
+from updater.decide.downgrade import DowngradeGate
+from updater.decide.finder import Gate, ReleaseFinder
 from updater.decide.platforms import PlatformGate
 from updater.maintenance.maintenance import Maintenance
 from updater.maintenance.trigger import Trigger
@@ -49,7 +50,10 @@ class VersionUpdater:
         running = self._image(current_version)
         async with Registry(self._hosts, SingleFlightCache()) as registry:
             repositories = registry.for_workload(workload)
-            gates = [PlatformGate(workload.pod.placement, running, repositories)]
+            gates: list[Gate] = [
+                DowngradeGate(running, repositories, self._source.allows_downgrade),
+                PlatformGate(workload.pod.placement, running, repositories),
+            ]
             finding = await ReleaseFinder(self._source, running, repositories, gates).find()
         return considering_window(await self._maintenance.evaluate(workload, self._clock), finding.outcome)
 

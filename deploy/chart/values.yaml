@@ -46,7 +46,8 @@ rbac:
   fluxNamespace: flux-system
 # Ties the name in each request to the user who sends it. Needs Kubernetes 1.30.
 admissionPolicy:
-  enabled: false
+  # auto: if config.namespaces is not set and the cluster can, or if one of the lists below is given.
+  enabled: auto
   # If given, only members of these groups may run `updater approve`, and `updater now --force`.
   approveGroups: []
   forceGroups: []

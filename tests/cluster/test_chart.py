@@ -51,7 +51,28 @@ def test_the_plain_manifest_is_the_chart_rendered():
     assert CHART.with_name("install.yaml").read_text() == render(), "run `make manifests`"
 
 
+@pytest.mark.parametrize(
+    ("version", "values", "is_on"),
+    [
+        ("1.30.2-eks-1", {}, True),
+        ("1.29.9", {}, False),
+        ("1.34.0", {"admissionPolicy": {"enabled": False}}, False),
+        ("1.34.0", {"config": {"namespaces": ["shop"]}}, False),
+        (
+            "1.34.0",
+            {"config": {"namespaces": ["shop"]}, "admissionPolicy": {"approveGroups": ["leads"]}},
+            True,
+        ),
+    ],
+)
+def test_a_cluster_wide_install_has_the_admission_policy(tmp_path, version, values, is_on):
+    text = helm(tmp_path, "template", f"--kube-version={version}", "u", **values)
+
+    assert ("kind: ValidatingAdmissionPolicy" in text, "--admission-policy" in text) == (is_on, is_on)
+
+
 @pytest.mark.story
+@pytest.mark.exclusive
 async def test_it_installs_with_nothing_set_and_its_pods_are_restricted(scene):
     scene.box.cluster.kubectl(
         "label", "namespace", scene.namespace, "pod-security.kubernetes.io/enforce=restricted"
@@ -63,6 +84,23 @@ async def test_it_installs_with_nothing_set_and_its_pods_are_restricted(scene):
     assert (await scene.settled("Deployment", "u")).status.ready == 1
     scene.config.write_text(scene.kubectl("get", "configmap/u", "-o", r"jsonpath={.data.config\.yaml}"))
     assert "is valid" in await scene.command("check", "--config", scene.config)
+
+    def is_forgery_refused():
+        try:
+            scene.kubectl(
+                "annotate", "deploy/web", 'image-updater/now={"id":"x","by":"lead"}', "--dry-run=server"
+            )
+        except CheckError as error:
+            return "must name the user" in str(error)
+        return False
+
+    await scene.deploy("Deployment", "web", "web:1")
+    try:
+        await until(is_forgery_refused)
+    finally:
+        # The policy covers the other tests' namespaces too.
+        run([program("helm"), "uninstall", *target, "u"], environment(scene.directory))
+    await until(lambda: not is_forgery_refused())
 
 
 async def test_every_value_makes_objects_that_the_server_accepts(scene):
@@ -177,7 +215,7 @@ async def test_its_token_is_enough_for_an_update_a_pod_deletion_a_canary_and_a_r
     scene.configure(
         select={"namespaces": [scene.namespace]}, rollout={"canary": {}, "timeout": "4s"}, top=top
     )
-    install(scene)
+    install(scene, admissionPolicy={"enabled": False})
 
     daemon = scene.daemon("--leader-elect")
 

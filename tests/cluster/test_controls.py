@@ -1,20 +1,24 @@
 """`updater pause` and `updater block`."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
 from aiohttp import web
 
+from tests.cluster.test_chart import install
 from tests.cluster.test_stuck_pods import jam
 from tests.cluster.test_verdicts import NO_POLL, is_soaking
 from tests.support.probes import metric
-from tests.support.proxy import api_proxy
+from tests.support.proxy import api_proxy, never
 from tests.support.scene import VOLUME, tagged
 from updater.daemon.controls import ControlsWatcher
 from updater.kube.api import Api
 from updater.kube.login import KubeconfigFlags, Login
+from updater.kube.resources import CONFIG_MAPS
 from updater.ledger.ledger import Ledger
+from updater.model.errors import CheckError
 from updater.model.time import system_clock
 from updater.sandbox.processes import free_port, until
 from updater.sandbox.registry import MANIFEST_TYPE
@@ -96,6 +100,82 @@ async def test_a_pause_is_seen_without_a_poll_while_its_watch_is_refused(scene):
         assert (await daemon.says("Paused"))["request_reason"] == "incident 42"
         await control(scene, "resume")
         await daemon.says("Resumed")
+
+
+@pytest.mark.parametrize("reads", ["answered", "refused"])
+async def test_no_update_follows_a_pause_while_its_watch_is_silent(scene, reads):
+    async def stall_watch(request):
+        if is_watch_of_config_maps(request):
+            await never()
+        is_read = "updater-controls" in request.query.get("fieldSelector", "")
+        return forbidden() if is_read and is_refused else None
+
+    await installed(scene, top=NO_POLL)
+    is_refused, admin = False, ["--kubeconfig", scene.box.cluster.kubeconfig]
+    scene.release("api", "1.1.0")
+    old = tagged(scene.release("api", "1.0.0"))
+    async with api_proxy(scene, stall_watch) as front:
+        daemon = scene.daemon()
+        await until(lambda: any(map(is_watch_of_config_maps, front.seen)))
+        await control(scene, "pause", *admin)
+        is_refused = reads == "refused"
+        await asyncio.sleep(2)  # The stated limit itself.
+        await scene.deploy("Deployment", "api", old)
+
+        said = await (daemon.says("CheckFailed") if is_refused else daemon.says("Held", hold="paused"))
+
+    assert ("pause" in said["reason"], await scene.image("Deployment", "api")) == (True, old)
+
+
+@pytest.mark.parametrize("how", ["delete", "replace", "edit"])
+async def test_deleted_pauses_and_blocks_are_written_again(scene, how):
+    await installed(scene, top=NO_POLL)
+    install(scene, admissionPolicy={"enabled": True})
+    admin = ["--kubeconfig", scene.box.cluster.kubeconfig]
+    await control(scene, "pause", "--reason", "incident 42", *admin)
+    await control(scene, "block", tagged(scene.release("web", "1.1.0")), *admin)
+    daemon = scene.daemon()
+    await daemon.says("Blocked")
+
+    async def stored():
+        return (await scene.api.get(CONFIG_MAPS, scene.namespace, "updater-controls") or {}).get("data")
+
+    before = await stored()
+    if how == "edit":
+        await scene.api.patch(CONFIG_MAPS, scene.namespace, "updater-controls", {"data": {"pause": None}})
+    else:
+        empty = json.dumps(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "updater-controls"}}
+        )
+        scene.kubectl("delete", "--filename=-", stdin=empty)
+        with contextlib.suppress(CheckError):
+            scene.kubectl("create", "--filename=-", *["--dry-run=client"] * (how == "delete"), stdin=empty)
+
+    async def is_restored():
+        return await stored() == before
+
+    await until(is_restored)
+    said = {each["level"] for each in daemon.lines if "written again from memory" in each["event"]}
+    assert (said, daemon.records("Resumed"), len(daemon.records("Paused"))) == ({"error"}, [], 1)
+    await control(scene, "resume", *admin)
+    await daemon.says("Resumed")
+    assert not daemon.records("Updated")
+
+
+async def test_the_documented_backup_brings_a_pause_back(scene):
+    await installed(scene)
+    install(scene, admissionPolicy={"enabled": True})
+    await control(scene, "pause", "--kubeconfig", scene.box.cluster.kubeconfig)
+    scene.release("web", "1.1.0")
+    for part in ("ledger", "controls"):
+        selected = ["configmaps", f"--selector=image-updater/{part}=updater"]
+        saved = scene.kubectl("get", *selected, "--output=yaml")
+        scene.kubectl("delete", *selected)
+        scene.kubectl(
+            "create", "--filename=-", f"--as=system:serviceaccount:{scene.namespace}:u", stdin=saved
+        )
+
+    assert (await scene.once()).records("Held", hold="paused")
 
 
 async def test_a_watch_that_catches_up_does_not_lift_a_pause_for_a_moment(scene):

@@ -43,7 +43,7 @@ async def any_platform(_candidate):
 
 
 async def hold_on(gates, image):
-    holds = [await gate(Candidate(image)) for gate in gates.in_order(any_platform).values()]
+    holds = [await gate(Candidate(image)) for gate in gates.in_order(platform=any_platform).values()]
     return next((each.rule.hold for each in holds if each), None)
 
 

@@ -90,14 +90,19 @@ def _source(source: Source) -> str:
     if tags := source.registry:
         rules = [f"allow {tags.allow}", tags.range and f"range {tags.range}"]
         rules += [tags.pattern and f"pattern {tags.pattern}", "pre-releases too" * tags.prerelease]
-        rules += ["semantic versions only" * (tags.scheme == "semver")]
+        rules += [
+            "semantic versions only" * (tags.scheme == "semver"),
+            "downgrades too" * tags.allow_downgrade,
+        ]
         return f"the registry's tags: {', '.join(filter(None, rules))}"
     if source.static:
         return f"version {source.static.version}" + ", downgrades too" * source.static.allow_downgrade
     if source.channel:
         # The URL is left out because it may contain a token.
         return "a channel" + ", downgrades too" * source.channel.allow_downgrade
-    return "the running tag's digest"
+    return "the running tag's digest" + ", downgrades too" * bool(
+        source.digest and source.digest.allow_downgrade
+    )
 
 
 def _validator(choice: ValidatorChoice | SignerChoice) -> str:

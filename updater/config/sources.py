@@ -19,6 +19,7 @@ class RegistrySource(Block):
     pattern: Regexp | None = None
     prerelease: bool = False
     scheme: Scheme = "auto"
+    allow_downgrade: bool = False
 
 
 class ChannelSource(Block):
@@ -40,6 +41,8 @@ class StaticSource(Block):
 class DigestSource(Block):
     """Stay on the tag, and follow its digest."""
 
+    allow_downgrade: bool = False
+
 
 class Source(Block):
     """Where new versions come from."""
@@ -59,6 +62,7 @@ class Source(Block):
                 pattern=tags.pattern,
                 prerelease=tags.prerelease,
                 scheme=tags.scheme,
+                allow_downgrade=tags.allow_downgrade,
             )
         if channel := self.channel:
             return ChannelGetter(
@@ -70,4 +74,4 @@ class Source(Block):
             )
         if static := self.static:
             return StaticGetter(static.version, allow_downgrade=static.allow_downgrade)
-        return DigestGetter()
+        return DigestGetter(allow_downgrade=bool(self.digest and self.digest.allow_downgrade))

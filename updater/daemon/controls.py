@@ -9,7 +9,7 @@ from typing import NoReturn
 from updater.kube.api import Api
 from updater.kube.informer import Informer
 from updater.kube.resources import CONFIG_MAPS, Object
-from updater.ledger.controls import REPORTED, controls_name
+from updater.ledger.controls import CONTROLS_LABEL, REPORTED, controls_name
 from updater.ledger.ledger import Ledger
 from updater.model.errors import CheckError
 from updater.model.record import Record
@@ -25,7 +25,6 @@ class ControlsWatcher:
         self._api, self._ledger, self._reporter = api, ledger, reporter
         self.reports = reports
         self._name = controls_name(ledger.instance)
-        self._changed = asyncio.Event()
         self._needs_read = asyncio.Event()
         self._is_watch_down = False
 
@@ -46,36 +45,64 @@ class ControlsWatcher:
         versions = [each["metadata"]["resourceVersion"] if each else "" for each in (old, new)]
         if self._ledger.controls.version in versions:
             self._ledger.controls.adopt(new)
-            self._changed.set()
+            if self._ledger.controls.lost:
+                self._needs_read.set()
         else:
             # A read has found another version. If that is the later one, this event could lift a pause.
             self._needs_read.set()
 
     async def _read_when_needed(self) -> NoReturn:
-        """Updates can go on while the watch is down, so a pause must still be seen."""
+        """The watch may be dead without an error, so it is trusted only while a pause would change nothing."""
+        ledger = self._ledger
         while True:
-            if not self._is_watch_down:
-                await self._needs_read.wait()
-            self._needs_read.clear()
-            try:
-                await self._ledger.refresh_controls()
-            except CheckError:
-                self._needs_read.set()
-            self._changed.set()
-            await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_SECONDS_BETWEEN_CHECKS):
+                    await self._needs_read.wait()
+            is_in_use = (
+                ledger.sets.has_unfinished or ledger.controls.pauses(system_clock()) or ledger.controls.lost
+            )
+            if self._needs_read.is_set() or self._is_watch_down or is_in_use:
+                self._needs_read.clear()
+                try:
+                    await ledger.refresh_controls()
+                    await self._restore()
+                except CheckError:
+                    await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
+                    self._needs_read.set()
+
+    async def _restore(self) -> None:
+        controls, namespace = self._ledger.controls, self._ledger.namespace
+        if not (data := {key: each.encode() for key, each in controls.lost.items()}):
+            return
+        what = f"someone deleted pauses or blocks from the ConfigMap {self._name}"
+        how = "`updater resume` and `updater unblock` end them"
+        self._reporter.problem("lost controls", f"{what}; they are written again from memory, and {how}")
+        annotations = {REPORTED: " ".join(sorted(controls.reported))}
+        metadata = {
+            "name": self._name,
+            "labels": {CONTROLS_LABEL: self._ledger.instance},
+            "annotations": annotations,
+        }
+        # Either write fails if a command has come in between.
+        if controls.version:
+            body = {"metadata": {"resourceVersion": controls.version}, "data": data}
+            await self._api.patch(CONFIG_MAPS, namespace, self._name, body, metadata=True)
+        else:
+            await self._api.create(CONFIG_MAPS, namespace, {"metadata": metadata, "data": data})
+        self._reporter.forget_problem("lost controls")
 
     async def follow(self, on_change: Callable[[], None]) -> NoReturn:
         """A pause may also end by its time."""
         controls, in_force = self._ledger.controls, None
         while True:
-            self._changed.clear()
+            controls.changed.clear()
             before, in_force = in_force, [*controls.pauses(system_clock()), *controls.blocks]
             if before is not None and in_force != before:
                 on_change()
             await self.report()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_SECONDS_BETWEEN_CHECKS if controls.all else None):
-                    await self._changed.wait()
+                    await controls.changed.wait()
 
     async def report(self) -> None:
         controls, metrics, now = self._ledger.controls, self._reporter.metrics, system_clock()

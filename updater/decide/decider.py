@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from updater.decide.canary import UnsafeCanaryError, plan_canary
 from updater.decide.decision import PolicyDecision, considering_window
+from updater.decide.downgrade import DowngradeGate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
@@ -123,7 +124,8 @@ class Decider:
                 platform = PlatformGate(
                     workload.pod.placement, image, repositories, policy.platforms, self.nodes
                 )
-                log = searches[name] = SearchLog(gates.in_order(platform))
+                downgrade = DowngradeGate(image, repositories, policy.source.allows_downgrade)
+                log = searches[name] = SearchLog(gates.in_order(downgrade=downgrade, platform=platform))
                 finder = ReleaseFinder(
                     source, image, repositories, [*log.gates.values()], gates.eligible, log
                 )
@@ -142,6 +144,9 @@ class Decider:
         target = self.targets[decision.policy.target]
         try:
             plan = await target.plan(state.workload, decision.policy, decision.updates)
+            if decision.policy.review and not self.ledger.problem:
+                # A pause also stops a new pull request, which passes no guard.
+                await self.ledger.confirm_controls()
         except CheckError as error:
             return decision.failed(str(error))
         if isinstance(plan, HoldReason):

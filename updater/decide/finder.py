@@ -192,7 +192,7 @@ class ReleaseFinder:
         if not pinned or tag != self.running.effective_tag:
             return False
         # The registry's word is enough to change nothing. What is written is hashed by `resolve`.
-        if await repository.still_names(tag, pinned):
+        if await repository.claimed_digest(tag) == pinned:
             return True
         digest = await repository.resolve(tag)
         return digest is not None and await repository.includes(digest, pinned)

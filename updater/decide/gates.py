@@ -78,14 +78,14 @@ class LedgerGates:
     waive_age: bool
     waive_wave: bool
 
-    def in_order(self, platform: Gate | None = None) -> dict[str, Gate]:
+    def in_order(self, **of_the_image: Gate) -> dict[str, Gate]:
         """By the hold that each gives. The first hold is the one reported, so those that last longest come first."""
         return {
             "blocked": self._not_blocked,
             "state": self._readable,
             "failed": self._not_failed,
             "reverted": self._not_reverted,
-            **({"platform": platform} if platform else {}),
+            **of_the_image,
             "stalled": self._not_stalled,
             "age": self._old_enough,
             "wave": self._previous_wave,

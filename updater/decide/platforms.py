@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from updater.decide.finder import Candidate
+from updater.decide.running import about_running
 from updater.kube.nodes import Nodes
-from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.platform import Placement, Platform
-from updater.registry.errors import UnreadableError
-from updater.registry.repository import Repositories
+from updater.registry.repository import Repositories, Repository
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,19 +54,7 @@ class PlatformGate:
 
     async def _running_platforms(self, candidate: ImageRef) -> Collection[Platform]:
         """Empty if they are unknown."""
-        running = self.running
-        try:
-            return await (await self.repositories(running.repository)).platforms(
-                running.digest or running.tag or "latest"
-            )
-        except UnreadableError:
-            # Harbor refuses the manifest of a vulnerable image, which must not block its fix.
-            return ()
-        except CheckError:
-            if running.full_repository == candidate.full_repository:
-                raise
-            # `baseImage` is how people leave a registry that no longer answers.
-            return ()
+        return await about_running(self.running, candidate, self.repositories, Repository.platforms) or ()
 
 
 def _names(platforms: Iterable[Platform]) -> str:

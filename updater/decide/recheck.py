@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from updater.decide.finder import Candidate, ReleaseFinder
 from updater.decide.gates import LedgerGates, earlier_wave
-from updater.ledger.ledger import Ledger
+from updater.ledger.ledger import MAX_CONTROLS_AGE, Ledger
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Permission, Rollout
 from updater.maintenance.maintenance import REQUESTED
@@ -21,12 +21,16 @@ from updater.targets.target import Guard
 from updater.trust.signed import signature_repositories
 from updater.trust.validator import verify_with_any
 
-_SECONDS_TO_OBEY_A_PAUSE = 0.5
+_SECONDS_TO_OBEY_A_PAUSE = 2 - MAX_CONTROLS_AGE
 
 
 class WriteNotAllowedError(CheckError):
     """Maintenance closed, or a pause or a block began, during the reconcile, which then starts again."""
 
+    refused = True
+
+
+class UnknownControlsError(CheckError):
     refused = True
 
 
@@ -119,6 +123,12 @@ class Rechecker:
 
         async def guard() -> float:
             window = await policy.maintenance.evaluate(state.workload, clock, request)
+            try:
+                await self.ledger.confirm_controls()
+            except CheckError as error:
+                raise UnknownControlsError(
+                    f"nothing is written while the pauses can't be read: {error}"
+                ) from None
             is_closed = window.trigger is None or (strict and window.assumed)
             # A new block may be for this release, so the reconcile must decide again.
             is_blocked = any(each not in blocks for each in controls.blocks)

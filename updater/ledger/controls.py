@@ -1,7 +1,9 @@
 """Pauses and blocks. The commands write them to one ConfigMap, so they work while the daemon is down."""
 
+import asyncio
 import hashlib
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 
@@ -13,7 +15,7 @@ from updater.model.image import ImageRef
 from updater.model.record import OutcomeName, Record
 from updater.model.request import Requester
 from updater.model.text import excerpt
-from updater.model.time import format_instant
+from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Key
 
 CONTROLS_LABEL = PREFIX + "controls"
@@ -102,17 +104,34 @@ class Control(Stored):
 
 
 class Controls:
-    def __init__(self) -> None:
+    def __init__(self, *, restores: bool = False) -> None:
         self.all: dict[str, Control] = {}
         self.version = self.uid = ""
         self.reported: set[str] = set()
         """What the audit log has had already."""
+        self.lost: dict[str, Control] = {}
+        """With `restores`: those that someone has deleted with kubectl. They stay in force."""
+        self.read_at = -math.inf
+        """When the last read began, by the monotonic clock. A watch can't tell silence from a dead connection."""
+        self.changed = asyncio.Event()
+        self._restores = restores
 
     def adopt(self, item: Object | None) -> None:
-        metadata = (item or {}).get("metadata") or {}
+        metadata, data = (item or {}).get("metadata") or {}, (item or {}).get("data") or {}
+        is_same_object, now = self.uid == metadata.get("uid"), system_clock()
+        if self.version != metadata.get("resourceVersion", ""):
+            self.changed.set()
         self.version, self.uid = metadata.get("resourceVersion", ""), metadata.get("uid", "")
         self.reported |= set((metadata.get("annotations") or {}).get(REPORTED, "").split())
-        self.all = dict(_decode((item or {}).get("data") or {}))
+        found = dict(_decode(data))
+        # The commands remove those that ended long ago.
+        self.lost = {
+            key: each
+            for key, each in self.all.items()
+            if self._restores and key == each.key and key not in data and key not in found
+            if each.is_on(now) or key in self.lost or not is_same_object
+        }
+        self.all = self.lost | found
 
     def pauses(self, now: datetime) -> list[Control]:
         return [each for each in self.all.values() if not each.image and each.is_on(now)]

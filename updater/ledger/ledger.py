@@ -21,7 +21,11 @@ from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.workload import Key, Workload
 from updater.net.backoff import backoff
+from updater.net.cache import SingleFlightCache
 
+MAX_CONTROLS_AGE = 1.5
+
+_MAX_CONTROLS_READS = 5
 _MIN_PAUSE = 1.0
 _MAX_PAUSE = 5.0
 _MAX_PARALLEL = 4
@@ -48,7 +52,8 @@ class Ledger:
         self.workloads = Workloads(instance)
         self.sets = self.workloads.sets
         self.releases = Releases(instance)
-        self.controls = Controls()
+        self.controls = Controls(restores=api is not None and not read_only)
+        self._controls_reads = SingleFlightCache(max_age=0)
         self.problem = "it hasn't been read yet" if api else ""
         """Why the ledger can't be read. While this is set, nothing is written."""
         self.is_stale = False
@@ -138,7 +143,7 @@ class Ledger:
 
     async def refresh_controls(self) -> None:
         if self._api:
-            before = self.controls.version
+            before, began = self.controls.version, monotonic()
             query = {"fieldSelector": f"metadata.name={controls_name(self.instance)}"}
             # A list, because an install whose RBAC is from an earlier chart may get only its own ConfigMaps by name.
             pages = self._api.pages(CONFIG_MAPS, self.namespace, query)
@@ -146,6 +151,16 @@ class Ledger:
             # The watch may have brought something newer meanwhile.
             if self.controls.version == before:
                 self.controls.adopt(items[0] if items else None)
+                self.controls.read_at = max(self.controls.read_at, began)
+
+    async def confirm_controls(self) -> None:
+        """Returns once no pause or block that is over `MAX_CONTROLS_AGE` old can be unknown. Raises CheckError."""
+        for reads in range(_MAX_CONTROLS_READS + 1):
+            if self._api is None or monotonic() - self.controls.read_at <= MAX_CONTROLS_AGE:
+                return
+            if reads < _MAX_CONTROLS_READS:
+                await self._controls_reads.get(None, self.refresh_controls)
+        raise CheckError("the API server is too slow to say whether updates are paused")
 
     def pop_external_change(self) -> bool:
         """True if a refresh or a save has found another writer's change since the last call."""

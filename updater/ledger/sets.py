@@ -24,6 +24,7 @@ class _Summary(NamedTuple):
     is_in_flight: bool = False
     releases: tuple[tuple[Key | None, str, str], ...] = ()
     """The member, policy and digest of each rollout that takes a slot."""
+    is_proposed: bool = False
 
 
 _EMPTY = _Summary()
@@ -95,6 +96,11 @@ class UpdateSets:
         """Whether one of its sets has a rollout in flight."""
         return any(self._summaries.get(name, _EMPTY).is_in_flight for name in self.names_of(key))
 
+    @property
+    def has_unfinished(self) -> bool:
+        """Whether any rollout is in flight, or proposed."""
+        return any(each.is_in_flight or each.is_proposed for each in self._summaries.values())
+
     def slots_taken(self, policy: str) -> int:
         return self._slots[policy]
 
@@ -147,5 +153,11 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
     holders = rollouts if update.keeps_slot and update.began and not active else active
     releases = ((None if is_alone else one.key, one.policy, each) for one in active for each in one.digests)
     slots, is_in_flight = {each.policy for each in holders}, any(each.is_in_flight for each in rollouts)
-    summary = _Summary(() if is_alone else members, tuple(slots), is_in_flight, tuple(releases))
+    summary = _Summary(
+        () if is_alone else members,
+        tuple(slots),
+        is_in_flight,
+        tuple(releases),
+        any(each.phase == "proposed" for each in rollouts),
+    )
     return interned(summary) if is_alone else summary

@@ -99,6 +99,10 @@ HOLDS = {
     "PlatformMissing": HoldRule(
         "platform", "change", 45, "For a build for every platform",
         "nothing, until {version} is published for the missing platform", tries_older=True),
+    "OlderBuild": HoldRule(
+        "downgrade", "change", 18, "Not updated; the newer tag names an older build",
+        "nothing, until a newer build is published or the source has allowDowngrade", "explain",
+        withdraws=True, tries_older=True, needs_a_person=True),
     "Downgrade": HoldRule(
         "downgrade", "change", 46, "For the source to name a newer version",
         "nothing, until the source names a newer version or has allowDowngrade", withdraws=True),

@@ -43,6 +43,11 @@ class ReleaseSource:
     validators: Sequence[Validator]
     base_image: str | None = None
 
+    @property
+    def allows_downgrade(self) -> bool:
+        """A library's own getter needn't say."""
+        return bool(getattr(self.getter, "allow_downgrade", False))
+
     def narrowed(self, limits: tuple[Limits, ...], version: str | None = None) -> Self:
         is_narrower = limits or version is not None
         return replace(self, getter=NarrowedGetter(self.getter, limits, version)) if is_narrower else self

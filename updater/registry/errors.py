@@ -15,6 +15,10 @@ class UnreadableError(CheckError):
     """
 
 
+class UnlistableError(CheckError):
+    """The registry refuses to list a repository's tags, or there are too many. Its images may be fine."""
+
+
 def outage_first(errors: Sequence[CheckError]) -> CheckError:
     """The one to raise of several errors. A refusal must not hide an outage, which may end."""
     return min(errors, key=lambda error: isinstance(error, UnreadableError))

@@ -1,6 +1,9 @@
 """Parses image manifests and indexes, in both the OCI and the Docker format."""
 
+import contextlib
 import hashlib
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -10,6 +13,7 @@ from updater.model.errors import CheckError
 from updater.model.image import DIGEST
 from updater.model.platform import Platform
 from updater.model.text import excerpt
+from updater.model.time import parse_instant
 from updater.net.http import MIB, count_json_values, json_object
 from updater.registry.errors import UnreadableError
 
@@ -22,8 +26,12 @@ MANIFEST_TYPES = (
 )
 MAX_DOCUMENT_BYTES = 4 * MIB
 MAX_DESCRIPTORS = 10_000
+VERSION_KEY = "org.opencontainers.image.version"
+MAX_VERSION_LENGTH = 128
 
 _MAX_PLATFORM_PART = 32
+# Reproducible builds stamp 1970 or 1980. Nothing was really built before Docker existed.
+_FIRST_REAL_BUILD_YEAR = 2013
 
 
 def hash_of(content: bytes, like: str = "sha256:") -> str:
@@ -35,6 +43,31 @@ def platform_in(document: dict[str, Any]) -> Platform | None:
     """Reads a platform. Returns None for the `unknown/unknown` entries in which builders store attestations."""
     platform = Platform(*(str(document.get(part) or "")[:_MAX_PLATFORM_PART] for part in Platform._fields))
     return None if {platform.os, platform.architecture} & {"", "unknown"} else platform
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """What an image says of itself."""
+
+    is_image: bool = False
+    platform: Platform | None = None
+    created: datetime | None = None
+    version: str = ""
+    digest: str = ""
+
+    @classmethod
+    def read(cls, config: bytes) -> Self:
+        document: dict[str, Any] = {}
+        created, version = None, ""
+        with contextlib.suppress(ValueError):
+            document = json_object(config)
+            created = parse_instant(str(document.get("created")))
+        with contextlib.suppress(LookupError, TypeError):
+            version = str(document["config"]["Labels"][VERSION_KEY])
+        created = created if created and created.year >= _FIRST_REAL_BUILD_YEAR else None
+        return cls(
+            bool(document.keys() & {"rootfs", "architecture"}), platform_in(document), created, version
+        )
 
 
 class _Document(BaseModel):
@@ -62,6 +95,7 @@ class Manifest(_Document):
     config: Descriptor | None = None
     layers: tuple[Descriptor, ...] = Field(default=(), fail_fast=True)
     manifests: tuple[Descriptor, ...] = Field(default=(), fail_fast=True)
+    annotations: dict[str, Any] = {}
     memory: int = 0
     """A generous estimate of the bytes that this object takes."""
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar, cast
@@ -12,17 +12,19 @@ from cachetools import LRUCache
 from updater.model.errors import CheckError
 from updater.model.image import DIGEST
 from updater.model.platform import Platform
-from updater.model.time import parse_instant
 from updater.net.cache import SingleFlightCache
-from updater.net.http import Response, TooLargeError, json_object, server_of
+from updater.net.http import Response, TooLargeError, server_of
 from updater.net.memory import Reservation, reserve
 from updater.registry.access import Access
 from updater.registry.errors import UnreadableError
 from updater.registry.manifest import (
     MANIFEST_TYPES,
     MAX_DOCUMENT_BYTES,
+    MAX_VERSION_LENGTH,
     NO_IMAGE_IN_INDEX,
     NOT_RUNNABLE,
+    VERSION_KEY,
+    Build,
     Manifest,
     artifact_kind,
     hash_of,
@@ -37,8 +39,6 @@ T = TypeVar("T")
 _BYTES_PER_CACHE_ENTRY = 400
 _MAX_METADATA_ENTRIES = 20_000
 _MAX_INDEX_ENTRIES_READ = 16
-# Reproducible builds stamp 1970 or 1980. Nothing was really built before Docker existed.
-_FIRST_REAL_BUILD_YEAR = 2013
 
 
 def blob_cache(size: int) -> LRUCache[Hashable, bytes]:
@@ -61,19 +61,13 @@ class CacheKey(NamedTuple):
     request: Hashable
 
 
-@dataclass(frozen=True, slots=True)
-class Build:
-    is_image: bool = False
-    platform: Platform | None = None
-    created: datetime | None = None
-
-
 class _Outline(NamedTuple):
     """The little that is kept of a manifest, which may be large, while its parts are fetched."""
 
     kind: str
     config: str
     images: list[str]
+    version: str
 
 
 @dataclass(eq=False, repr=False)
@@ -110,8 +104,8 @@ class Repository:
     def _tag_list(self) -> Awaitable[TagList]:
         return self.cached("tags", TagLister(self.name, self._access).fetch, lambda tags: tags.size)
 
-    async def still_names(self, tag: str, digest: str) -> bool:
-        """Whether a HEAD request says that the tag names this digest. False if the registry doesn't say.
+    async def claimed_digest(self, tag: str) -> str:
+        """What a HEAD request says that the tag names. Empty if the registry doesn't say.
 
         Docker Hub counts a GET as a pull and a HEAD as nothing.
         """
@@ -120,7 +114,7 @@ class Repository:
             head = await self._access.request("HEAD", f"manifests/{tag}", MANIFEST_TYPES, 0)
             return _claimed_digest(head) if head.ok else ""
 
-        return await self.cached(("head", tag), fetch) == digest
+        return await self.cached(("head", tag), fetch)
 
     async def resolve(self, tag: str) -> str | None:
         """The digest of the bytes that the tag names now; None if there is no such tag."""
@@ -149,7 +143,7 @@ class Repository:
             index = await self.manifest(digest)
             return None if index is None else any(each.digest == other for each in index.manifests)
 
-        return digest == other or bool(await self._remembered(("includes", digest, other), fetch))
+        return digest == other or bool(await self.remembered(("includes", digest, other), fetch))
 
     async def blob(self, digest: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes | None:
         if (content := self._blobs.get((self, digest))) is not None:
@@ -170,7 +164,7 @@ class Repository:
 
     async def artifact_kind(self, digest: str) -> str:
         """What a digest is if it is no container image, such as "a Helm chart". Otherwise empty."""
-        return await self._remembered(("kind", digest), lambda: self._artifact_kind(digest)) or ""
+        return await self.remembered(("kind", digest), lambda: self._artifact_kind(digest)) or ""
 
     async def _artifact_kind(self, digest: str) -> str | None:
         """None if a part that would tell is missing, as in a mirror that copies only some platforms."""
@@ -189,7 +183,7 @@ class Repository:
             elif current != digest:
                 return ""
             else:
-                build = await self._build(outline.config)
+                build = await self._config(outline.config)
                 return None if build is None else "" if build.is_image else NOT_RUNNABLE
         return kind or (None if is_partial else NO_IMAGE_IN_INDEX)
 
@@ -200,11 +194,11 @@ class Repository:
             found = await self._platforms_or_config(digest or "")
             if not isinstance(found, str):
                 return found
-            build = await self._build(found)
+            build = await self._config(found)
             return frozenset(filter(None, [build.platform])) if build else None
 
         digest = await self._digest_of(reference)
-        return (await self._remembered(("platforms", digest), fetch) if digest else None) or frozenset()
+        return (await self.remembered(("platforms", digest), fetch) if digest else None) or frozenset()
 
     async def _platforms_or_config(self, digest: str) -> frozenset[Platform] | str | None:
         manifest = await self.manifest(digest)
@@ -216,47 +210,48 @@ class Repository:
 
     async def created(self, reference: str) -> datetime | None:
         """None if the image is gone, doesn't say, or can't be read."""
+        return build.created if (build := await self.build(reference)) else None
+
+    async def build(self, reference: str) -> Build | None:
+        """Of an index, its first image's. None if the image is gone or can't be read."""
 
         async def fetch() -> Build | None:
-            outline = await self._outline(digest or "")
+            outline = top = await self._outline(digest or "")
             if outline and outline.images:
                 outline = await self._outline(outline.images[0])
-            return outline and (await self._build(outline.config) if outline.config else Build())
+            found = outline and (await self._config(outline.config) if outline.config else Build())
+            if not (top and outline and found):
+                return None
+            # An annotation is never inherited from a base image, as a label is.
+            version = top.version or outline.version or found.version
+            return replace(found, digest=digest or "", version=version[:MAX_VERSION_LENGTH])
 
         try:
             digest = await self._digest_of(reference)
-            build = await self._remembered(("created", digest), fetch) if digest else None
+            return await self.remembered(("build", digest), fetch) if digest else None
         except UnreadableError:
             return None
-        return build.created if build else None
 
     async def _outline(self, digest: str) -> _Outline | None:
         manifest = await self.manifest(digest)
         if manifest is None:
             return None
         images = [each.digest for each in image_entries(manifest)[:_MAX_INDEX_ENTRIES_READ]]
-        return _Outline(artifact_kind(manifest), manifest.config.digest if manifest.config else "", images)
+        return _Outline(
+            artifact_kind(manifest),
+            manifest.config.digest if manifest.config else "",
+            images,
+            str(manifest.annotations.get(VERSION_KEY, ""))[:MAX_VERSION_LENGTH],
+        )
 
-    async def _build(self, config_digest: str) -> Build | None:
-        content = await self.blob(config_digest)
-        if content is None:
-            return None
-        try:
-            config = json_object(content)
-        except ValueError:
-            return Build()
-        is_image = bool(config.keys() & {"rootfs", "architecture"})
-        try:
-            created = parse_instant(str(config.get("created")))
-        except ValueError:
-            return Build(is_image, platform_in(config))
-        is_real = created.year >= _FIRST_REAL_BUILD_YEAR
-        return Build(is_image, platform_in(config), created if is_real else None)
+    async def _config(self, digest: str) -> Build | None:
+        content = await self.blob(digest)
+        return None if content is None else Build.read(content)
 
     async def _digest_of(self, reference: str) -> str | None:
         return reference if DIGEST.fullmatch(reference) else await self.resolve(reference)
 
-    async def _remembered(self, key: Hashable, fetch: Callable[[], Awaitable[T | None]]) -> T | None:
+    async def remembered(self, key: Hashable, fetch: Callable[[], Awaitable[T | None]]) -> T | None:
         """Keeps across polls what follows from a digest, and so can't change. None is not kept."""
         if (known := self._metadata.get((self, key))) is not None:
             return cast("T", known)
@@ -266,7 +261,7 @@ class Repository:
 
     async def _resolve(self, tag: str) -> str | None:
         last: str | None = self._metadata.get((self, tag))
-        if last and await self.still_names(tag, last):
+        if last and await self.claimed_digest(tag) == last:
             return last
         response = await self._get(f"manifests/{tag}", MANIFEST_TYPES)
         if response is None:

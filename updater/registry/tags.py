@@ -15,6 +15,7 @@ from updater.model.errors import CheckError
 from updater.model.image import TAG
 from updater.net.http import MIB, Response, json_object, redacted
 from updater.registry.access import Access, is_final
+from updater.registry.errors import UnlistableError
 from updater.registry.paging import Pager, paging
 
 _SLICE_BYTES = 1 << 18
@@ -172,11 +173,14 @@ class TagLister:
         if is_our_query and is_final(response.status) and response.status not in _NO_ACCESS:
             raise _QueryRefusedError
         if not response.ok:
-            raise CheckError(str(self._access.failure(response)))
+            is_refused = is_final(response.status) or response.status in _NO_ACCESS
+            raise (UnlistableError if is_refused else CheckError)(str(self._access.failure(response)))
         return read_tag_page(response, max_entries), pager.link_in(response)
 
     def _refuse_too_large(self, tags: TagList) -> None:
         if tags.entries > MAX_TAGS:
-            raise CheckError(f"{self._name} has more than the limit of {MAX_TAGS:,} tags")
+            raise UnlistableError(f"{self._name} has more than the limit of {MAX_TAGS:,} tags")
         if tags.characters > MAX_LIST_BYTES:
-            raise CheckError(f"the tags of {self._name} take more than the limit of {MAX_LIST_BYTES:,} bytes")
+            raise UnlistableError(
+                f"the tags of {self._name} take more than the limit of {MAX_LIST_BYTES:,} bytes"
+            )

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
-from updater.registry.manifest import INDEX_TYPE, hash_of
+from updater.registry.manifest import INDEX_TYPE, VERSION_KEY, hash_of
 from updater.sandbox.pod_status import Fault
 from updater.sandbox.processes import Child, environment, free_port, run
 from updater.sandbox.programs import program
@@ -46,13 +46,15 @@ class LocalRegistry:
         *,
         platforms: Sequence[str] = ("linux/amd64",),
         created: str | None = None,
+        version: str | None = None,
         fault: Fault | None = None,
     ) -> ImageRef:
         """Pushes an image with a new, unique digest. With several platforms it pushes an index."""
+        fields = {"created": created, "config": {"Labels": version and {VERSION_KEY: version}}}
         if len(platforms) == 1:
-            top = self._put_image(name, tag, platforms[0], created)
+            top = self._put_image(name, tag, platforms[0], fields)
         else:
-            entries = [self._put_image(name, None, each, created) for each in platforms]
+            entries = [self._put_image(name, None, each, fields) for each in platforms]
             top = self.put_manifest(name, tag, {"manifests": entries}, INDEX_TYPE)
         image = ImageRef(f"{self.host}/{name}", tag, top["digest"])
         self.digests[name, tag] = top["digest"]
@@ -60,10 +62,10 @@ class LocalRegistry:
             self.faults[top["digest"]] = fault
         return image
 
-    def _put_image(self, name: str, tag: str | None, platform: str, created: str | None) -> dict[str, Any]:
+    def _put_image(self, name: str, tag: str | None, platform: str, fields: dict[str, Any]) -> dict[str, Any]:
         described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
         no_layers = {"type": "layers", "diff_ids": []}
-        config = described | {"created": created, "author": secrets.token_hex(8), "rootfs": no_layers}
+        config = described | fields | {"author": secrets.token_hex(8), "rootfs": no_layers}
         blob = self.put_blob(name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
         return self.put_manifest(name, tag, {"config": blob, "layers": []}) | {"platform": described}
 

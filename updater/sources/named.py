@@ -29,10 +29,10 @@ class StaticGetter:
     def __init__(self, version: str, *, allow_downgrade: bool = False) -> None:
         read_version(version)
         self._version = version
-        self._allow_downgrade = allow_downgrade
+        self.allow_downgrade = allow_downgrade
 
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Held:  # noqa: ARG002 - the protocol's
-        return _offer(self._version, current, "the config", allow_downgrade=self._allow_downgrade)
+        return _offer(self._version, current, "the config", allow_downgrade=self.allow_downgrade)
 
 
 class ChannelGetter:
@@ -48,14 +48,14 @@ class ChannelGetter:
         _cache: SingleFlightCache | None = None,
     ) -> None:
         self._endpoint = Endpoint(url, "version", token_file, ca, _cache or SingleFlightCache(max_age=0))
-        self._allow_downgrade = allow_downgrade
+        self.allow_downgrade = allow_downgrade
 
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Held:  # noqa: ARG002 - the protocol's
         answer = await self._endpoint.read()
         if answer.lower() == "none":
             return Offer(note="the channel offers no version")
         try:
-            return _offer(answer, current, "the channel", allow_downgrade=self._allow_downgrade)
+            return _offer(answer, current, "the channel", allow_downgrade=self.allow_downgrade)
         except ValueError:
             # The response is not quoted, since a debug page could echo our token.
             raise CheckError(f"{self._endpoint} answered with neither a version nor `none`") from None
@@ -105,6 +105,9 @@ def _numbers(tag: str) -> tuple[int, ...]:
 
 
 class DigestGetter:
+    def __init__(self, *, allow_downgrade: bool = False) -> None:
+        self.allow_downgrade = allow_downgrade
+
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped:  # noqa: ARG002 - the protocol's
         tag = current.effective_tag
         return Offer((tag,)) if tag else Skipped("the image is a digest alone, so there is no tag to follow")

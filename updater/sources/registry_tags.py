@@ -41,9 +41,11 @@ class RegistryGetter:
         pattern: str | None = None,
         prerelease: bool = False,
         scheme: Scheme = "auto",
+        allow_downgrade: bool = False,
     ) -> None:
         if scheme not in _RULES:
             raise ValueError(f"scheme must be auto or semver, not {scheme!r}")
+        self.allow_downgrade = allow_downgrade
         limits = Limits(allow, Range.parse(range) if range else None, prerelease)
         self._rules = _RULES[scheme](limits, Pattern(pattern) if pattern else None)
         self._orderings: LRUCache[Hashable, Offer] = LRUCache(

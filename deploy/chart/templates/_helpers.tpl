@@ -58,6 +58,14 @@ subjects:
 {{- if or (eq .namespace .root.Release.Namespace) (lookup "v1" "Namespace" "" .namespace) (not (lookup "v1" "Namespace" "" "kube-system")) }}true{{ end }}
 {{- end }}
 
+{{/* Empty if the policy for requests is left out. An install for some namespaces may lack the right to create one. */}}
+{{- define "updater.hasAdmissionPolicy" -}}
+{{- $policy := .Values.admissionPolicy }}
+{{- $isAvailable := and (not .Values.config.namespaces) (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- $isAuto := eq (toString $policy.enabled) "auto" }}
+{{- if $isAuto | ternary (or $isAvailable $policy.approveGroups $policy.forceGroups) $policy.enabled }}true{{ end }}
+{{- end }}
+
 {{/* CEL: two maps differ only in some keys. Takes the name of the variable that holds them, and then those keys. */}}
 {{- define "updater.sameBut" -}}
 {{- $pair := print "variables." (first .) -}}

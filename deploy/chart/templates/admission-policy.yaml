@@ -1,4 +1,4 @@
-{{- if .Values.admissionPolicy.enabled }}
+{{- if include "updater.hasAdmissionPolicy" . }}
 {{- $namespaces := include "updater.list" (.Values.config.namespaces | default list) | fromJsonArray }}
 {{- $prefix := printf "%s.%s" .Release.Namespace .Release.Name }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -80,6 +80,10 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [configmaps]
         resourceNames: [{{ printf "%s-controls" (include "updater.instance" .) | quote }}]
+  # The daemon writes other people's again if they are deleted.
+  matchConditions:
+    - name: not-the-daemon
+      expression: request.userInfo.username != {{ printf "system:serviceaccount:%s:%s" .Release.Namespace (include "updater.name" .) | quote }}
   validations:
     - expression: >-
         object.?data.orValue({}).all(key, (oldObject != null && oldObject.?data.orValue({})[?key].orValue("") == object.data[key]) ||

@@ -28,7 +28,7 @@ spec:
           image: "{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
-          args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect{{ if .Values.admissionPolicy.enabled }}, --admission-policy{{ end }}]
+          args: [run, --config, /etc/updater/config.yaml, --listen, ":8080", --leader-elect{{ if include "updater.hasAdmissionPolicy" . }}, --admission-policy{{ end }}]
           ports:
             - {name: http, containerPort: 8080}
             {{- with .Values.config.server }}
