@@ -6,9 +6,10 @@ import pytest
 import yaml
 from aiohttp import web
 
+from tests.support.applications import overlay
 from tests.support.gitops import actions
 from tests.support.proxy import hang_up, proxy
-from tests.support.scene import closed
+from tests.support.scene import closed, tagged
 from updater.sandbox.namespace import manifest
 from updater.sandbox.processes import until
 
@@ -373,3 +374,47 @@ async def test_an_undo_in_the_cluster_that_a_sync_overrides_can_still_be_rolled_
     await scene.ask("rollback", "deploy/web")
 
     await until(repo.is_as_created)
+
+
+@pytest.mark.parametrize("layout", ["manifest", "overlay", "shared"])
+async def test_a_revert_pins_a_tag_that_has_moved(scene, repo, layout):
+    old = scene.release("web", "stable")
+    bare = tagged(old)
+    files = {"apps/web.yaml": repo.workload("web", bare)} if layout == "manifest" else overlay(bare)
+    if layout == "shared":
+        files = overlay(bare, job=repo.workload("job", old.repository, "CronJob"))
+    repo.publish(files)
+    await repo.application("web", {"path": "apps"})
+    await scene.settled("Deployment", "web")
+    scene.release("web", "stable", fault="CrashLoopBackOff")
+    repo.configure(source={"digest": {}}, select={"kinds": ["Deployment", "CronJob"]})
+    daemon = scene.daemon()
+
+    assert (await daemon.says("RolledBack", name="web"))["image"] == str(old)
+
+    assert (await scene.settled("Deployment", "web")).image_of("app") == str(old)
+    if layout == "shared":
+        assert (
+            (await daemon.says("RolledBack", name="job"))["image"]
+            == await scene.image("CronJob", "job")
+            == str(old)
+        )
+    await daemon.says("Held", hold="failed")
+    assert len(repo.commits()) == 2
+
+
+async def test_a_revert_that_would_bring_the_failed_build_is_not_made(scene, repo):
+    old = scene.release("web", "latest")
+    await repo.create(
+        CHART | {"apps/values.yaml": f"image:\n  repository: {old.repository}\n  tag: latest\n"}
+    )
+    new = scene.release("web", "1.1.0", fault="CrashLoopBackOff")
+    scene.box.registry.tag(new, "latest")
+    repo.configure(source={"static": {"version": "1.1.0"}})
+    daemon = scene.daemon()
+    await daemon.says("Committed")
+    repo.deployer.sync()
+
+    failed = await daemon.says("RolloutFailed", reason_code="RevertFailed")
+
+    assert ("no room" in failed["reason"], len(repo.commits()), daemon.records("RolledBack")) == (True, 1, [])

@@ -100,3 +100,29 @@ async def test_a_crash_in_staging_still_holds_production_after_staging_goes_back
     await scene.settled("Deployment", "staging")
     scene.kubectl("set", "image", "deploy/staging", f"app={new}")
     await daemon.says("Updated", name="prod")
+
+
+@pytest.mark.parametrize(("tag", "is_withdrawn"), [("1.0.0", True), ("2.0.0", False)])
+async def test_a_pass_is_withdrawn_when_stagings_pipeline_goes_back(scene, tag, is_withdrawn):
+    for name in ("staging", "prod"):
+        old = await scene.running("Deployment", name, repository="web")
+    new = scene.release("web", "1.1.0")
+    scene.release("web", "2.0.0")
+    staging = scene.policy(
+        name="staging", select={"names": ["staging"]}, mode="notify", rollout={"soak": "1s"}
+    )
+    scene.configure(staging, scene.policy(name="prod", rollout={"after": "staging", "approval": True}))
+    daemon = scene.daemon()
+    scene.kubectl("set", "image", "deploy/staging", f"app={tagged(new)}")
+    await daemon.says("Held", hold="approval")
+
+    scene.kubectl("set", "image", "deploy/staging", f"app={old.replace('1.0.0', tag)}")
+
+    await scene.ledger_says(lambda state: state.entry.running["app"].image.endswith(tag), "staging")
+    if is_withdrawn:
+        await waits(daemon, "was taken back under policy staging")
+    await scene.ask("approve", "deploy/prod")
+    if is_withdrawn:
+        assert not daemon.records("Updated")
+        scene.kubectl("set", "image", "deploy/staging", f"app={tagged(new)}")
+    assert (await daemon.says("Updated"))["image"] == str(new)

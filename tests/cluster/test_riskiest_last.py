@@ -120,14 +120,16 @@ async def finish_job(scene, name, image, result):
 
 @pytest.mark.parametrize(("before", "outcome"), [("Complete", "RolloutFailed"), ("Failed", "RolloutStalled")])
 async def test_a_cron_job_whose_jobs_overlap_is_judged_by_the_first_that_finishes(scene, before, outcome):
-    await finish_job(scene, "job-1", await deploy_risky(scene, "job"), before)
+    old = await deploy_risky(scene, "job")
+    await finish_job(scene, "job-1", old, before)
     new = scene.release("web", "1.1.0")
     scene.configure()
     await scene.once()
 
     await finish_job(scene, "job-2", new, "Failed")
 
-    [record] = (await scene.once()).records(event="action")
+    record, back = (await scene.once()).records(event="action")
+    assert (back["outcome"], await scene.image("CronJob", "job")) == ("RolledBack", old)
     assert (record["outcome"], "job-2, failed: BackoffLimitExceeded" in record["reason"]) == (outcome, True)
 
 

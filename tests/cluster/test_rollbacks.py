@@ -23,6 +23,19 @@ async def test_a_tag_that_has_moved_goes_back_to_the_digest_that_ran(scene):
     assert (await scene.settled("Deployment", "web")).image_of("app") == str(good)
 
 
+async def test_a_rollback_that_cannot_name_the_old_build_is_not_reported_as_one(scene):
+    await scene.deploy("Deployment", "web", tagged(scene.release("web", "latest")), replicas=0)
+    new = scene.release("web", "latest")
+    scene.configure(source={"digest": {}})
+    daemon = scene.daemon()
+    await daemon.says("RolledOut")
+
+    await scene.ask("rollback", "deploy/web")
+
+    assert "no pod showed which one ran before" in (await daemon.says("RolloutFailed"))["reason"]
+    assert (await scene.image("Deployment", "web"), daemon.records("RolledBack")) == (str(new), [])
+
+
 async def test_a_rollback_on_request_pins_a_version_tag_that_was_pushed_again(scene):
     first = scene.release("web", "1.0.0", signed=False)
     await scene.deploy("Deployment", "web", tagged(first))

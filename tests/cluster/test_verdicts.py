@@ -4,11 +4,14 @@ import json
 
 import pytest
 
+from tests.cluster.test_chart import install
 from tests.support.proxy import never, proxy
 from tests.support.scene import VOLUME, tagged
 from updater.kube.pods import read_pod
+from updater.kube.progressive_delivery import CANARIES, ROLLOUTS
 from updater.kube.resources import EVENTS, PODS, Resource
 from updater.model.time import system_clock
+from updater.sandbox.definitions import define, definition
 from updater.sandbox.pod_status import terminated
 from updater.sandbox.processes import until
 
@@ -212,6 +215,48 @@ async def test_a_scale_up_that_finds_no_room_leaves_the_release_in_place(scene):
     assert await is_blameless(scene, daemon, new)
     assert await scene.image("Deployment", "web") == str(new)
     assert not (await scene.stored_release("test", new.digest)).passed
+
+
+@pytest.mark.parametrize("then", ["crashes", "completes"])
+async def test_a_stalled_release_that_stays_is_still_judged(scene, then):
+    daemon, new, pod = await soaking(scene, rollout=QUICK | {"soak": "4s"})
+    scene.box.registry.faults[new.digest] = "Unschedulable"
+    scene.kubectl("scale", "deploy/web", "--replicas=3")
+    await daemon.says("RolloutStalled")
+
+    if then == "crashes":
+        await scene.break_pod(pod.name)
+        assert (await daemon.says("RolloutFailed"))["reason_code"] == "Crashed"
+        await daemon.says("RolledBack")
+    else:
+        del scene.box.registry.faults[new.digest]
+        await daemon.says("RolledOut")
+    assert bool(
+        (await scene.ledger_says(lambda state: not state.entry.holds.stalled)).entry.holds.failed
+    ) is (then == "crashes")
+
+
+@pytest.mark.parametrize(("resource", "field"), [(ROLLOUTS, "workloadRef"), (CANARIES, "targetRef")])
+async def test_a_deployment_whose_pods_another_controller_runs_is_skipped(scene, resource, field):
+    define(scene.box.cluster, definition(resource))
+    for name in ("web", "idle"):
+        old = await scene.running("Deployment", name, repository="web", replicas=0)
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    await scene.api.create(
+        resource, scene.namespace, {"metadata": {"name": "front"}, "spec": {field: target}}
+    )
+    scene.release("web", "1.1.0")
+    scene.configure()
+    install(scene)
+
+    run = await scene.once()
+
+    [skipped] = run.records("Skipped")
+    assert (skipped["name"], f"{resource.kind} front runs its pods" in skipped["reason"]) == ("web", True)
+    assert ([each["name"] for each in run.records("Updated")], await scene.image("Deployment", "web")) == (
+        ["idle"],
+        old,
+    )
 
 
 async def test_a_lost_node_is_not_held_against_the_release(scene):

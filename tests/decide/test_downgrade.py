@@ -6,9 +6,9 @@ from tests.support.registries import always, only, open_site, through
 from updater import DigestGetter, RegistryGetter, StaticGetter, UnsignedValidator, VersionUpdater
 from updater.decide.downgrade import is_older_by_label, lower_tags
 from updater.maintenance.trigger import AlwaysTrigger
+from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Updated
 from updater.model.workload import Workload
-from updater.sandbox.registry import MANIFEST_TYPE
 from updater.sources.version import parse_version
 
 JANUARY, MARCH, MAY = (f"2025-0{month}-01T00:00:00Z" for month in "135")
@@ -21,8 +21,7 @@ async def site(registry):
 
 
 def tag_again(site, old, new):
-    content = site.registry.request("GET", f"{site.name}/manifests/{old}")
-    site.registry.request("PUT", f"{site.name}/manifests/{new}", content, MANIFEST_TYPE)
+    site.registry.tag(ImageRef(f"{site.registry.host}/{site.name}", old), new)
 
 
 async def decide(site, running, getter=None):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from tests.manifests.repository import DIGEST, NEW, OLD, WEB, MemoryTree, deployment, edited, find, workload
 from updater.git.tree import EditedTree
 from updater.manifests.editing import Draft, plan_edit
+from updater.manifests.edits import Edit, ValueEdit
 from updater.manifests.files import Files
 from updater.manifests.paths import SearchPath, search_paths
 from updater.manifests.place import Checkout, NoPlaceError, OutOfSyncError
@@ -179,3 +180,29 @@ def test_an_edit_sets_only_the_image_and_its_undo_restores_every_byte(
     place = search_paths(Files(Checkout("deploy", "main", MemoryTree(files))), paths, query)[0]
     values["image"] |= {"tag": tag} | ({"digest": DIGEST} if "digest" in parts else {})
     assert yaml.safe_load(edited(files, place, f"{WEB}:{tag}@{DIGEST}")["values.yaml"]) == values
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "pinned"),
+    [
+        ("web", "web:1.1@sha256:NEW", "web@sha256:OLD"),
+        ("web:latest", "web:1.1@sha256:NEW", "web:latest@sha256:OLD"),
+        ("", "r.test/web:1.1@sha256:NEW", "r.test/web:latest@sha256:OLD"),
+        ("latest", "1.1@sha256:NEW", "latest@sha256:OLD"),
+        ("", "1.1@sha256:NEW", "latest@sha256:OLD"),
+        ("", "1.1", "latest"),
+        ("", "sha256:NEW", "sha256:OLD"),
+        ("", "NEW", "OLD"),
+        ("web", "web", "web"),
+    ],
+)
+def test_a_revert_can_pin_the_earlier_build_in_each_kind_of_value(old, new, pinned):
+    def spelled(text):
+        return text.replace("NEW", "a" * 64).replace("OLD", "b" * 64)
+
+    earlier, image = (
+        ImageRef.parse(spelled(f"r.test/web:{each}")) for each in ("latest@sha256:OLD", "1.1@sha256:NEW")
+    )
+    edit = Edit(file="v.yaml", values=(ValueEdit(at=(0, "key"), old=old, new=spelled(new)),))
+
+    assert edit.back_to(earlier, image).values[0].old == spelled(pinned)

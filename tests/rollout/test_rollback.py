@@ -22,7 +22,7 @@ SERVED = {"clocks": Progress(ready_pods={"pod": 0})}
         ("RolloutFailed", [INIT | FAILED], None),
         ("RolloutFailed", [RAN | FAILED, VOLUME], "volume"),
         ("RolloutFailed", [FAILED, VOLUME], None),
-        ("RolloutFailed", [CRON_JOB | RAN | FAILED], "job"),
+        ("RolloutFailed", [CRON_JOB | RAN | FAILED], None),
         ("RolloutFailed", [CRON_JOB | RAN, RAN | FAILED], None),
         ("RolloutFailed", [POLICY | RAN | FAILED | {"was_applied": False}], None),
         ("RolloutStalled", [STALLED], None),

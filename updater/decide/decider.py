@@ -70,6 +70,7 @@ class Decider:
         request = request if window.trigger == REQUESTED else None
         decision = await self._find_releases(state, policy, running, window, request, version)
         busy = why_busy(state)
+        decision = await self._unless_run_by_another(state, decision)
         if decision.is_due and not busy:
             decision = await self._plan_write(state, decision)
         if decision.is_due:
@@ -138,6 +139,14 @@ class Decider:
             notes={name: each.note for name, each in findings.items()},
             verified=[candidate for each in findings.values() for candidate in each.verified],
             searches=searches,
+        )
+
+    async def _unless_run_by_another(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
+        """A rollout whose pods can't be seen would pass at once."""
+        if not decision.is_due or not (why := await self.cluster.why_not_followed(state.workload)):
+            return decision
+        return decision.with_updates(
+            lambda each: Skipped(why, each.current_version, each.next_version, code="RunByAnotherController")
         )
 
     async def _plan_write(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:

@@ -13,6 +13,7 @@ from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.managed_fields import redeployed_by
 from updater.kube.pod_lister import PodLister
 from updater.kube.pods import controller_of, message_of, read_job
+from updater.kube.progressive_delivery import why_not_followed
 from updater.kube.resources import (
     CONFIG_MAPS,
     EVENTS,
@@ -83,6 +84,9 @@ class Cluster:
 
     async def pods(self, workload: Workload) -> list[Pod]:
         return await self._pod_lister.pods(workload)
+
+    async def why_not_followed(self, workload: Workload) -> str:
+        return await why_not_followed(self._connected, self._recent, workload) if self._connected else ""
 
     async def finished_jobs(self, cron_job: Workload) -> list[Job]:
         """The earliest first."""

@@ -41,6 +41,8 @@ class Release:
     crashed_at: AwareDatetime | None = None
     """When it last began to crash on a workload to which someone else had deployed it."""
     taken_back: bool = False
+    withdrawn_at: AwareDatetime | None = None
+    """When whoever deployed it last went back to an earlier release."""
     replaced: str = ""
     """The digest that the tag named before, on the workload where this one failed."""
 
@@ -131,12 +133,14 @@ class Releases:
         return release
 
     def note_pass(self, policy: str, image: ImageRef, now: datetime, healthy_since: datetime) -> None:
-        """A pass disproves only a crash that came before it began."""
+        """A pass disproves only a crash or a withdrawal that came before it began."""
         known = self.get(policy, image.digest)
         if known is None or not known.passed:
             self.note(policy, image, now, passed=now)
         if known and known.crashed_at and known.crashed_at < healthy_since:
             self.note(policy, image, now, crashed_at=None)
+        if known and known.withdrawn_at and known.withdrawn_at < healthy_since:
+            self.note(policy, image, now, withdrawn_at=None)
 
     def expire(self, repositories_in_use: Collection[str], now: datetime) -> None:
         unused = [each for each in self._by_name.values() if each.repository not in repositories_in_use]

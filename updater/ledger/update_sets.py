@@ -56,6 +56,8 @@ class Change(Stored):
     tag_only: bool = False
     """The target has no room for the digest, so the workload will name the tag alone."""
     file: str | None = None
+    is_pinned: bool = False
+    """A rollback has added the digest to `previous`, because its tag may name another build by now."""
 
     @property
     def digest(self) -> str:
@@ -73,6 +75,12 @@ class Change(Stored):
         )
         # A new tag may name the digest that ran before.
         return is_ours and not is_same_image(image, self.previous)
+
+    def is_as_before(self, image: str) -> bool:
+        """A chart may render a digest without its tag."""
+        return is_same_image(image, self.previous) or (
+            self.is_pinned and digest_of(image) == digest_of(self.previous)
+        )
 
 
 class Settings(Stored):
@@ -263,6 +271,12 @@ class Rollout(Stored):
         return self.is_rolling_back and self.verdict == "stalled"
 
     @property
+    def is_left_stalled(self) -> bool:
+        """Whether it stalled and stayed, so that its pods may yet give a verdict."""
+        is_excused = self.rollback or any(each.earlier_fault for each in self.changes.values())
+        return self.phase == "done" and self.verdict == "stalled" and not is_excused and not self.undone
+
+    @property
     def takes_slot(self) -> bool:
         """Under `OnDelete`, or for a sync by hand, it may wait for ever."""
         is_waiting = self.phase == "pending" and (self.sync.is_suspended or bool(self.verdict))
@@ -281,8 +295,13 @@ class Rollout(Stored):
         return len(self.updated_containers(workload)) == len(self.changes)
 
     def is_as_before(self, workload: Workload) -> bool:
-        return all(
-            is_same_image(workload.image_of(name), each.previous) for name, each in self.changes.items()
+        return all(each.is_as_before(workload.image_of(name)) for name, each in self.changes.items())
+
+    def awaits_pin(self, workload: Workload) -> bool:
+        """Whether a container still has its previous tag without the digest that the rollback adds."""
+        pinned = ((name, each) for name, each in self.changes.items() if each.is_pinned)
+        return any(
+            is_same_image(workload.image_of(name), each.previous.partition("@")[0]) for name, each in pinned
         )
 
     def updated_containers(self, workload: Workload) -> list[str]:

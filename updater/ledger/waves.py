@@ -50,7 +50,7 @@ class LocalWave:
             state = "blocked"
         elif release.failed or release.crashed_at or ledger.workloads.has_mark((policy, digest, "failed")):
             state = "failed"
-        elif release.taken_back:
+        elif release.taken_back or release.withdrawn_at:
             state = "reverted"
         elif ledger.workloads.is_rolling_out(policy, digest) or ledger.workloads.has_mark(
             (policy, digest, "rolling")

@@ -1,6 +1,7 @@
 """The stored form of an edit to a file in Git."""
 
 from updater.ledger.stored import Stored
+from updater.model.image import ImageRef
 
 Step = str | int | tuple[str, ...]
 """A key of a map, an index of a list, or the one item of a list that has these `dotted.key=value` fields."""
@@ -35,3 +36,24 @@ class Edit(Stored):
         """Whether both set the same values, however the file is laid out."""
         mine, theirs = ([(value.at, value.new) for value in each.values] for each in (self, other))
         return (self.file, mine) == (other.file, theirs)
+
+    def back_to(self, earlier: ImageRef, image: ImageRef) -> "Edit":
+        """The edit as if the file had held `earlier`, with its digest, before it was changed to `image`."""
+        values = (
+            ValueEdit(at=each.at, old=_value_for(each, earlier, image), new=each.new) for each in self.values
+        )
+        return Edit(file=self.file, values=tuple(values))
+
+
+def _value_for(value: ValueEdit, earlier: ImageRef, image: ImageRef) -> str:
+    def spellings(of: ImageRef) -> list[str]:
+        tag = of.effective_tag or ""
+        return [tag, of.repository, f"{of.repository}:{tag}", of.host, of.path]
+
+    new, old = image.digest or "", earlier.digest or ""
+    if value.new in {new, new.removeprefix("sha256:")}:
+        return old if value.new == new else old.removeprefix("sha256:")
+    text, at, _ = value.new.partition("@")
+    # What the file left out is written out, since a digest may replace a tag that isn't beside it.
+    implied = dict(zip(spellings(image), spellings(earlier), strict=True)).get(text, text)
+    return (value.old or value.inherited or implied) + (at and f"@{old}")

@@ -24,6 +24,7 @@ from updater.rollout.health import judge
 from updater.rollout.observer import Observer
 from updater.rollout.step import Observation
 from updater.rollout.waiters import Waiters
+from updater.sources.version import parse_version
 
 # A pod that crashes again before it is ready changes nothing in its workload's status.
 _CRASH_CHECK_INTERVAL = timedelta(seconds=5)
@@ -46,6 +47,8 @@ class RunningImages:
                 # What can't be read is reported as `Skipped`.
                 with contextlib.suppress(ValueError):
                     running = await self._running(state, policy, each.name, soak)
+                    if before and before.soak:
+                        self._withdraw_if_taken_back(before.soak, running)
                     found[each.name] = before if before and before == running else running
         if found != state.entry.running:
             for soak in filter(
@@ -53,6 +56,27 @@ class RunningImages:
             ):
                 self.waiters.notify(soak.policy)
             state.set_entry(running=found)
+
+    def _withdraw_if_taken_back(self, before: Soak, running: Running) -> None:
+        """Going back speaks against each release that it passes. Going on to a later one doesn't."""
+        image, releases = ImageRef.parse(running.image), self.ledger.releases
+        digest = image.digest or (running.soak and running.soak.digest)
+        if digest == before.digest or (left := releases.get(before.policy, before.digest)) is None:
+            return
+        known = releases.of(before.policy, left.repository)
+        # Until pods run an image that isn't pinned, only its tag can tell.
+        has_other_tag = (each for each in known if each.tag == image.effective_tag != left.tag)
+        back = releases.get(before.policy, digest) if digest else next(has_other_tag, None)
+        if image.full_repository != left.repository:
+            return
+        to = (image.effective_tag or (back.tag if back else ""), back.seen if back else None)
+        for each in known:
+            own = each.tag, each.seen
+            if each.digest != digest and _is_later(own, to) and not _is_later(own, (left.tag, left.seen)):
+                now = self.clock()
+                releases.note(
+                    before.policy, ImageRef(each.repository, None, each.digest), now, withdrawn_at=now
+                )
 
     async def _running(
         self, state: WorkloadState, policy: Policy, container: str, soak: Soak | None
@@ -137,6 +161,14 @@ class RunningImages:
             since = health.rollout.clocks.healthy_since or now
             self.ledger.releases.note_pass(policy.name, pinned, now, since)
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
+
+
+def _is_later(one: tuple[str, datetime | None], other: tuple[str, datetime | None]) -> bool:
+    """Each is a tag, and when its digest was first seen. That orders builds whose versions don't."""
+    first, second = parse_version(one[0]), parse_version(other[0])
+    if first and second and first.rank != second.rank:
+        return first.rank > second.rank
+    return bool(one[1] and other[1] and one[1] > other[1])
 
 
 def _digests(pods: Sequence[Pod], container: str, image: str) -> list[str]:

@@ -183,7 +183,7 @@ class RolloutController:
         elif rollout.is_pending:
             is_merge_due = self.writes.review(batch) == "auto" and not rollout.receipt.commit
             state.requeue(self.clock() + _MERGE_RETRY if is_merge_due else rollout.clocks.deadline)
-        elif rollout.is_unconfirmed or rollout.phase == "leaving":
+        elif rollout.is_unconfirmed or rollout.phase == "leaving" or rollout.is_left_stalled:
             state.requeue(self.clock() + _MERGE_RETRY)
 
 

@@ -105,7 +105,7 @@ def watches_pods(state: WorkloadState) -> bool:
 
 
 def judge(rollout: Rollout, seen: Observation) -> Health:
-    """A rollout that is done has no deadline, and its pods have a past: only a crash loop counts against it."""
+    """A rollout that is done has no deadline, and its pods have a past: unless it stalled, only a crash loop counts."""
     workload = judged_workload(rollout, seen)
     pods = updated_pods(rollout, seen.pods)
     is_done = rollout.phase == "done"
@@ -118,7 +118,8 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     for container, failure in seen.wrong_digest.items():
         return Health(rollout, "WrongDigest", failure, container)
     is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
-    crash = find_crash_loop(rollout, pods, seen.now) if is_done else find_crash(rollout, pods)
+    crash = None if is_done and rollout.verdict != "stalled" else find_crash(rollout, pods)
+    crash = crash or (find_crash_loop(rollout, pods, seen.now) if is_done else None)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
     if waits_for_a_person(workload) or (is_done and (workload.status.unfinished or not pods)):

@@ -22,7 +22,7 @@ from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Batch, Receipt, 
 from updater.model.record import NOT_ROLLED_BACK, Record
 from updater.rollout.phases import member_step
 from updater.rollout.records import describe
-from updater.rollout.rollback import Kept, why_kept
+from updater.rollout.rollback import Kept, share_pins, why_kept
 from updater.rollout.step import Action, Effect, Event, Observation, Step, enter, enter_pending, finish
 from updater.rollout.sync import after_migration
 
@@ -58,6 +58,9 @@ class SetStep(NamedTuple):
 
 def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> SetStep:
     """`seen` has an observation for each member of a batch. A batch without any stays as it is."""
+    for number, observed in seen.items():
+        if any(each.pins or each.unpinned for each in observed):
+            share_pins(update.batches[number].members, observed)
     # 1. Each member takes its own step.
     moves = {number: list(map(_move, update.batches[number].members, each)) for number, each in seen.items()}
     actions = {}

@@ -61,7 +61,7 @@ class Observer:
         ):
             seen.accepted = await self._accepted(workload, rollout)
         elif phase == "reverting" and Action.REVERT not in seen.sent:
-            seen.pins = await self._pins(workload, rollout)
+            await self._find_pins(rollout, seen)
         elif phase == "done" and not rollout.verdict:
             seen.job = await self._first_job(state, rollout)
         if rollout.has_canary_deployment and phase in {"starting", "canary"}:
@@ -69,7 +69,11 @@ class Observer:
         if phase in {"canary", "pending", "rolling", "done"}:
             await self.find_redeploys(rollout, seen)
             await self._find_rollbacks(state, rollout, seen)
-        if phase in {"rolling", "recovering"} or (phase == "canary" and rollout.canary):
+        if (
+            phase in {"rolling", "recovering"}
+            or (phase == "canary" and rollout.canary)
+            or rollout.is_left_stalled
+        ):
             await self._read_pods(rollout, seen)
         # A slow registry or Prometheus must not delay the verdict on a crash. Its answer serves the next observation.
         if seen.measurements or phase == "canary":
@@ -128,6 +132,8 @@ class Observer:
         seen.now, policy = self.clock(), self.policies.named(rollout.policy)
         seen.clock = (_PROCESS, seen.now.timestamp() - monotonic())
         is_overdue = rollout.clocks.deadline and seen.now >= rollout.clocks.deadline
+        if rollout.phase == "done":
+            return
         if is_overdue or owner.status.gave_up:
             # An install that may not list Events does without.
             with contextlib.suppress(ApiError):
@@ -229,23 +235,35 @@ class Observer:
                     block = block or await find_block(controls, image, repositories)
         return block
 
-    async def _pins(self, workload: Workload, rollout: Rollout) -> dict[str, str]:
+    async def _find_pins(self, rollout: Rollout, seen: Observation) -> None:
         """A tag counts as moved unless the registry soon says that it isn't, since a rollback must not wait."""
-        pins = {}
-        # A revert in Git restores the bytes that Git held, and never a value that was read from the cluster.
-        for name in rollout.updated_containers(workload) if rollout.is_direct else ():
+        # What is in Git may reach the workload at any moment.
+        is_in_git = rollout.was_applied and not rollout.is_direct
+        updated, pins, unpinned = rollout.updated_containers(seen.workload), {}, set()
+        names = [
+            name
+            for name in (rollout.changes if is_in_git else updated)
+            if not digest_of(rollout.changes[name].previous)
+        ]
+        for name in names:
             change = rollout.changes[name]
             # A workload without pods can't say which build of a moving tag it had. The one that failed can.
             release = self.ledger.releases.get(rollout.policy, change.digest) if change.keeps_tag else None
-            ran = change.previous_digest or (release and release.replaced)
-            if ran and not digest_of(change.previous):
+            if (ran := change.previous_digest or (release and release.replaced)) and not change.tag_only:
                 pins[name] = ran
+            elif change.keeps_tag:
+                unpinned.add(name)
         with contextlib.suppress(TimeoutError, CheckError):
             async with asyncio.timeout(_ROLLBACK_LOOKUP_SECONDS):
-                for name, ran in sorted(pins.items()):
-                    image = ImageRef.parse(rollout.changes[name].previous)
-                    repository = await self.registry.for_workload(workload)(image.repository)
+                for name in names:
+                    change = rollout.changes[name]
+                    image = ImageRef.parse(change.previous)
+                    repository = await self.registry.for_workload(seen.workload)(image.repository)
                     digest = await repository.resolve(image.effective_tag or "")
-                    if digest and await repository.includes(digest, ran):
-                        del pins[name]
-        return pins
+                    ran = pins.get(name) or change.previous_digest
+                    is_unmoved = digest and ran and await repository.includes(digest, ran)
+                    if is_unmoved:
+                        pins.pop(name, None)
+                    names_release = digest == change.digest and not is_unmoved and name not in pins
+                    (unpinned.add if names_release else unpinned.discard)(name)
+        seen.pins, seen.unpinned = pins, unpinned.intersection(updated) if rollout.was_applied else ()

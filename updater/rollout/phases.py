@@ -20,6 +20,7 @@ from updater.rollout.step import (
     follow_write,
     has_other_image_changed,
     may_have_been_reverted,
+    other_images,
     rejected,
 )
 from updater.rollout.sync import failed_in_sync, keep_waiting, wait_for_success, with_sync
@@ -167,6 +168,8 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
         return Step(rest if changes else None, reverted=set(undone) - set(rollout.undone))
     if seen.no_rollback and not rollout.settings.no_rollback:
         rollout = rollout.replace(settings=rollout.settings.replace(no_rollback=seen.no_rollback))
+    if rollout.is_left_stalled and not changing:
+        return _after_stall(rollout, seen)
     if rollout.verdict or changing or undone:
         return Step(rollout)
     status = seen.workload.status
@@ -177,6 +180,18 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
     if (health := judge(rollout, seen)).soaked:
         return Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
     return health.step("its Job")
+
+
+def _after_stall(rollout: Rollout, seen: Observation) -> Step:
+    """It takes no slot while it is stuck, but a crash still fails it. Once complete, it is followed to its end."""
+    if (health := judge(rollout, seen)).failure:
+        return health.step("the rollout")
+    status = seen.workload.status
+    if seen.pods and status.observed and not status.unfinished:
+        return Step(
+            enter(rollout, "rolling", verdict="", other_images=other_images(seen.workload, rollout.changes))
+        )
+    return Step(rollout)
 
 
 def _leaving(rollout: Rollout, seen: Observation) -> Step:

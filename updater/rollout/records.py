@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from updater.ledger.update_sets import Change, Rollout
-from updater.model.image import ImageRef, describe_versions, digest_of
+from updater.model.image import ImageRef, describe_versions
 from updater.model.record import Record
 from updater.model.workload import Workload
 from updater.rollout.step import Event
@@ -64,7 +64,5 @@ def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
         case "RolledBack" if not rollout.was_applied:
             return [f"removed the canary of {new}, because {why}", f"the workload stays on {old}"]
         case "RolledBack":
-            is_moved = change.keeps_tag and not digest_of(change.previous)
-            caveat = f"{old} is not pinned, so a new pod pulls the build that the tag names now"
-            return [f"rolled back from {new} to {old}, because {why}", caveat if is_moved else ""]
+            return [f"rolled back from {new} to {old}, because {why}"]
     return [event.detail]

@@ -23,7 +23,6 @@ _WHY_KEPT = {
     "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
     "init": "rollback is auto and the new init container may have migrated data",
     "hook": "rollback is auto and a hook with the new image may have migrated data",
-    "job": "a CronJob is not rolled back for its own failure",
     "shared": "other workloads share its line in Git",
     "served": "the pods that could run it became ready",
     "running": "its pods run it",
@@ -31,7 +30,7 @@ _WHY_KEPT = {
 
 
 class Kept(NamedTuple):
-    why: Literal["policy", "volume", "init", "hook", "job", "shared", "served", "running"]
+    why: Literal["policy", "volume", "init", "hook", "shared", "served", "running"]
     member: Key | None = None
     """The one that must keep the release, if the reason isn't the whole batch's."""
 
@@ -41,16 +40,13 @@ class Kept(NamedTuple):
 
     def sentence(self, key: Key) -> str:
         what = "it is not rolled back" if self.member else "the release stays"
-        return self.describe(key) if self.why == "job" else f"{what}, because {self.describe(key)}"
+        return f"{what}, because {self.describe(key)}"
 
 
 def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
     """Why a batch stays on its release although `cause` asks it to go back. One write takes it back for all or none."""
     if cause in {"Requested", "Withdrawn"} or not any(each.was_applied for each in members):
         return None
-    judged = {each.key.kind for each in members if each.verdict in {"failed", "stalled"}}
-    if cause in {"RolloutFailed", "RolloutStalled"} and judged == {CRON_JOB.name}:
-        return Kept("job")
     # Once the image has started anywhere, it may be starting on the others right now.
     has_run = any(each.has_run for each in members)
     for each in members:
@@ -65,20 +61,50 @@ def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
     return Kept("running") if cause == "FailedElsewhere" and is_running else None
 
 
+def share_pins(members: Sequence[Rollout], seen: Sequence[Observation]) -> None:
+    """One line in Git takes one pin, also for a member that had no pods to say what it ran."""
+    pairs = list(zip(members, seen, strict=True))
+    known = {
+        each.changes[name].previous: pin for each, one in reversed(pairs) for name, pin in one.pins.items()
+    }
+    lost = (
+        f"the tag of {change.previous} names the failed build now, and "
+        + (
+            "Git has no room for the earlier one's digest"
+            if change.tag_only
+            else "no pod showed which one ran before"
+        )
+        for each, one in pairs
+        for name in one.unpinned
+        if (change := each.changes[name]).previous not in known
+    )
+    no_way_back = next(lost, "")
+    for each, one in pairs:
+        one.pins = {
+            name: known[change.previous] for name, change in each.changes.items() if change.previous in known
+        }
+        one.no_way_back = no_way_back
+
+
 def reverting(rollout: Rollout, seen: Observation) -> Step:
     if Action.REVERT in seen.sent:
         if seen.status.state == "written" and not rollout.is_direct and Action.REQUEST_SYNC not in seen.sent:
             # Also if the release never reached the workload, since the deployer may still be trying.
             return Step(rollout, Action.REQUEST_SYNC)
         return _follow_revert(rollout, seen)
-    if not rollout.updated_containers(seen.workload) and not rollout.is_as_before(seen.workload):
+    workload = seen.workload
+    if not (
+        rollout.updated_containers(workload) or rollout.is_as_before(workload) or rollout.awaits_pin(workload)
+    ):
         return abandon(rollout, seen)
     # If the rollout stalled before a pod ran the release, the old pods are still there, and a pin would replace them.
-    pins = seen.pins if rollout.has_run or not rollout.has_stalled else {}
+    needs_pins = rollout.has_run or not rollout.has_stalled
+    if needs_pins and seen.no_way_back:
+        return _not_reverted(rollout, seen, seen.no_way_back)
     pinned = {
-        name: each.replace(previous=f"{each.previous}@{pins[name]}", previous_digest="")
+        name: each.replace(previous=f"{each.previous}@{seen.pins[name]}", previous_digest="", is_pinned=True)
         for name, each in rollout.changes.items()
-        if name in pins
+        if needs_pins and name in seen.pins
     }
     return Step(rollout.replace(changes=rollout.changes | pinned), Action.REVERT)
 
@@ -98,6 +124,7 @@ def _follow_revert(rollout: Rollout, seen: Observation) -> Step:
     if state == "lost" and is_updated:
         return _not_reverted(rollout, seen, seen.status.detail)
     is_written = state != "proposed" and (state != "unknown" or rollout.receipt.commit)
+    is_updated = is_updated or rollout.awaits_pin(seen.workload)
     if is_updated or not is_written or seen.sync.may_deploy_release:
         if rollout.phase != "revert-pending":
             return Step(enter_pending(rollout, "revert-pending", seen.now))

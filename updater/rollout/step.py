@@ -113,6 +113,10 @@ class Observation:
     """As the policy and the workload are now."""
     pins: Mapping[str, str] = field(default_factory=dict)
     """For each container whose previous reference may no longer name what its pods ran: the digest of that."""
+    unpinned: Collection[str] = ()
+    """The containers whose previous tag names the release now, and that can't be pinned to what they ran."""
+    no_way_back: str = ""
+    """Why a revert of the batch would leave the release running."""
 
 
 @dataclass(slots=True)

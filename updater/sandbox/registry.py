@@ -62,6 +62,12 @@ class LocalRegistry:
             self.faults[top["digest"]] = fault
         return image
 
+    def tag(self, image: ImageRef, tag: str) -> None:
+        """Gives an image of one platform another tag."""
+        content = self.request("GET", f"{image.path}/manifests/{image.digest or image.tag}")
+        self.request("PUT", f"{image.path}/manifests/{tag}", content, MANIFEST_TYPE)
+        self.digests[image.path, tag] = hash_of(content)
+
     def _put_image(self, name: str, tag: str | None, platform: str, fields: dict[str, Any]) -> dict[str, Any]:
         described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
         no_layers = {"type": "layers", "diff_ids": []}

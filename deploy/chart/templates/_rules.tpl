@@ -17,6 +17,13 @@
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list]
+# To know whose pods Argo Rollouts or Flagger runs.
+- apiGroups: [argoproj.io]
+  resources: [rollouts]
+  verbs: [list]
+- apiGroups: [flagger.app]
+  resources: [canaries]
+  verbs: [list]
 # Pull secrets and schedules, by name only.
 - apiGroups: [""]
   resources: [secrets]

@@ -3,7 +3,9 @@
 from typing import Self
 
 from updater.ledger.stored import Stored
+from updater.ledger.update_sets import Rollout
 from updater.manifests.edits import Edit
+from updater.model.image import ImageRef
 from updater.model.workload import Key
 from updater.targets.target import Write
 
@@ -28,9 +30,20 @@ class GitPlan(Stored):
     """A hook that runs before the workload changes, or beside that, gets the new image too."""
 
     @classmethod
+    def of_member(cls, rollout: Rollout) -> Self:
+        """With the pins of its rollback."""
+        plan = cls.model_validate(rollout.plan)
+        pinned = {
+            name: plan.edits[name].back_to(ImageRef.parse(each.previous), ImageRef.parse(each.image))
+            for name, each in rollout.changes.items()
+            if each.is_pinned
+        }
+        return plan.replace(edits=plan.edits | pinned) if pinned else plan
+
+    @classmethod
     def of(cls, write: Write) -> Self:
         """The whole batch's, with each edit once."""
-        plans = [cls.model_validate(each.plan) for each in write.members]
+        plans = [cls.of_member(each) for each in write.members]
         edits = [
             plan.edits[name] for plan, each in zip(plans, write.members, strict=True) for name in each.changes
         ]

@@ -102,9 +102,7 @@ class Syncs:
         return ""
 
     def _write(self, workload: Workload, rollout: Rollout) -> MemberWrite:
-        return MemberWrite(
-            workload, rollout, GitPlan.model_validate(rollout.plan), self.branches, self._commits
-        )
+        return MemberWrite(workload, rollout, GitPlan.of_member(rollout), self.branches, self._commits)
 
     async def _owners(self, write: MemberWrite) -> list[DeployerObject]:
         """The workload's own, and its parent if that is the one that reads the edited file."""
