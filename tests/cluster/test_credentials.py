@@ -6,9 +6,12 @@ import pytest
 
 from tests.support.keyless import IDENTITY, ISSUER, Sigstore
 from tests.support.proxy import proxy
-from tests.support.registries import PASSWORD, TokenLogin, auths, encoded, through
+from tests.support.registries import PASSWORD, TokenLogin, auths, encoded, through, write_docker_config
 from tests.support.scene import Scene
 from updater.kube.resources import SECRETS, SERVICE_ACCOUNTS
+from updater.sandbox.namespace import manifest
+from updater.sandbox.node import FAULT_ANNOTATION
+from updater.sandbox.processes import until
 
 
 @pytest.fixture
@@ -85,6 +88,60 @@ async def test_one_namespaces_credentials_never_serve_another(scene, private):
         assert "1.1.0" not in json.dumps(run.records(namespace=rival.namespace))
         assert await rival.image("Deployment", "web") == private.running
         await rival.clear()
+
+
+@pytest.fixture
+def own_login(scene, private):
+    write_docker_config(scene.directory / ".docker", auths=auths(private.host))
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "CronJob"])
+@pytest.mark.usefixtures("own_login")
+async def test_our_own_login_serves_only_a_repository_that_the_pods_have_pulled_from(scene, private, kind):
+    await scene.deploy(kind, "owner", private.running)
+    tenant = manifest("Deployment", "tenant", private.running, None, {})
+    tenant["spec"]["template"]["metadata"]["annotations"] = {FAULT_ANNOTATION: "ImagePullBackOff"}
+    scene.kubectl("create", "--filename=-", stdin=json.dumps(tenant))
+    if kind == "CronJob":
+        scene.kubectl("create", "job", "first", "--from=cronjob/owner")
+    await until(lambda: scene.kubectl("get", "pods", "-o", "jsonpath={..imageID}").strip())
+    scene.configure(top=private.config, mode="notify")
+
+    run = await scene.once(status=1)
+
+    assert outcomes(run) == {
+        (scene.namespace, "owner"): "WouldUpdate",
+        (scene.namespace, "tenant"): "CheckFailed",
+    }
+    [failed] = run.records("CheckFailed")
+    assert f'{{host: "{private.host}", namespaces: [{scene.namespace}]}}' in failed["reason"]
+    assert "1.1.0" not in json.dumps(failed)
+    planned = json.loads(await scene.command("plan", "--config", scene.config, "--output=json"))
+    assert {each["outcome"] for each in planned} == {"WouldUpdate"}
+    scene.kubectl(
+        *(["delete", "job/first"] if kind == "CronJob" else ["scale", "deploy/owner", "--replicas=0"])
+    )
+    await until(lambda: not scene.kubectl("get", "pods", "-o", "jsonpath={..imageID}").strip())
+    assert (await scene.once(status=1)).records("WouldUpdate", name="owner")
+
+
+@pytest.mark.parametrize("how", ["images", "baseImage", "namespaces", "any image", "other namespaces"])
+@pytest.mark.usefixtures("own_login")
+async def test_our_own_login_serves_what_the_config_names(scene, private, how):
+    await scene.deploy("Deployment", "web", private.running, replicas=0)
+    fields = {
+        "images": {"select": {"images": [f"{private.host}/*"]}},
+        "any image": {"select": {"images": ["*", "!other"]}},
+        "baseImage": {"baseImage": private.running.rpartition(":")[0]},
+    }
+    if "namespaces" in how:
+        private.config["registries"][0]["namespaces"] = [scene.namespace if how == "namespaces" else "other"]
+    scene.configure(top=private.config, **fields.get(how, {}))
+    is_named = " " not in how
+
+    await scene.once(status=int(not is_named))
+
+    assert await scene.image("Deployment", "web") == (private.newer if is_named else private.running)
 
 
 async def test_a_keyless_policy_takes_the_release_that_its_identity_signed(scene):

@@ -16,6 +16,7 @@ from tests.support.scene import ALWAYS, tagged
 from updater.config.load import load_config
 from updater.coordination.related import Related
 from updater.daemon.wiring import Outside, build_reconciler
+from updater.decide.own_login import OwnLogin
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
@@ -204,7 +205,15 @@ class Model:
             related.note(workload)
         targets, reporter = Targets({"patch": patch} | self._git_targets(), patch), Reporter(self.log)
         outside = Outside(
-            self.cluster, self.cluster, None, self._registry, targets, ledger, reporter, lambda: self.now
+            self.cluster,
+            self.cluster,
+            None,
+            self._registry,
+            targets,
+            ledger,
+            reporter,
+            lambda: self.now,
+            OwnLogin(self._policies, self.cluster, ledger),
         )
         return Daemon(build_reconciler(outside, self._policies, related, dry_run=False), related, ledger)
 

@@ -235,7 +235,6 @@ async def test_a_refusal_from_a_clouds_host_suggests_login(pod_in, monkeypatch, 
 @pytest.mark.parametrize(
     ("block", "problem"),
     [
-        ({"host": "gcr.io", "namespaces": "shop"}, "needs `login`"),
         ({"host": "GCR.io", "login": "aws"}, "takes `login: gcp`"),
         ({"host": "gcr.io", "login": "google"}, "'aws', 'gcp' or 'azure'"),
         ({"host": "gcr.io", "login": "gcp", "namespaces": []}, "is empty"),

@@ -52,8 +52,6 @@ class RegistryBlock(Block):
 
     @model_validator(mode="after")
     def _login_fits(self) -> Self:
-        if self.namespaces and not self.login:
-            raise ValueError("`namespaces` limits whom `login` serves, so it needs `login`")
         owner = cloud_of(self.host.lower())
         if self.login and owner not in {None, self.login}:
             raise ValueError(f"{self.host} takes `login: {owner}`, and must not get a token of {self.login}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from updater.decide.decider import Decider
 from updater.decide.decision import PolicyDecision
+from updater.decide.own_login import OwnLogin
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.holds import HoldReason
@@ -44,6 +45,7 @@ class Decided:
 @dataclass(frozen=True, slots=True)
 class Decisions:
     decider: Decider
+    own_login: OwnLogin
     ledger: Ledger
     clock: Clock
 
@@ -58,6 +60,7 @@ class Decisions:
         if not self.ledger.problem and self._note_first_seen(state, decision) and policy.min_age:
             # Decides again with the stored time, so that every workload reports the same end of `minAge`.
             decision = await self.decider.decide(state, policy, containers, version)
+        self.own_login.store(state)
         return decision
 
     def _note_first_seen(self, state: WorkloadState, decision: PolicyDecision) -> bool:

@@ -15,6 +15,7 @@ from updater.daemon.controls import ControlsWatcher
 from updater.daemon.git_targets import git_targets
 from updater.daemon.team_status import TeamStatusWriter
 from updater.daemon.wiring import Outside, build_reconciler
+from updater.decide.own_login import OwnLogin
 from updater.git.branches import Branches
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
@@ -25,7 +26,7 @@ from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
 from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, canonical_host
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
@@ -33,7 +34,7 @@ from updater.policy.policy import Policies, Policy
 from updater.reconcile.reconciler import Reconciler
 from updater.reconcile.result import Result
 from updater.reconcile.status import Listener
-from updater.registry.client import Registry
+from updater.registry.client import Registry, own_login_advice
 from updater.report.reporter import Reporter
 from updater.targets.patch import PatchTarget
 from updater.targets.target import Targets
@@ -152,7 +153,10 @@ async def build(  # noqa: PLR0913 - keywords
     ledger: Ledger | None = None,
     on_report: Listener | None = None,
 ) -> AsyncIterator[Components]:
-    """Without an `api`, there are no workloads until the caller fills `workloads.from_files`."""
+    """Without an `api`, there are no workloads until the caller fills `workloads.from_files`.
+
+    `on_report` is for a command that shows the decisions to the person who runs it.
+    """
     cluster, cache = Cluster(api), SingleFlightCache()
     namespace = api.login.own_namespace if api else ""
     own_pod = (namespace, os.environ.get("HOSTNAME", "")) if "KUBERNETES_SERVICE_HOST" in os.environ else None
@@ -176,8 +180,22 @@ async def build(  # noqa: PLR0913 - keywords
         workloads.unselected = {}
     aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
     reporter.start_config([each.key for each in aliases])
+    own_login = OwnLogin(policies, cluster, ledger)
+
+    async def warn_unless_served(workload: Workload, image: ImageRef) -> bool:
+        """A person's own login serves them everywhere, but they should hear where the daemon's wouldn't."""
+        is_clouds = any(each.login and canonical_host(each.host) == image.host for each in config.registries)
+        if api and is_clouds and not await own_login.serves(workload, image):
+            reporter.log.message("warning", own_login_advice(image, workload), **workload.key._asdict())
+        return True
+
     registry = Registry(
-        config.hosts, cache, cluster.pull_secrets if api else None, reporter.metrics.count_request
+        config.hosts,
+        cache,
+        cluster.pull_secrets if api else None,
+        reporter.metrics.count_request,
+        own_login=warn_unless_served if on_report else own_login.serves,
+        refuses_local=True,
     )
     patch = PatchTarget(Writer(api, workloads), workloads, config.instance)
     git = git_targets(
@@ -185,7 +203,9 @@ async def build(  # noqa: PLR0913 - keywords
     )
     async with registry, git as (commit, pull_request):
         targets = Targets({"patch": patch, "commit": commit, "pull_request": pull_request}, patch)
-        outside = Outside(workloads, cluster, Nodes(api, cache), registry, targets, ledger, reporter, clock)
+        outside = Outside(
+            workloads, cluster, Nodes(api, cache), registry, targets, ledger, reporter, clock, own_login
+        )
         reconciler = build_reconciler(
             outside,
             policies,

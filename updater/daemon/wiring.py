@@ -13,6 +13,7 @@ from updater.coordination.riskiest_last import RiskiestLast
 from updater.coordination.slots import Slots
 from updater.coordination.starter import Starter
 from updater.decide.decider import Decider
+from updater.decide.own_login import OwnLogin
 from updater.decide.recheck import Rechecker
 from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
@@ -51,6 +52,7 @@ class Outside(NamedTuple):
     ledger: Ledger
     reporter: Reporter
     clock: Clock
+    own_login: OwnLogin
 
 
 def build_reconciler(
@@ -62,7 +64,7 @@ def build_reconciler(
     has_admission_policy: bool = False,
     on_report: Listener | None = None,
 ) -> Reconciler:
-    workloads, cluster, nodes, registry, targets, ledger, reporter, clock = outside
+    workloads, cluster, nodes, registry, targets, ledger, reporter, clock, own_login = outside
     targets = dry_run_targets(targets) if dry_run else targets
     recorder = (DryRunRecorder if dry_run else Recorder)(ledger, reporter, clock)
     rechecker, waiters = Rechecker(policies, ledger, registry, clock), Waiters(workloads)
@@ -74,7 +76,9 @@ def build_reconciler(
     effects = Effects(recorder, ledger.releases, policies, waiters, clock)
     rollouts = RolloutController(observer, writes, effects, recorder, clock)
 
-    decisions = Decisions(Decider(cluster, registry, ledger, targets.by_name, nodes, clock), ledger, clock)
+    decisions = Decisions(
+        Decider(cluster, registry, ledger, targets.by_name, nodes, clock), own_login, ledger, clock
+    )
     slots, riskiest_last = Slots(ledger), RiskiestLast(policies, workloads, ledger, waiters)
     lines, proposals = Lines(related, policies, waiters), Proposals(rollouts, rechecker)
     gates = ProposalGates(writes, rechecker, clock)

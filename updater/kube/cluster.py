@@ -9,15 +9,17 @@ from typing import Any, Self
 
 from updater.kube.api import Api
 from updater.kube.kinds import KINDS, kind_named
+from updater.kube.kinds.built_in import CRON_JOB
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.managed_fields import redeployed_by
 from updater.kube.pod_lister import PodLister
-from updater.kube.pods import controller_of, message_of, read_job
+from updater.kube.pods import belongs_to, controller_of, message_of, read_job, repositories_pulled
 from updater.kube.progressive_delivery import why_not_followed
 from updater.kube.resources import (
     CONFIG_MAPS,
     EVENTS,
     JOBS,
+    PODS,
     SECRETS,
     SERVICE_ACCOUNTS,
     VOLUME_CLAIMS,
@@ -30,6 +32,8 @@ from updater.model.text import excerpt
 from updater.model.workload import PullIdentity, Workload
 from updater.net.cache import SingleFlightCache
 from updater.net.http import json_object
+
+_MAX_JOBS = 50
 
 
 class Cluster:
@@ -84,6 +88,21 @@ class Cluster:
 
     async def pods(self, workload: Workload) -> list[Pod]:
         return await self._pod_lister.pods(workload)
+
+    async def pulled_from(self, workload: Workload) -> set[str]:
+        """The repositories of the images that its pods have, also those of pods that have ended."""
+        namespace, jobs, selector = workload.namespace, set(), workload.selector
+        if workload.kind == CRON_JOB.name:
+            listed = await self._recent.get(
+                (JOBS, namespace, None), lambda: self._api.items(JOBS, namespace, metadata=True)
+            )
+            jobs = {
+                each["metadata"]["uid"] for each in listed if controller_of(each).get("uid") == workload.uid
+            }
+            selector = f"controller-uid in ({','.join(sorted(jobs)[:_MAX_JOBS])})" if jobs else ""
+        pods = await self._api.items(PODS, namespace, selector) if selector else ()
+        own = (each for each in pods if belongs_to(each, workload) or controller_of(each).get("uid") in jobs)
+        return set().union(*map(repositories_pulled, own))
 
     async def why_not_followed(self, workload: Workload) -> str:
         return await why_not_followed(self._connected, self._recent, workload) if self._connected else ""

@@ -1,9 +1,10 @@
 """Reads the health of a pod or a Job, and whose it is."""
 
+import contextlib
 from datetime import datetime
 
 from updater.kube.resources import Object
-from updater.model.image import DIGEST, digest_of
+from updater.model.image import DIGEST, ImageRef, digest_of
 from updater.model.pod import ContainerStatus, Job, Pod, Termination
 from updater.model.text import excerpt
 from updater.model.time import parse_instant
@@ -76,6 +77,16 @@ def read_job(item: Object) -> Job | None:
         {each["name"]: each.get("image", "") for each in containers},
         message_of(end) or "no reason given" if end["type"] == "Failed" else "",
     )
+
+
+def repositories_pulled(item: Object) -> set[str]:
+    """By `imageID`, since a pod's spec may name an image that it never got."""
+    status, found = item.get("status") or {}, set()
+    for each in (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or []):
+        with contextlib.suppress(ValueError):
+            if (image := ImageRef.parse((each.get("imageID") or "").rpartition("://")[2])).digest:
+                found.add(image.full_repository)
+    return found
 
 
 def has_finished(item: Object) -> bool:

@@ -218,6 +218,8 @@ class Entry(Stored):
     """See `rollout/stuck_pods.py`."""
     runs_since: dict[str, AwareDatetime] = Field(default_factory=dict)
     """When we first saw the workload run each digest that someone else deployed."""
+    pulled_from: tuple[str, ...] = ()
+    """The repositories that its pods have pulled from, of those that need our own login. See `decide/own_login.py`."""
     history: tuple[HistoryItem, ...] = ()
     is_history_cut: bool = False
     """Older records were dropped for room."""

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import zlib
 from collections.abc import Sequence
 
@@ -13,15 +12,13 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.migration import from_format_2
 from updater.ledger.shard import FORMAT, MAX_SHARD_BYTES, LedgerError
 from updater.ledger.update_sets import UpdateSet
-from updater.model.workload import PREFIX
+from updater.model.workload import PREFIX, without_other_namespaces
 
 TEAM_LABEL = PREFIX + "team-status"
 
 _KEY = "status.json.gz"
 _GZIP = 31
 _MAX_EXPANDED_BYTES = 64 << 20
-# A reason may quote any message, so names are taken out of the whole text, whoever wrote them.
-_WORKLOAD = re.compile(r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?")
 
 
 def team_status_name(instance: str) -> str:
@@ -45,9 +42,7 @@ def encode(
             for name, values in {"entries": kept, "sets": sets.values()}.items()
         }
         text = json.dumps({"format": FORMAT, "namespace": ledger.namespace, "controls": controls} | rows)
-        text = _WORKLOAD.sub(
-            lambda found: found[0] if found[1] == namespace else "a workload of another namespace", text
-        )
+        text = without_other_namespaces(text, namespace)
         if len(packed := zlib.compress(text.encode(), wbits=_GZIP)) <= MAX_SHARD_BYTES:
             return {_KEY: base64.b64encode(packed).decode()}
     raise LedgerError(

@@ -1,5 +1,6 @@
 """The fields that we keep of a workload. Whole objects would cost several times the memory."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -27,6 +28,16 @@ class Container(NamedTuple):
     name: str
     image: str
     init: bool = False
+
+
+_WORKLOAD = re.compile(r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?")
+
+
+def without_other_namespaces(text: str, namespace: str) -> str:
+    """For what a team may read. A reason may quote any message, so it goes by the text, whoever wrote that."""
+    return _WORKLOAD.sub(
+        lambda found: found[0] if found[1] == namespace else "a workload of another namespace", text
+    )
 
 
 class PullIdentity(NamedTuple):

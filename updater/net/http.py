@@ -21,6 +21,7 @@ from yarl import URL
 
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
+from updater.net.address import LocalAddressError, is_local, remote_socket
 from updater.net.body import PIECE_BYTES, read_body
 from updater.net.memory import EvictedError, Reservation, reserve
 from updater.net.tls import client_context
@@ -118,6 +119,10 @@ def describe_error(error: BaseException) -> str:
     match error:
         case TimeoutError():
             return "timed out"
+        case LocalAddressError() | aiohttp.ClientConnectorError(os_error=LocalAddressError()):
+            return (
+                "it is at a loopback or link-local address; to allow that, list its host under `registries`"
+            )
         case aiohttp.ClientConnectorCertificateError():
             detail = getattr(error.certificate_error, "verify_message", "not trusted")
             return f"its TLS certificate was refused ({detail})"
@@ -162,8 +167,11 @@ def _exempts(entry: str, url: URL) -> bool:
 
 
 class Http:
-    def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
+    def __init__(self, may_be_local: Callable[[URL], bool] | None = None) -> None:
+        """With `may_be_local`, no other URL gets a connection to a loopback or link-local address."""
+        self._may_be_local = may_be_local
+        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        """By whether it refuses those addresses, so that no open connection is used under the other rule."""
         self._retry_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
@@ -173,9 +181,8 @@ class Http:
         await self.close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
 
     async def request(  # noqa: PLR0913 - the options are named
         self,
@@ -227,6 +234,21 @@ class Http:
         async with self._retry_locks.setdefault(server, asyncio.Lock()), reserve(server) as reservation:
             return await send(reservation)
 
+    def _session(self, *, refuses_local: bool) -> aiohttp.ClientSession:
+        if refuses_local not in self._sessions:
+            self._sessions[refuses_local] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0, socket_factory=remote_socket if refuses_local else None
+                ),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                headers={"User-Agent": USER_AGENT, "Accept-Encoding": "gzip"},
+                timeout=_TIMEOUT,
+                max_field_size=_MAX_HEADER_BYTES,
+                read_bufsize=PIECE_BYTES,
+                auto_decompress=False,
+            )
+        return self._sessions[refuses_local]
+
     async def _send_once(
         self,
         method: str,
@@ -237,22 +259,17 @@ class Http:
         content: Mapping[str, str] | bytes | None,
         reservation: Reservation,
     ) -> Response:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": USER_AGENT, "Accept-Encoding": "gzip"},
-            timeout=_TIMEOUT,
-            max_field_size=_MAX_HEADER_BYTES,
-            read_bufsize=PIECE_BYTES,
-            auto_decompress=False,
-        )
-        async with self._session.request(
+        proxy, is_confined = proxy_for(url), bool(self._may_be_local and not self._may_be_local(url))
+        if is_confined and is_local(url.host or ""):
+            raise LocalAddressError
+        # A proxy resolves the name itself, and may well be a sidecar.
+        async with self._session(refuses_local=is_confined and not proxy).request(
             method,
             url,
             headers=headers,
             data=content,
             ssl=client_context(extra_ca) if url.scheme == "https" else True,
-            proxy=proxy_for(url),
+            proxy=proxy,
             allow_redirects=False,
         ) as response:
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:

@@ -18,6 +18,9 @@ class Globs:
     def __init__(self, globs: Iterable[str] = ()) -> None:
         self.globs = tuple(globs)
         self._included = _any_of([each for each in self.globs if not each.startswith("!")])
+        self._named = _any_of(
+            [each for each in self.globs if not each.startswith("!") and each.strip("*?/.:")]
+        )
         self._excluded = _any_of([each[1:] for each in self.globs if each.startswith("!")])
 
     def __bool__(self) -> bool:
@@ -27,6 +30,10 @@ class Globs:
         if self._excluded and any(map(self._excluded.match, spellings)):
             return False
         return not self._included or any(map(self._included.match, spellings))
+
+    def names(self, *spellings: str) -> bool:
+        """Whether it matches by more than an exclusion or a bare `*`."""
+        return self._named is not None and any(map(self._named.match, spellings)) and self.match(*spellings)
 
 
 def _any_of(globs: list[str]) -> re.Pattern[str] | None:

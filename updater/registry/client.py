@@ -4,11 +4,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
+from yarl import URL
+
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef, canonical_host
 from updater.model.workload import PullIdentity, Workload
 from updater.net.cache import SingleFlightCache
-from updater.net.http import MIB, Http
+from updater.net.http import MIB, Http, same_origin
 from updater.registry.access import Access
 from updater.registry.clouds.hosts import refusal_hint
 from updater.registry.clouds.identity import CloudIdentity
@@ -20,12 +22,23 @@ from updater.registry.repository import CacheKey, Repositories, Repository, blob
 PullSecrets = Callable[[PullIdentity], Awaitable[Sequence[Any]]]
 """Gives the `auths` mapping of each of a workload's pull secrets."""
 
+OwnLoginRule = Callable[[Workload, ImageRef], Awaitable[bool]]
+"""Whether the cloud login and the Docker config serve a workload for a repository."""
+
 _Scope = tuple[str, tuple[Account, ...], str]
 
 
 def _size_of(secrets: Sequence[Any]) -> int:
     """Parsed JSON takes several times the memory of its text."""
     return 4 * len(repr(secrets))
+
+
+def own_login_advice(image: ImageRef, workload: Workload) -> str:
+    line = f'{{host: "{image.host}", namespaces: [{workload.namespace}]}}'
+    return (
+        "the updater's own login serves a repository only once the workload's pods have pulled from it; "
+        f"to allow it anyway, put {line} under `registries`, or name the repository in select.images"
+    )
 
 
 class Registry:
@@ -35,12 +48,17 @@ class Registry:
         cache: SingleFlightCache,
         pull_secrets: PullSecrets | None = None,
         count_request: Callable[[str, int | None], None] = lambda _host, _status: None,
+        *,
+        own_login: OwnLoginRule | None = None,
+        refuses_local: bool = False,
     ) -> None:
+        """The keywords are for images that others name. With `refuses_local`, only `hosts` may be on this machine."""
+        self._own_login = own_login
         self._settings = {canonical_host(name): settings for name, settings in hosts.items()}
         self._cache = cache
         self._pull_secrets = pull_secrets
         self._count_request = count_request
-        self._http = Http()
+        self._http = Http(self._is_listed if refuses_local else None)
         self._blobs = blob_cache(4 * MIB)
         self._metadata = metadata_cache()
         self._hosts: dict[str, Host] = {}
@@ -67,47 +85,65 @@ class Registry:
         self._unused, self._repositories = self._repositories, {}
 
     def for_workload(self, workload: Workload | None) -> Repositories:
-        return self.for_identity(workload.pull_identity if workload else None)
+        return self.for_identity(workload.pull_identity if workload else None, workload)
 
-    def for_identity(self, identity: PullIdentity | None) -> Repositories:
-        """The result looks each repository's credentials up once, so use it for one decision only."""
+    def for_identity(self, identity: PullIdentity | None, workload: Workload | None = None) -> Repositories:
+        """The result looks each repository's credentials up once, so use it for one decision only.
+
+        Without a `workload`, the rule for our own login is not asked, so no tenant may see what is found.
+        """
         opened: dict[str, Repository] = {}
 
         async def open_repository(name: str) -> Repository:
             if name not in opened:
-                opened[name] = await self.repository(ImageRef.parse(name), identity)
+                opened[name] = await self.repository(ImageRef.parse(name), identity, workload)
             return opened[name]
 
         return open_repository
 
-    async def repository(self, image: ImageRef, identity: PullIdentity | None = None) -> Repository:
+    async def repository(
+        self, image: ImageRef, identity: PullIdentity | None = None, workload: Workload | None = None
+    ) -> Repository:
         """Workloads share a `Repository`, and so its cache, only if their credentials for it are the same."""
         name = image.full_repository
-        credentials, problem = await self._credentials(image, identity)
+        credentials, problem = await self._credentials(image, identity, workload)
         scope = (name, credentials, problem)
         if scope in self._unused:
             self._repositories[scope] = self._unused.pop(scope)
         if scope not in self._repositories:
             login = self._settings.get(image.host, HostSettings()).login
             was_tried = any(isinstance(each, CloudIdentity) for each in credentials)
-            hint = refusal_hint(image.host, login, was_tried=was_tried)
+            hint = "" if login and problem else refusal_hint(image.host, login, was_tried=was_tried)
             access = Access(self._host(image.host), image.path, credentials, problem, hint)
             self._repositories[scope] = Repository(name, access, self._cache, self._blobs, self._metadata)
         return self._repositories[scope]
 
     async def _credentials(
-        self, image: ImageRef, identity: PullIdentity | None
+        self, image: ImageRef, identity: PullIdentity | None, workload: Workload | None
     ) -> tuple[tuple[Account, ...], str]:
         """A broken Docker config or helper is returned as a problem, since a pull secret may work without it."""
         name, problem = image.full_repository, ""
-        found: list[Account] = list(await self._from_secrets(image, identity))
-        found += self._from_cloud(image.host, identity)
-        for own in (from_helper, from_auths):
+        secrets = await self._from_secrets(image, identity)
+        own: list[Account] = [*self._from_cloud(image.host, identity)]
+        for source in (from_helper, from_auths):
             try:
-                found += await self._cache.get((own, name), partial(own, image, self._cache))
+                own += await self._cache.get((source, name), partial(source, image, self._cache))
             except CheckError as error:
                 problem = str(error)
-        return tuple(dict.fromkeys(found)), problem
+        if own and workload and not await self._is_served(workload, image):
+            own, problem = [], own_login_advice(image, workload)
+        return tuple(dict.fromkeys([*secrets, *own])), problem
+
+    async def _is_served(self, workload: Workload, image: ImageRef) -> bool:
+        serves = self._settings.get(image.host, HostSettings()).login_serves
+        return (
+            not self._own_login
+            or bool(serves and serves(workload.namespace))
+            or await self._own_login(workload, image)
+        )
+
+    def _is_listed(self, url: URL) -> bool:
+        return any(same_origin(url, self._host(name).origin) for name in self._settings)
 
     async def _from_secrets(self, image: ImageRef, identity: PullIdentity | None) -> list[Credential]:
         if identity is None or (read := self._pull_secrets) is None:

@@ -36,7 +36,7 @@ class HostSettings:
     ca: str | None = None
     login: Cloud | None = None
     login_serves: Callable[[str], bool] | None = None
-    """Whether a namespace's workloads may use `login`. None if everyone may."""
+    """Whether a namespace's workloads may use our own login for every repository. No other may use `login`."""
 
 
 class _PausedError(Exception):

@@ -17,7 +17,7 @@ from updater.model.interning import interned
 from updater.model.record import FAILURE_OUTCOMES, Record
 from updater.model.text import excerpt
 from updater.model.time import format_instant
-from updater.model.workload import Key
+from updater.model.workload import Key, without_other_namespaces
 from updater.net.backoff import backoff
 from updater.net.http import USER_AGENT
 from updater.report.reporter import Reporter
@@ -50,7 +50,7 @@ class Events:
     def send(self, record: Record, uid: str) -> None:
         if (record.pending or record.outcome) in _NO_EVENT:
             return
-        message = record.reason_with_requester
+        message = without_other_namespaces(record.reason_with_requester, record.namespace)
         if record.next_version and record.next_version not in message:
             message = f"{record.next_version}: {message}"
         warning = record.level != "info" or record.pending in FAILURE_OUTCOMES
