@@ -81,6 +81,9 @@ class ModelCluster(WorkloadCache):
         self.from_files[workload.key] = changed
         return changed
 
+    async def why_not_followed(self, workload):
+        return ""
+
     def run_controllers(self):
         for workload in [each for each in self if not each.status.observed]:
             if not workload.status.wanted:

@@ -35,15 +35,15 @@ def test_what_was_not_rolled_back_comes_first_and_alone():
 
     assert title == "prod: RolloutFailed (not rolled back), Held (approval), RolloutFailed, RolledBack"
     assert "shop/web" not in paragraphs[0]
-    assert "`updater rollback deployment/db -n shop --instance prod`" in paragraphs[0]
-    assert "`updater approve deployment/api -n shop --instance prod`" in paragraphs[1]
+    assert "`updater rollback deployment/db -n shop --image acme/web:1.1.0 --instance prod`" in paragraphs[0]
+    assert "`updater approve deployment/api -n shop --image acme/web:1.1.0 --instance prod`" in paragraphs[1]
 
 
 def test_a_rollback_is_never_offered_for_every_workload_that_runs_the_image():
     _, [paragraph] = message(*(record(each, "RolloutFailed", unresolved=NOT_ROLLED_BACK) for each in "ab"))
 
     assert paragraph.endswith(
-        "`updater rollback deployment/a -n shop --instance prod`, and the same for the others"
+        "`updater rollback deployment/a -n shop --image acme/web:1.1.0 --instance prod`, and the same for the others"
     )
 
 

@@ -356,4 +356,4 @@ def test_a_write_that_the_target_drops_ends_the_rollout_with_a_record(phase, ima
     step = step_of(rollout(phase, deploy_timeout=1800), seen)
 
     assert (step.rollout.phase, step.event.outcome) == ("leaving", outcome)
-    assert "withdrew" in step.event.detail
+    assert "withdrew" in step.event.detail + step.event.kept

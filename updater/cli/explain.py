@@ -45,11 +45,11 @@ def explain(
     from updater.kube.api import Api
     from updater.kube.login import KubeconfigFlags, Login
     from updater.reconcile.explanation import Explanation
-    from updater.status.remedies import Remedies, flag_words
+    from updater.status.remedies import NEEDS_CONFIG, Remedies, flag_words
 
     parse_name(workload)
     if config is None:
-        raise ConfigError("this needs the install's config file: add --config FILE, or set UPDATER_CONFIG")
+        raise ConfigError(f"this {NEEDS_CONFIG}")
     now, loaded = parse_at(at), load_config(config)
 
     async def decide() -> Explanation:

@@ -17,6 +17,7 @@ from updater.commands.install import Install
 from updater.commands.requests import (
     PlannedRequest,
     Selector,
+    check_release,
     confirmation,
     current_status,
     plan_request,
@@ -53,6 +54,7 @@ class RequestRun:
             if name:
                 workload = await find_workload(install.api, name, selector.namespace)
                 plans = [plan_request(install.ledger, self.verb, workload)]
+                check_release(install.ledger, self.verb, plans[0], selector)
             else:
                 namespace = None if all_namespaces else selector.namespace or install.api.login.namespace
                 plans = await self._select(install, replace(selector, namespace=namespace))

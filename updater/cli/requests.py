@@ -32,7 +32,10 @@ def _command(verb: "Verb", description: str) -> Callable[..., Awaitable[None]]:
         labels: Annotated[str, option("--selector -l LABELS", "Those with these labels.")] = "",
         policy: Annotated[str | None, option("--policy NAME", "Those of this policy.")] = None,
         image: Annotated[
-            str | None, option("--image IMAGE", "Those with this repository, tag or digest.")
+            str | None,
+            option(
+                "--image IMAGE", "Those with this repository, tag or digest. With a name: only that release."
+            ),
         ] = None,
         all_namespaces: Annotated[bool, option("--all-namespaces -A", "In every namespace.")] = False,
         reason: Reason = "",
@@ -55,7 +58,7 @@ def _command(verb: "Verb", description: str) -> Callable[..., Awaitable[None]]:
         from updater.model.labels import LabelSelector
         from updater.model.time import parse_duration
 
-        if bool(workload) == bool(everything or labels or policy or image):
+        if bool(workload) == bool(everything or labels or policy or (image and not workload)):
             raise ConfigError("give either KIND/NAME, such as deploy/web, or --all, -l, --policy or --image")
         if all_namespaces and (workload or namespace):
             raise ConfigError("-A goes with neither a name nor --namespace")

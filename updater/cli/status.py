@@ -61,7 +61,7 @@ def _print_json(
     rows: list[dict[str, Any]] = [
         state.key._asdict()
         | {"container": container}
-        | offered.model_dump(exclude_none=True, exclude={"code", "closed"})
+        | offered.model_dump(exclude_none=True, exclude={"code", "closed", *["group"] * (not offered.group)})
         | {"reason": offered.whole_reason, "reason_code": offered.reason_code}
         | _facts(state, container)
         for state in states

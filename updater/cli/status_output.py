@@ -1,10 +1,12 @@
 """Prints `updater status` for people."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 
 import typer
 
@@ -105,6 +107,8 @@ class OverviewPrinter:
         commands = [] if state is WINDOW else self.remedies.for_row(row)
         shown = commands if self.is_complete else commands[:_MAX_COMMANDS]
         yield from map(self._command, shown)
+        for note in filter(None, dict.fromkeys(map(self.remedies.note_on, shown))):
+            yield from (typer.style(each, dim=True) for each in self._wrapped(note, 6, 6))
         if rest := len(commands) - len(shown):
             yield f"    and {counted(rest, 'more command')}; --all shows them"
 
@@ -140,7 +144,8 @@ def remedies_for(flags: InstallFlags, paused_policies: Sequence[str] = ()) -> Re
     return Remedies(
         flag_words(kubeconfig=flags.kubeconfig, context=flags.context, updater_namespace=flags.namespace),
         flag_words(instance=flags.instance),
-        paused_policies=paused_policies,
+        os.environ.get("UPDATER_CONFIG", "") and str(Path(os.environ["UPDATER_CONFIG"]).absolute()),
+        paused_policies,
     )
 
 

@@ -34,6 +34,18 @@ def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedReque
     return PlannedRequest(workload, list(dict.fromkeys(images)))
 
 
+def check_release(ledger: Ledger, verb: Verb, planned: PlannedRequest, selector: "Selector") -> None:
+    """Raises UpdaterError if the request would be for another release than the one that it names."""
+    state = ledger.state_of(planned.workload)
+    coming = [each.image for each in state.rollout.changes.values()] if state.rollout else []
+    images = planned.images or [*coming, *(each.image for each in state.entry.offered.values() if each.image)]
+    if selector.image and not any(map(selector.matches_image, images)):
+        instead = f"would be for {', '.join(images)}" if images else "has no release to act on"
+        raise UpdaterError(
+            f"nothing was sent: `updater {verb}` on {state.key} {instead}, and not {selector.image}"
+        )
+
+
 async def send_request(
     api: Api, verb: Verb, planned: PlannedRequest, requester: Requester, *, force: bool
 ) -> str:

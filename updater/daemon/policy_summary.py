@@ -5,53 +5,85 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
 from updater.ledger.policy_summary import Period, PolicySummary, encode
-from updater.maintenance.calendar import Span
-from updater.maintenance.maintenance import open_spans
+from updater.maintenance.calendar import Span, joined
+from updater.maintenance.maintenance import Maintenance, open_spans
 from updater.maintenance.trigger import AlwaysTrigger
 from updater.maintenance.window import Recurring
 from updater.model.text import excerpt
 from updater.model.time import system_clock
+from updater.model.workload import Workload
 from updater.policy.policy import Policy
 
-# Enough for a week from today in any time zone.
+# Enough for today and the next seven days, also once the day has changed.
 _DAYS_BEFORE, _DAYS_AFTER = 1, 9
 _MAX_WINDOWS = 250
+_MAX_FREEZES = 20
+_MAX_UPCOMING = 3
+_FIRST_GAP_MINUTES = 15
+_ANY_WORKLOAD = Workload("Deployment", "", "")
 
 
 class PolicySummaries:
-    """Computes the text once a day, and off the event loop, since a cron window may fire every minute."""
+    """Computes the calendars once a day, and off the event loop, since a cron window may fire every minute."""
 
     def __init__(self, policies: Sequence[Policy]) -> None:
         self._policies = policies
         self._day: date | None = None
-        self._text = ""
+        self._summaries: list[PolicySummary] = []
 
     async def text(self) -> str:
-        if (today := system_clock().date()) != self._day:
-            self._text = await asyncio.to_thread(
-                lambda: encode([summarise(each, today) for each in self._policies])
+        now = system_clock()
+        if (today := now.date()) != self._day:
+            self._summaries = await asyncio.to_thread(
+                lambda: [summarise(each, today) for each in self._policies]
             )
             self._day = today
-        return self._text
+        for at, (policy, summary) in enumerate(zip(self._policies, self._summaries, strict=True)):
+            if not summary.upcoming or summary.upcoming[0].end <= now:
+                self._summaries[at] = summary.replace(upcoming=await _upcoming(_calendar_of(policy), now))
+        return encode(self._summaries)
 
 
 def summarise(policy: Policy, today: date) -> PolicySummary:
-    midnight, maintenance = datetime.combine(today, time(), UTC), policy.maintenance
+    midnight, calendar = datetime.combine(today, time(), UTC), _calendar_of(policy)
     days = Span(midnight - timedelta(days=_DAYS_BEFORE), midnight + timedelta(days=_DAYS_AFTER))
-    windows = open_spans(maintenance, days)
-    others = (each for each in maintenance.triggers if not isinstance(each, Recurring | AlwaysTrigger))
+    windows, gap = open_spans(calendar, days), 0
+    while windows[_MAX_WINDOWS:]:
+        gap = 2 * gap or _FIRST_GAP_MINUTES
+        windows = joined(windows, timedelta(minutes=gap))
+    freezes = sorted(
+        (each for each in calendar.freezes if days.start < each.span.end), key=lambda each: each.span
+    )
+    others = () if policy.notify_only else policy.maintenance.triggers
     return PolicySummary(
         name=policy.name,
         after=policy.rollout.after or "",
         is_after_remote=policy.rollout.after_remote is not None,
         has_canary=policy.rollout.canary_replicas > 0,
         group_by=policy.group.label if policy.group else "",
-        windows=tuple(Period(start=start, end=end) for start, end in windows[:_MAX_WINDOWS]),
+        only_notifies=policy.notify_only,
+        windows=tuple(Period(start=start, end=end) for start, end in windows),
+        joined_gaps=gap,
         freezes=tuple(
             Period(start=each.span.start, end=each.span.end, reason=excerpt(each.reason))
-            for each in maintenance.freezes
-            if each.span.start < days.end and days.start < each.span.end
+            for each in freezes[:_MAX_FREEZES]
         ),
-        known_until=windows[_MAX_WINDOWS].start if windows[_MAX_WINDOWS:] else days.end,
-        other_triggers=tuple(dict.fromkeys(each.name for each in others)),
+        known_until=days.end,
+        other_triggers=tuple(dict.fromkeys(each.name for each in others if each not in calendar.triggers)),
     )
+
+
+def _calendar_of(policy: Policy) -> Maintenance:
+    """The part of its maintenance that is the same for every workload, and known ahead."""
+    if policy.notify_only:
+        return Maintenance(())
+    triggers = [each for each in policy.maintenance.triggers if isinstance(each, Recurring | AlwaysTrigger)]
+    return Maintenance(triggers, policy.maintenance.freezes)
+
+
+async def _upcoming(calendar: Maintenance, now: datetime) -> tuple[Period, ...]:
+    spans: list[Span] = []
+    while len(spans) < _MAX_UPCOMING and (start := await calendar.next_window(_ANY_WORKLOAD, now)):
+        now = start + timedelta(hours=1)
+        spans += open_spans(calendar, Span(start, now))
+    return tuple(Period(start=start, end=end) for start, end in spans[:_MAX_UPCOMING])

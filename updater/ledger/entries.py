@@ -17,6 +17,7 @@ from updater.model.text import excerpt
 from updater.model.workload import Key
 
 MAX_HISTORY = 12
+MAX_REASON_LENGTH = 1200
 _MAX_DIGESTS = 10
 _MAX_USED_REQUESTS = 50
 
@@ -66,6 +67,7 @@ class Offered(Stored):
     closed: str = ""
     """Why maintenance is closed, if there is more to say than that no trigger is open."""
     has_note: bool = False
+    group: str = ""
     current_version: str | None = None
     next_version: str | None = None
     image: str | None = None
@@ -104,6 +106,14 @@ class Redeploy(Stored):
     """It came within minutes of our applying the update again."""
 
 
+class Fault(Stored):
+    """Why a rollout failed or stalled here. The history has only the start of that, and not for long."""
+
+    cause: str
+    kept: str = ""
+    """Why it was not rolled back. That is true only while the release runs."""
+
+
 class Holds(Stored):
     """What earlier rollouts and policies hold against a release on this workload."""
 
@@ -114,6 +124,8 @@ class Holds(Stored):
     """By digest."""
     redeployed: dict[str, Redeploy] = Field(default_factory=dict)
     """By digest."""
+    faults: dict[str, Fault] = Field(default_factory=dict)
+    """By digest, for the last rollout that had one."""
     former_policies: tuple[str, ...] = ()
     """Policies that owned the workload until they left the config. Their failed digests stay held here."""
     paused_under: dict[str, str] = Field(default_factory=dict)

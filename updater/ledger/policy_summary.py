@@ -22,11 +22,16 @@ class PolicySummary(Stored):
     """It waits for a policy of another install."""
     has_canary: bool = False
     group_by: str = ""
+    only_notifies: bool = False
     windows: tuple[Period, ...] = ()
     """When maintenance is open, with the freezes taken out."""
+    joined_gaps: int = 0
+    """If there were too many windows: those up to this many minutes apart count as one."""
+    upcoming: tuple[Period, ...] = ()
+    """The next few windows as they are, however far off. The last may be cut short."""
     freezes: tuple[Period, ...] = ()
     known_until: AwareDatetime | None = None
-    """How far `windows` and `freezes` reach. None if they were left out for room."""
+    """How far `windows` reach. None if they were left out for room."""
     other_triggers: tuple[str, ...] = ()
     """The kinds of trigger whose times can't be known in advance."""
 

@@ -89,10 +89,13 @@ class WorkloadState:
         seen = self.entry.requests.seen.get(verb)
         return request.unverified(verb) if seen and not seen.is_verified else request
 
-    def permission(self, trigger: str, request: Request | None, digests: Iterable[str]) -> Permission:
+    def permission(self, trigger: str, request: Request | None, digests: Sequence[str]) -> Permission:
         """Its requester is whoever sent `updater now`, or else `approve` or `retry`."""
-        people = [request.requester if request else None, *map(self.entry.requests.requesters.get, digests)]
-        return Permission(trigger=trigger, request=request, requester=next(filter(None, people), None))
+        requests = self.entry.requests
+        people = [request.requester if request else None, *map(requests.requesters.get, digests)]
+        approvers = (requests.requesters.get(each) for each in digests if each in requests.approved)
+        requester, approver = (next(filter(None, each), None) for each in (people, approvers))
+        return Permission(trigger=trigger, request=request, requester=requester, approver=approver)
 
     def pause(
         self, controls: Controls, policy: str, containers: Iterable[str], now: datetime

@@ -104,6 +104,7 @@ class Permission(Stored):
     request: Request | None = None
     """The `updater now` that opened maintenance."""
     requester: Requester | None = None
+    approver: Requester | None = None
 
 
 class Canary(Stored):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from updater.maintenance.calendar import Span
+from updater.maintenance.calendar import Span, joined, without
 from updater.maintenance.schedule import ScheduleTrigger
 from updater.maintenance.trigger import (
     AlwaysTrigger,
@@ -158,14 +158,7 @@ def open_spans(maintenance: Maintenance, within: Span) -> list[Span]:
     for trigger in maintenance.triggers:
         if isinstance(trigger, Recurring):
             spans += takewhile(lambda span: span.start < within.end, trigger.spans(within.start))
-    clipped = (Span(max(each.start, within.start), min(each.end, within.end)) for each in spans)
-    joined: list[Span] = []
-    for start, end in sorted(clipped):
-        if joined and start <= joined[-1].end:
-            joined[-1] = Span(joined[-1].start, max(end, joined[-1].end))
-        else:
-            joined.append(Span(start, end))
-    for start, end in (each.span for each in maintenance.freezes):
-        cut = [(Span(first, min(last, start)), Span(max(first, end), last)) for first, last in joined]
-        joined = [side for sides in cut for side in sides if side.start < side.end]
-    return joined
+    found = joined(Span(max(each.start, within.start), min(each.end, within.end)) for each in spans)
+    for freeze in maintenance.freezes:
+        found = without(found, freeze.span)
+    return found

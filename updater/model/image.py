@@ -95,6 +95,12 @@ def is_same_image(one: str, other: str) -> bool:
     )
 
 
+def release_name(image: ImageRef, *, is_followed: bool) -> str:
+    """For a command. A tag that is followed names each of its builds in turn, so the digest stands for it."""
+    by_digest = image.digest and (is_followed or not image.tag)
+    return f"{image.repository}@{image.digest}" if by_digest else f"{image.repository}:{image.effective_tag}"
+
+
 def describe_versions(old: ImageRef, new: ImageRef) -> tuple[str, str]:
     """Short names for two images: their tags, with the start of the digest where a tag alone says too little."""
 

@@ -119,10 +119,6 @@ def describe_error(error: BaseException) -> str:
     match error:
         case TimeoutError():
             return "timed out"
-        case LocalAddressError() | aiohttp.ClientConnectorError(os_error=LocalAddressError()):
-            return (
-                "it is at a loopback or link-local address; to allow that, list its host under `registries`"
-            )
         case aiohttp.ClientConnectorCertificateError():
             detail = getattr(error.certificate_error, "verify_message", "not trusted")
             return f"its TLS certificate was refused ({detail})"
@@ -208,6 +204,9 @@ class Http:
                 response = await self._within_memory(server_of(first), send, may_repeat=method == "GET")
             except (*TRANSPORT_ERRORS, ValueError, zlib.error) as error:
                 kind = CheckError if same_origin(url, first) else RedirectTargetError
+                if isinstance(getattr(error, "os_error", error), LocalAddressError):
+                    advice = f"to allow that, list its host {server_of(url)} under `registries`"
+                    raise kind(f"{redacted(url)} is at a loopback or link-local address; {advice}") from None
                 raise kind(f"{redacted(url)} gave no answer: {describe_error(error)}") from None
             if response.status not in _REDIRECTS or "Location" not in response.headers:
                 return response

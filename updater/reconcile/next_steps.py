@@ -5,7 +5,7 @@ from collections.abc import Callable
 from updater.decide.decision import PolicyDecision
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout
-from updater.model.image import ImageRef, describe_versions
+from updater.model.image import ImageRef, describe_versions, release_name
 from updater.model.outcomes import (
     CheckFailed,
     Held,
@@ -32,7 +32,10 @@ _OTHERWISE = {
 def describe_next(state: WorkloadState, decision: PolicyDecision, container: str, command: Commands) -> str:
     """Empty if the rollout in flight says it all."""
     outcome, (kind, namespace, name) = decision.outcomes[container], state.key
-    found, target = ignoring_window(outcome), (f"{kind.lower()}/{name}", "-n", namespace)
+    found, target = ignoring_window(outcome), [f"{kind.lower()}/{name}", "-n", namespace]
+    image = found.image if isinstance(found, Updated | Held) else None
+    release = release_name(image, is_followed=found.next_version == found.current_version) if image else ""
+    target += ["--image", release] * bool(release)
     if isinstance(outcome, Updated):
         return _describe_update(decision, outcome)
     if isinstance(found, Updated):
@@ -41,14 +44,13 @@ def describe_next(state: WorkloadState, decision: PolicyDecision, container: str
         can_roll_back = (
             found.rule.command == "rollback" and state.latest and container in state.latest.changes
         )
-        release = f"{found.image.repository}:{found.image.tag}" if found.image else "IMAGE"
         return found.rule.next.format(
             version=found.next_version,
             approve=command("approve", *target),
             retry=command("retry", *target),
             force=command("now", *target, "--force"),
             resume=command("resume", decision.policy.name, *state.entry.holds.paused_under.values()),
-            unblock=command("unblock", release),
+            unblock=command("unblock", release or "IMAGE"),
         ) + f"; {command('rollback', *target)} takes it back" * bool(can_roll_back)
     if isinstance(found, NoNewVersion) and state.rollout and container in state.rollout.changes:
         return ""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from updater.decide.decision import PolicyDecision
-from updater.ledger.entries import Offered
+from updater.ledger.entries import MAX_REASON_LENGTH, Offered
 from updater.ledger.state import WorkloadState
 from updater.model.outcomes import (
     NO_TRIGGER,
@@ -18,14 +18,14 @@ from updater.model.outcomes import (
 from updater.model.record import OutcomeName, Record
 from updater.model.text import excerpt, shortened
 from updater.model.time import Clock, format_instant
+from updater.model.workload import Workload
 from updater.report.reporter import Reporter
 from updater.rollout.records import ON_DELETE_NOTE
 
 Listener = Callable[[WorkloadState, Sequence[PolicyDecision]], None]
 """For `plan` and `explain`, which show more than the records have."""
 
-_MAX_REASON_LENGTH = 400
-_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed", "has_note"}
+_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed", "has_note", "group"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class StatusReporter:
         for decision in decisions:
             for container in decision.outcomes:
                 records.append(record := self._record(state, decision, container))
-                offered[container] = new = _to_store(record, decision, before.get(container))
+                offered[container] = new = _to_store(record, decision, state.workload, before.get(container))
                 if new is not before.get(container):
                     changed.append(container)
                     is_lasting = record.outcome == "Held" and new.rule and not new.rule.ends_soon
@@ -100,15 +100,18 @@ class StatusReporter:
         return Record.about(state.key, name, decision.policy.name, reason, container=container, **details)
 
 
-def _to_store(record: Record, decision: PolicyDecision, before: Offered | None) -> Offered:
+def _to_store(
+    record: Record, decision: PolicyDecision, workload: Workload, before: Offered | None
+) -> Offered:
     found = ignoring_window(decision.outcomes[record.container or ""])
     fields = {name: getattr(record, name) for name in _FROM_RECORD}
     closed = decision.window.why_closed if record.pending and decision.window else NO_TRIGGER
     fields |= {
-        "reason": excerpt(found.reason if record.pending else record.reason, _MAX_REASON_LENGTH),
+        "reason": excerpt(found.reason if record.pending else record.reason, MAX_REASON_LENGTH),
         "code": found.code if isinstance(found, Held | Skipped) else "",
         "has_note": bool(record.next_version) and decision.has_note(record.container or ""),
-        "closed": "" if closed == NO_TRIGGER else excerpt(closed, _MAX_REASON_LENGTH),
+        "group": group.name if (group := decision.policy.group_of(workload)) else "",
+        "closed": "" if closed == NO_TRIGGER else excerpt(closed, MAX_REASON_LENGTH),
     }
     # An unchanged decision keeps the fields that a later release has added to it.
     is_unchanged = before is not None and all(getattr(before, name) == each for name, each in fields.items())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from updater.model.holds import HOLDS, USUAL_CODE
-from updater.model.image import ImageRef, describe_versions
+from updater.model.image import ImageRef, describe_versions, release_name
 from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record
 from updater.model.text import excerpt
 from updater.model.workload import Key
@@ -151,26 +151,29 @@ def _listed(names: list[str], limit: int) -> str:
 
 def _command(group: _Group, instance: str) -> str:
     record, image = group.example, _parsed(group.example.image)
-    one = f"{record.kind.lower()}/{record.name} -n {record.namespace} --instance {instance}"
-    others = ", and the same for the others" * (len(group.keys) > 1)
     if record.command:
         return f"To let it go on, run `{record.command}`"
+    if not image or (record.unresolved != NOT_ROLLED_BACK and record.hold != "approval"):
+        return ""
+    release = f"--image {release_name(image, is_followed=record.next_version == record.current_version)}"
+    one, is_alone = (
+        f"{record.kind.lower()}/{record.name} -n {record.namespace} {release}",
+        len(group.keys) == 1,
+    )
     if record.unresolved == NOT_ROLLED_BACK:
         # One by one, since a selector would also take the release from workloads where it is healthy.
-        runs = "They still run" if others else "It still runs"
-        return f"{runs} this release. Publish a fix, or run `updater rollback {one}`{others}"
-    if record.hold != "approval":
-        return ""
-    if others and image and image.tag:
-        namespaces = {each.namespace for each in group.keys}
-        where = "-A" if len(namespaces) > 1 else f"-n {record.namespace}"
-        bulk = (
-            f"--image {image.repository}:{image.tag} --policy {record.policy} {where} --instance {instance}"
+        runs, others = (
+            ("It still runs", "") if is_alone else ("They still run", ", and the same for the others")
         )
-        # A command that lost its end would choose other workloads.
-        if len(line := f"To let it go ahead, run `updater approve {bulk}`") <= _MAX_LINE:
-            return line
-    return f"To let it go ahead, run `updater approve {one}`{others}"
+        line = f"{runs} this release. Publish a fix, or run `updater rollback {one} --instance {instance}`{others}"
+    else:
+        where = "-A" if len({each.namespace for each in group.keys}) > 1 else f"-n {record.namespace}"
+        chosen = one if is_alone else f"{release} --policy {record.policy} {where}"
+        line = f"To let it go ahead, run `updater approve {chosen} --instance {instance}`"
+    # A command that lost its end would choose other workloads.
+    return (
+        line if len(line) <= _MAX_LINE else f"`updater status --instance {instance}` has the command to run"
+    )
 
 
 def _code(text: str) -> str:

@@ -4,11 +4,21 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.gates import describe_redeploy
-from updater.ledger.entries import DeletedPods, Redeploy, Stall, with_digests, without_digests, without_keys
+from updater.ledger.entries import (
+    MAX_REASON_LENGTH,
+    DeletedPods,
+    Fault,
+    Redeploy,
+    Stall,
+    with_digests,
+    without_digests,
+    without_keys,
+)
 from updater.ledger.releases import Releases
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.policy.policy import Policies
 from updater.rollout.machine import Move
@@ -21,6 +31,7 @@ from updater.sources.version import parse_version
 _MIN_STALL_BACKOFF = timedelta(seconds=30)
 _MAX_STALL_BACKOFF = timedelta(hours=6)
 _MAX_REMEMBERED = 5
+_FAULTS = frozenset({Effect.FAILED, Effect.STALLED, Effect.NOT_FIXED})
 # A redeploy this soon after we applied the update again comes from a controller that reverts every change.
 _CONTROLLER_INTERVAL = timedelta(minutes=15)
 
@@ -49,6 +60,8 @@ class Effects:
                     self._hold_as_stalled(state, rollout, retries=effect is Effect.STALLED)
                 case Effect.PASSED | Effect.FAILED:
                     self._conclude(state, rollout, step.blamed, has_passed=effect is Effect.PASSED)
+        if step.event and (step.event.kept or not _FAULTS.isdisjoint(step.effects)):
+            _note_fault(state, rollout, step.event)
         self.recorder.emit(state, *move.records())
         if step.effects or step.reverted or not (step.rollout and step.rollout.phase == rollout.phase):
             self.waiters.notify(rollout.policy)
@@ -80,7 +93,11 @@ class Effects:
                 self.releases.note(rollout.policy, image, now, failed=where, failed_at=now, replaced=replaced)
                 self.waiters.notify_users_of(change.digest)
         failed = (without_digests if has_passed else with_digests)(holds.failed, digests)
-        state.set_holds(failed=failed, stalled=without_keys(holds.stalled, digests))
+        state.set_holds(
+            failed=failed,
+            stalled=without_keys(holds.stalled, digests),
+            faults=without_keys(holds.faults, digests),
+        )
         retried = without_digests(requests.retried, digests)
         state.set_requests(retried=retried, requesters=without_keys(requests.requesters, digests))
 
@@ -131,6 +148,16 @@ class Effects:
             undone = rollout.replace(changes={container: change.replace(previous=running)})
             [record] = describe(event, undone, state.workload)
             self.recorder.emit(state, replace(record, hold="reverted", redeployed_by=tool, trigger=None))
+
+
+def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
+    """A revert that can't be made adds to the cause that is known."""
+    known = state.entry.holds.faults.get(rollout.digests[0])
+    cause, kept = (
+        excerpt(each, MAX_REASON_LENGTH)
+        for each in (event.detail or (known.cause if known else ""), event.kept)
+    )
+    state.set_holds(faults=dict.fromkeys(rollout.digests, Fault(cause=cause, kept=kept)))
 
 
 def _is_downgrade(change: Change, running: str) -> bool:

@@ -180,8 +180,7 @@ def _start_rollback(move: Move, rollout: Rollout, rollback: Rollback, asker: Rol
 def _stay(move: Move, rollout: Rollout, kept: Kept) -> None:
     step = move.step
     if step.event:
-        detail = f"{step.event.detail}; {kept.sentence(rollout.key)}"
-        step.event = step.event._replace(detail=detail, unresolved=NOT_ROLLED_BACK)
+        step.event = step.event._replace(kept=kept.sentence(rollout.key), unresolved=NOT_ROLLED_BACK)
     if rollout.phase == "done":
         step.rollout = rollout
     elif move.seen.sync.failure and not rollout.updated_containers(move.seen.workload):

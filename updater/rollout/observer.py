@@ -120,7 +120,9 @@ class Observer:
         # It may have had a canary, whose verdict is not this rollout's.
         rollout = rollout.replace(canary=None, verdict="", has_run=False, rollback=None, missing_since=None)
         begun = rollout.replace(
-            uid=workload.uid, started=self.clock(), permission=Permission(trigger="merge")
+            uid=workload.uid,
+            started=self.clock(),
+            permission=Permission(trigger="merge", approver=rollout.permission.approver),
         )
         return await self.with_baseline(workload, begun)
 

@@ -65,4 +65,4 @@ def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
             return [f"removed the canary of {new}, because {why}", f"the workload stays on {old}"]
         case "RolledBack":
             return [f"rolled back from {new} to {old}, because {why}"]
-    return [event.detail]
+    return [event.detail, event.kept]

@@ -141,7 +141,7 @@ def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
     else:
         kept = enter_pending(rollout.replace(verdict="", sync=NOT_SYNCED), "pending", seen.now)
     reason = f"it is not rolled back, because {why}"
-    return Step(kept, event=Event("RolloutFailed", reason, "RevertFailed", NOT_ROLLED_BACK))
+    return Step(kept, event=Event("RolloutFailed", "", "RevertFailed", NOT_ROLLED_BACK, kept=reason))
 
 
 def _reverted(rollout: Rollout, seen: Observation) -> Step:

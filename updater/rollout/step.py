@@ -60,6 +60,8 @@ class Event(NamedTuple):
     code: str = ""
     unresolved: str | None = None
     command: str = ""
+    kept: str = ""
+    """Why the release is not rolled back. It follows `detail`."""
 
 
 @dataclass(slots=True, kw_only=True)

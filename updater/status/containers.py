@@ -7,6 +7,7 @@ from updater.ledger.entries import Entry, Offered
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
+from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, STATES, WINDOW, State
 
@@ -34,6 +35,10 @@ class ContainerView(NamedTuple):
     """The reason says more than the state does."""
     command: str = ""
     """Another tool's, which lets the rollout go on."""
+    runs: str = ""
+    """The image in the workload, whatever the state is about."""
+    offered: str = ""
+    """The image that it waits for, or that was refused."""
 
     @property
     def repository(self) -> str:
@@ -58,7 +63,43 @@ def containers_of(state: WorkloadState) -> Iterator[ContainerView]:
     # One that is leaving has no release in hand, and is shown only if it is stuck.
     changes = rollout.changes if rollout and (rollout.phase != "leaving" or rollout.error) else {}
     for name in dict.fromkeys([*state.entry.offered, *changes]):
-        yield in_flight(state, name, rollout) if rollout and name in changes else at_rest(state, name)
+        view = in_flight(state, name, rollout) if rollout and name in changes else at_rest(state, name)
+        runs, offered = image_in(state, name), state.entry.offered.get(name)
+        coming = changes[name].image if name in changes and not (rollout and rollout.is_rolling_back) else ""
+        coming = (offered.image if offered and offered.image != runs else "") or coming
+        ours = rollout or state.finished(name)
+        group = (offered.group if offered else "") or (ours.group if ours else "")
+        yield view._replace(runs=runs, offered=coming if coming != runs else "", group=group)
+
+
+def deployed_by(state: WorkloadState, container: str) -> Rollout | None:
+    """The rollout that gave the container the image that it has now."""
+    running, rollout = state.entry.running.get(container), state.rollout
+    change = rollout.changes.get(container) if rollout and rollout.is_advancing else None
+    if rollout and change and (change.is_in_place(running.image) if running else rollout.phase == "rolling"):
+        return rollout
+    ours = state.finished(container)
+    return ours if ours and (not running or ours.changes[container].is_in_place(running.image)) else None
+
+
+def image_in(state: WorkloadState, container: str) -> str:
+    """With its digest, if we know one that the workload doesn't name."""
+    if ours := deployed_by(state, container):
+        return ours.changes[container].image
+    if (running := state.entry.running.get(container)) is None:
+        return ""
+    return f"{running.image.partition('@')[0]}@{running.soak.digest}" if running.soak else running.image
+
+
+def offer_of(state: WorkloadState, view: ContainerView) -> ContainerView | None:
+    """The view of what a container is offered, where its own state is about what it runs."""
+    offered = state.entry.offered.get(view.container)
+    if not offered or not offered.image or view.offered in {"", view.image} or _state_of(offered) is CURRENT:
+        return None
+    old, new = _versions(offered, view.runs)
+    return view._replace(
+        state=_state_of(offered), reason=offered.whole_reason, old=old, new=new, image=view.offered
+    )
 
 
 def at_rest(state: WorkloadState, container: str) -> ContainerView:
@@ -78,7 +119,9 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
     elif shown is CURRENT and new:
         old, new = (new if offered.outcome == "Updated" else old), ""
     elif offered.hold in {"failed", "stalled"}:
-        reason = "; ".join(filter(None, [_last_fault(entry, container, offered.next_version), reason]))
+        reason = "; ".join(
+            filter(None, [_fault(entry, container, offered.image or "", is_running=False), reason])
+        )
     pending = "WouldUpdate" if offered.pending == "Updated" else offered.pending
     outcome = outcome_text(offered.outcome, offered.hold, pending)
     return ContainerView(
@@ -106,7 +149,7 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
     elif rollout.error:
         shown = "WriteFailed"
     elif rollout.is_pending and rollout.verdict:
-        reason = _last_fault(state.entry, container, ImageRef.parse(rollout.changes[container].image).tag)
+        reason = _fault(state.entry, container, rollout.changes[container].image, is_running=True)
         return view_of(rollout, container, STATES["LeftFailed"], reason)._replace(can_roll_back=True)
     elif sync.problem:
         shown = "SyncStalled"
@@ -153,16 +196,22 @@ def _versions(offered: Offered, running: str) -> tuple[str, str]:
 
 def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView:
     change, offered = ours.changes[container], entry.offered[container]
-    new = versions_of(change)[1]
-    reason = _last_fault(entry, container, new.partition("@")[0]) or f"the rollout {ours.verdict}"
+    reason = _fault(entry, container, change.image, is_running=True) or f"the rollout {ours.verdict}"
     if offered.next_version and offered.image != change.image:
         reason += f". Next: {offered.whole_reason}"
     shown = STATES["LeftFailed" if ours.verdict == "failed" else "LeftStalled"]
     return view_of(ours, container, shown, reason)
 
 
-def _last_fault(entry: Entry, container: str, version: str | None) -> str:
+def _fault(entry: Entry, container: str, image: str, *, is_running: bool) -> str:
+    """What was wrong with a release here. If a later one has had a fault since, only the history can tell."""
+    if fault := entry.holds.faults.get(digest_of(image)):
+        return "; ".join(filter(None, [fault.cause, fault.kept * is_running]))
+    release = parse_image(image)
     faults = (each for each in reversed(entry.history) if each.outcome in _FAULTS)
-    own = (each for each in faults if (each.container, each.next_version) == (container, version))
+    own = (
+        each for each in faults if (each.container, each.next_version) == (container, release and release.tag)
+    )
     # That its revert had to wait is not what was wrong with it.
-    return next((each.reason for each in own if not each.reason.startswith("the revert ")), "")
+    own = (each for each in own if not each.reason.startswith("the revert "))
+    return next((each.reason for each in own if is_running or each.unresolved != NOT_ROLLED_BACK), "")

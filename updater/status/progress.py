@@ -8,10 +8,10 @@ from typing import NamedTuple
 from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.state import WorkloadState
 from updater.model.image import digest_of
-from updater.status.containers import ContainerView, parse_image, view_of
+from updater.status.containers import ContainerView, offer_of, parse_image
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SECTIONS, STATES, Section, State
 
-_SOAK_STATES = {"passed": CURRENT, "rolling": STATES["Rolling"], "failed": STATES["Crashing"]}
+_SOAK_STATES = {"passed": CURRENT, "rolling": STATES["Soaking"], "failed": STATES["Crashing"]}
 
 
 class Wave(NamedTuple):
@@ -32,7 +32,6 @@ class Wave(NamedTuple):
 
     @property
     def groups(self) -> dict[str, list[ContainerView]]:
-        """The ledger names a workload's group only once it has begun to take the release."""
         found = defaultdict(list)
         for each in self.containers:
             if each.group:
@@ -44,21 +43,25 @@ class Wave(NamedTuple):
 class ReleaseProgress:
     name: str
     digest: str
+    """Empty for an image that isn't pinned."""
     waves: Sequence[Wave]
     """In the order that `after` gives."""
     urgency: State
 
 
 def releases_taken(state: WorkloadState, containers: Sequence[ContainerView]) -> Iterator[ContainerView]:
-    """The releases that the workload's containers have, apart from those that their states are about."""
-    in_hand = {(each.container, digest_of(each.image)) for each in containers if is_in_progress(each)}
-    for name in dict.fromkeys(each.container for each in containers):
-        ours, running = state.finished(name), state.entry.running.get(name)
-        if ours and (name, ours.changes[name].digest) not in in_hand:
-            yield view_of(ours, name, CURRENT)._replace(old="")
-        elif not ours and running and (soak := running.soak) and (name, soak.digest) not in in_hand:
-            image = f"{running.image.partition('@')[0]}@{soak.digest}"
-            yield ContainerView(state.key, name, soak.policy, _SOAK_STATES[soak.state], "", image=image)
+    """What the workload's containers run and are offered, apart from the releases that their states are about."""
+    for each in containers:
+        running = state.entry.running.get(each.container)
+        if each.runs and not (is_in_progress(each) and release_id(each.image) == release_id(each.runs)):
+            shown = _SOAK_STATES[running.soak.state] if running and running.soak else CURRENT
+            shown = RUNS_A_BAD_RELEASE.get(running.problem, shown) if running else shown
+            yield each._replace(state=shown, reason="", outcome="", old="", new="", image=each.runs)
+        yield from filter(None, [offer_of(state, each)])
+
+
+def release_id(image: str) -> str:
+    return digest_of(image) or image
 
 
 def is_in_progress(status: ContainerView) -> bool:
@@ -72,16 +75,18 @@ def progress_of(
     """By digest, since each wave may pull from its own mirror. The most urgent come first."""
     by_digest: dict[str, dict[str, list[ContainerView]]] = defaultdict(lambda: defaultdict(list))
     for each in containers:
-        by_digest[digest_of(each.image)][each.policy].append(each)
+        by_digest[release_id(each.image)][each.policy].append(each)
     summaries, releases = {each.name: each for each in policies}, []
-    for digest, by_policy in by_digest.items():
+    for by_policy in by_digest.values():
         names = sorted(by_policy, key=lambda name: (_waves_before(name, summaries), name))
         waves = [Wave(name, summaries.get(name), by_policy[name]) for name in names]
         text = waves[0].containers[0].image
         image = parse_image(text)
         name = ":".join(filter(None, [image.repository, image.tag])) if image else text
         states = {each.state for wave in waves for each in wave.containers}
-        releases.append(ReleaseProgress(name, digest, waves, min(states, key=lambda each: each.rank)))
+        releases.append(
+            ReleaseProgress(name, digest_of(text), waves, min(states, key=lambda each: each.rank))
+        )
     return sorted(releases, key=lambda each: (each.urgency.rank, each.name))
 
 

@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from updater.ledger.state import WorkloadState
+from updater.model.image import ImageRef, release_name
 from updater.model.text import printable
 from updater.model.workload import Key
 from updater.status.containers import ContainerView, parse_image
@@ -11,6 +13,10 @@ from updater.status.overview import Row
 
 Command = list[str]
 """Quoted words, each flag together with its value. A line may break between them."""
+
+NEEDS_CONFIG = "needs the install's config file: add --config FILE, or set UPDATER_CONFIG"
+
+_NAME_A_RELEASE = {"approve", "retry", "now"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,14 +40,14 @@ class Remedies:
                 return []
             case "rollback":
                 # One by one, since a selector would also take the release from workloads where it is healthy.
-                keys = dict.fromkeys(each.key for each in row.containers if each.can_roll_back)
-                commands = [self.for_workload("rollback", key) for key in keys]
+                views = {each.key: each for each in row.containers if each.can_roll_back}
+                commands = [self.for_workload("rollback", key, _release(each)) for key, each in views.items()]
                 return commands or [self.for_workload("explain", first.key)]
             case "resume":
                 former = filter(None, (each.paused_under for each in row.containers))
                 return self._resume([*row.policies, *former])
             case "unblock":
-                return [self._command("unblock", _release(first))]
+                return [self._command("unblock", _release(first) or "IMAGE")]
             case "approve" | "retry" | "now" as verb if len(row.keys) > 1:
                 namespaces = {each.namespace for each in row.keys}
                 where = ["-n", *namespaces] if len(namespaces) == 1 else ["-A"]
@@ -50,13 +56,28 @@ class Remedies:
                     for policy in row.policies
                 ]
             case verb:
-                return [self.for_workload(verb, first.key)]
+                return [self.for_workload(verb, first.key, _release(first) * (verb in _NAME_A_RELEASE))]
 
-    def for_workload(self, verb: str, key: Key) -> Command:
-        words = [verb, f"{key.kind.lower()}/{key.name}", "-n", key.namespace]
+    def for_workload(self, verb: str, key: Key, release: str = "") -> Command:
+        """With a `release`, the command refuses any other, however much later it is pasted."""
+        words = [verb, f"{key.kind.lower()}/{key.name}", "-n", key.namespace, *flag_words(image=release)]
         if verb == "explain":
             return _quoted([*words, *flag_words(config=self.config), *self.flags])
         return self._command(*words)
+
+    def for_page(self, state: WorkloadState, rows: Sequence[Row]) -> list[Command]:
+        """Those that fit the workload in any state. A state that calls for a rollback has that command already."""
+        commands = [self.for_workload(verb, state.key) for verb in ["explain"] * bool(rows) + ["history"]]
+        latest, is_shown = state.latest, any(each.first.state.remedy == "rollback" for each in rows)
+        if latest and not latest.is_rolling_back and not is_shown:
+            change = next(iter(latest.changes.values()))
+            release = release_name(ImageRef.parse(change.image), is_followed=change.keeps_tag)
+            commands.append(self.for_workload("rollback", state.key, release))
+        return commands
+
+    def note_on(self, command: Command) -> str:
+        """What must be added before it can be run."""
+        return NEEDS_CONFIG if command[1:2] == ["explain"] and not self.config else ""
 
     def in_sentence(self, verb: str, *words: str) -> str:
         """For `resume`, the words are the policies that may be paused."""
@@ -82,10 +103,7 @@ def flag_words(**flags: object) -> list[str]:
 
 def _release(status: ContainerView) -> str:
     image = parse_image(status.image)
-    if image is None:
-        return "IMAGE"
-    is_followed = "@" in status.new or not image.tag
-    return f"{image.repository}@{image.digest}" if is_followed else f"{image.repository}:{image.tag}"
+    return release_name(image, is_followed="@" in status.new) if image else ""
 
 
 def _quoted(words: Sequence[str]) -> Command:

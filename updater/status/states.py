@@ -59,6 +59,7 @@ STATES = {
         State("Syncing", 22, "On its way through Git"),
         State("OnDelete", 23, "Updated; waits for someone to delete the pods"),
         State("Rolling", 24, "Replacing pods"),
+        State("Soaking", 25, "Runs it; watched before a later wave may"),
         State("WouldUpdate", 30, "Would update"),
         State("SyncSuspended", 68, "For a sync by hand, or a sync window; it is in Git"),
         State("AwaitingWindow", 70, "For a maintenance window", "now"),

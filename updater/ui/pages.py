@@ -1,36 +1,36 @@
 """Renders the pages. Each shows a bounded part of the fleet, so its size doesn't grow with the fleet's."""
 
+import contextlib
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime, time, timedelta
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
 from http import HTTPStatus
-from typing import Any, Literal, NamedTuple
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from updater.ledger.policy_summary import Period, PolicySummary
-from updater.model.image import digest_of
+from updater.kube.kinds import kind_named
+from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import Key, Workload
-from updater.status.containers import ContainerView, containers_of
+from updater.status.containers import ContainerView, containers_of, deployed_by, offer_of, parse_image
 from updater.status.overview import Row, counted, health_text, overview_of
-from updater.status.progress import progress_of
+from updater.status.progress import progress_of, release_id
 from updater.status.remedies import Remedies
-from updater.status.states import SECTIONS
+from updater.status.states import SECTIONS, STATES
 from updater.ui.snapshot import Snapshot, Snapshots
+from updater.ui.week import Week
 
 _WORKLOADS_PER_PAGE = 200
 _RELEASES_PER_PAGE = 30
 _MAX_SEARCH_WORDS = 10
 
-# Today, and the seven days after it.
-_DAYS = 8
-
-Kind = Literal["open", "frozen", "unknown"]
+_FILTERS = ("state", "section", "group")
 
 
 class Pages:
@@ -44,8 +44,19 @@ class Pages:
             lstrip_blocks=True,
             finalize=_printable,
         )
-        self._templates.globals |= {"sections": SECTIONS, "counted": counted, "link": _link}
-        self._templates.filters |= {"path": _path, "instant": format_instant, "health": health_text}
+        self._templates.globals |= {
+            "sections": SECTIONS,
+            "counted": counted,
+            "link": _link,
+            "note_on": remedies.note_on,
+        }
+        self._templates.filters |= {
+            "path": _path,
+            "instant": format_instant,
+            "health": health_text,
+            "short": _short,
+            "person": _person,
+        }
 
     async def overview(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
@@ -53,39 +64,49 @@ class Pages:
         return self._render(request, snapshot, "overview.html", overview=overview)
 
     async def workloads(self, request: web.Request) -> web.Response:
-        snapshot, query = await self._snapshots.latest(), request.query
-        found = [
-            each
-            for each in _matching(request, snapshot.containers)
-            if query.get("state", each.state.name) == each.state.name
-            and query.get("section", each.state.section) == each.state.section
-        ]
+        snapshot = await self._snapshots.latest()
+        filters = {name: request.query[name] for name in _FILTERS if name in request.query}
+        found = [each for each in _matching(request, snapshot.containers) if _passes(each, filters)]
         found.sort(key=lambda each: (each.state.rank, each.key.namespace, each.key.name, each.container))
-        return self._render(request, snapshot, "workloads.html", **_page(request, found, _WORKLOADS_PER_PAGE))
+        page = _page(request, found, _WORKLOADS_PER_PAGE)
+        return self._render(request, snapshot, "workloads.html", filters=_filter_names(filters), **page)
 
     async def releases(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
         # A release that matches is shown whole, with the waves that don't.
-        digests = {digest_of(each.image) for each in _matching(request, snapshot.releases)}
-        releases = (each for each in snapshot.releases if digest_of(each.image) in digests)
-        found = progress_of(releases, snapshot.policies)
-        return self._render(request, snapshot, "releases.html", **_page(request, found, _RELEASES_PER_PAGE))
+        own = (each._replace(runs="", offered="") for each in snapshot.releases)
+        wanted = {release_id(each.image) for each in _matching(request, own)}
+        found = progress_of(
+            (each for each in snapshot.releases if release_id(each.image) in wanted), snapshot.policies
+        )
+        members = defaultdict(list)
+        for each in (each for each in snapshot.containers if each.group):
+            members[_group_of(each)].append(each)
+        page = _page(request, found, _RELEASES_PER_PAGE)
+        return self._render(request, snapshot, "releases.html", members=members, **page)
 
     async def week(self, request: web.Request) -> web.Response:
-        snapshot, now = await self._snapshots.latest(), system_clock()
-        return self._render(request, snapshot, "week.html", week=Week.starting(now), now=now)
+        snapshot = await self._snapshots.latest()
+        week = Week(system_clock(), self._snapshots.install.ledger.controls)
+        return self._render(request, snapshot, "week.html", week=week)
 
     async def workload(self, request: web.Request) -> web.Response:
         snapshot, key = await self._snapshots.latest(), Key(**request.match_info)
+        with contextlib.suppress(ValueError):
+            key = key._replace(kind=kind_named(key.kind).name)
         ledger = self._snapshots.install.ledger
         entry = ledger.workloads.find(key)
         state = ledger.state_of(Workload(*key, entry.uid if entry else ""))
-        rows, verbs = [Row([each]) for each in containers_of(state)], ["explain", "history"]
-        # A state that calls for a rollback shows that command already.
-        is_shown = any(each.first.state.remedy == "rollback" for each in rows)
-        if state.latest and not state.latest.is_rolling_back and not is_shown:
-            verbs.append("rollback")
-        values = {"key": key, "entry": entry, "rollout": state.rollout, "rows": rows, "verbs": verbs}
+        rows = [Row([each]) for each in containers_of(state)]
+        values = {
+            "key": key,
+            "entry": entry,
+            "state": state,
+            "rows": rows,
+            "offers": {each.first.container: offer_of(state, each.first) for each in rows},
+            "deployed": {each.first.container: deployed_by(state, each.first.container) for each in rows},
+            "commands": self._remedies.for_page(state, rows) if entry else [],
+        }
         response = self._render(request, snapshot, "workload.html", **values)
         if entry is None and response.status == HTTPStatus.OK:
             response.set_status(HTTPStatus.NOT_FOUND)
@@ -115,10 +136,38 @@ def _matching(request: web.Request, containers: Iterable[ContainerView]) -> Iter
 
 def _search_text(status: ContainerView) -> str:
     kind, namespace, name = status.key
-    # Only the start of the digest, as the pages show it.
-    image, _, digest = status.image.partition("@")
-    names = f"{kind}/{name} {namespace}/{name} {status.container} {status.policy} {image} {digest[:19]}"
+    images = " ".join(map(_spellings, {status.image, status.runs, status.offered}))
+    names = f"{kind}/{name} {namespace}/{name} {status.container} {status.policy} {status.group} {images}"
     return f"{names} {status.old} {status.new} {status.state.label} {status.outcome} {status.reason}".lower()
+
+
+@lru_cache(maxsize=4096)
+def _spellings(text: str) -> str:
+    """With and without its tag, and with the host that it implies."""
+    if (image := parse_image(text)) is None:
+        return text
+    repositories = {image.repository, image.full_repository}
+    return " ".join(
+        f"{each}:{image.effective_tag or ''}@{image.digest or ''} {each}@{image.digest or ''}"
+        for each in repositories
+    )
+
+
+def _group_of(status: ContainerView) -> str:
+    return f"{status.key.namespace}/{status.group}"
+
+
+def _passes(status: ContainerView, filters: Mapping[str, str]) -> bool:
+    own = {"state": status.state.name, "section": status.state.section, "group": _group_of(status)}
+    return all(own[name] == wanted for name, wanted in filters.items())
+
+
+def _filter_names(filters: Mapping[str, str]) -> list[str]:
+    labels: dict[str, str] = {
+        **{name: each.phrase for name, each in STATES.items()},
+        **dict[str, str](SECTIONS.items()),
+    }
+    return [f"group {each}" if name == "group" else labels.get(each, each) for name, each in filters.items()]
 
 
 def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
@@ -126,6 +175,16 @@ def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
     page = min(max(int(wanted), 1), pages) if wanted.isdecimal() else 1
     shown = items[(page - 1) * size : page * size]
     return {"items": shown, "total": len(items), "page": page, "pages": pages}
+
+
+def _short(image: str) -> str:
+    """With only the start of its digest."""
+    name, at, digest = image.partition("@")
+    return name + at + digest[:19]
+
+
+def _person(who: Requester | None) -> str:
+    return (who.user or "someone") + f" ({who.reason})" * bool(who.reason) if who else ""
 
 
 def _path(key: Key) -> str:
@@ -139,46 +198,3 @@ def _link(path: str, **query: object) -> str:
 def _printable(value: object) -> object:
     """Shows invisible characters, such as those that reverse text. Markup is a subclass, and is left as it is."""
     return printable(value) if type(value) is str else value
-
-
-class Bar(NamedTuple):
-    kind: Kind
-    x: float
-    """In percent of the week, like `width`."""
-    width: float
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
-class Week:
-    midnights: Sequence[datetime]
-    """The start of each day, and the end of the last."""
-
-    @staticmethod
-    def starting(now: datetime) -> "Week":
-        today = now.astimezone().date()
-        days = (today + timedelta(days=offset) for offset in range(_DAYS + 1))
-        return Week([datetime.combine(day, time()).astimezone() for day in days])
-
-    def x(self, instant: datetime) -> float:
-        start, end = self.midnights[0], self.midnights[-1]
-        return round(100 * min(max((instant - start) / (end - start), 0), 1), 2)
-
-    def bars(self, policy: PolicySummary) -> list[Bar]:
-        start, end = self.midnights[0], self.midnights[-1]
-        periods: list[tuple[Kind, Period]] = [("open", each) for each in policy.windows]
-        periods += [("frozen", each) for each in policy.freezes]
-        periods += [("unknown", Period(start=policy.known_until or start, end=end))]
-        return [
-            self._bar(kind, each)
-            for kind, each in sorted(periods, key=lambda pair: pair[1].start)
-            if each.start < end and each.end > start
-        ]
-
-    def _bar(self, kind: Kind, period: Period) -> Bar:
-        start, end = max(period.start, self.midnights[0]), min(period.end, self.midnights[-1])
-        until = f"until {end.astimezone():%a %d %b %H:%M}" if end < self.midnights[-1] else "onwards"
-        text = f"{kind} from {start.astimezone():%a %d %b %H:%M} {until}"
-        text += f": {period.reason}" * bool(period.reason)
-        # A window of minutes must still be seen.
-        return Bar(kind, self.x(start), max(round(self.x(end) - self.x(start), 2), 0.15), text)

@@ -32,6 +32,18 @@ class Snapshot:
     paused_policies: Sequence[str] = ()
     error: str = ""
     """Why the last reading failed. The rest is then from an earlier one."""
+    blocks: int = 0
+
+    @property
+    def alerts(self) -> list[str]:
+        """The notices in a word or two each, for the tab's title."""
+        found = {
+            "out of date": self.error,
+            "no daemon": self.health.state == "down",
+            "paused" if "" in self.paused_policies else "partly paused": self.paused_policies,
+            f"{self.blocks} blocked": self.blocks,
+        }
+        return [text for text, is_on in found.items() if is_on]
 
 
 class Snapshots:
@@ -65,7 +77,15 @@ class Snapshots:
         self._follow(ledger)
         containers, releases = ([*chain(*each.values())] for each in (self._containers, self._releases))
         paused = [each.policy for each in ledger.controls.pauses(now)]
-        return Snapshot(containers, releases, policies, health, notices_of(ledger, health, now), paused)
+        return Snapshot(
+            containers,
+            releases,
+            policies,
+            health,
+            notices_of(ledger, health, now),
+            paused,
+            blocks=len(ledger.controls.blocks),
+        )
 
     def _follow(self, ledger: Ledger) -> None:
         """Works out again only the namespaces that have changed. A team status is a new ledger each time."""

@@ -4,6 +4,8 @@ import shutil
 import pytest
 from selenium import webdriver
 
+from tests.support.page import Page
+
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -35,3 +37,17 @@ def browser(tmp_path_factory):
     # With the driver's path given, Selenium downloads nothing.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as running:
         yield running
+
+
+@pytest.fixture
+def open_page(serve, browser):
+    """Starts `updater ui`, once there is a ledger, and opens its overview."""
+
+    async def start(*flags, **env):
+        browser.get_log("browser")
+        page = Page(browser, await serve(*flags, **env))
+        page.open("/")
+        return page
+
+    yield start
+    browser.get("about:blank")

@@ -3,59 +3,85 @@
 
 const REFRESH_MS = 3000;
 const TYPING_MS = 150;
+const OFFLINE = " · not updated";
 const main = document.getElementById("main");
 const search = document.getElementById("search");
 let shownTag = null;
 let latestRequest = 0;
 
-async function refresh() {
+async function refresh({ mayWait = false } = {}) {
   const request = ++latestRequest;
+  let tag = null;
   try {
     const response = await fetch(location.href, { headers: shownTag ? { "If-None-Match": shownTag } : {} });
     const text = await response.text();
     if (request !== latestRequest) return;
-    const tag = response.headers.get("ETag");
-    document.getElementById("offline").hidden = Boolean(tag);
+    tag = response.headers.get("ETag");
     if (tag && response.status !== 304) {
-      shownTag = tag;
-      show(new DOMParser().parseFromString(text, "text/html"));
+      const page = new DOMParser().parseFromString(text, "text/html");
+      // New content would drop the text that someone has selected. The notices never wait.
+      const waits = mayWait && !getSelection().isCollapsed && isInContent(getSelection().anchorNode);
+      document.title = page.title;
+      keepingPlace(() => (waits ? ["alerts"] : ["alerts", "content"]).forEach((id) => replace(id, page)));
+      shownTag = waits ? null : tag;
     }
   } catch {
-    document.getElementById("offline").hidden = false;
+    if (request !== latestRequest) return;
   }
+  document.getElementById("offline").hidden = Boolean(tag);
+  document.title = document.title.replace(OFFLINE, "") + (tag ? "" : OFFLINE);
 }
 
-// Replaces the content, and keeps the keyboard's place and the details that are open.
-function show(page) {
-  const fresh = page.getElementById("main");
-  for (const each of main.querySelectorAll("details[open]")) page.getElementById(each.id)?.setAttribute("open", "");
-  document.title = page.title;
-  if (fresh.isEqualNode(main)) return;
-  const focused = document.activeElement;
+function isInContent(node) {
+  return document.getElementById("content").contains(node);
+}
+
+function replace(id, page) {
+  const [shown, fresh] = [document.getElementById(id), page.getElementById(id)];
+  for (const each of shown.querySelectorAll("details[open]")) page.getElementById(each.id)?.setAttribute("open", "");
+  if (!fresh.isEqualNode(shown)) shown.replaceChildren(...fresh.childNodes);
+}
+
+// Returns a function that finds the element's counterpart once the content has been replaced.
+function counterpart(element) {
   const identity = (each) => each.getAttribute("href") ?? each.ariaLabel ?? each.parentElement.id;
-  const alike = () => [...main.querySelectorAll("a, button, summary")].filter((each) => identity(each) === identity(focused));
-  const wanted = focused !== main && main.contains(focused) ? identity(focused) : null;
-  const position = wanted === null ? -1 : alike().indexOf(focused);
-  main.replaceChildren(...fresh.childNodes);
-  if (position >= 0) (alike()[position] ?? alike()[0] ?? main).focus({ preventScroll: true });
+  const wanted = identity(element);
+  const alike = () => [...main.querySelectorAll("a, button, summary")].filter((each) => identity(each) === wanted);
+  const position = alike().indexOf(element);
+  return () => alike()[position] ?? alike()[0];
 }
 
+// Keeps the keyboard's place, and keeps what is on screen where it is.
+function keepingPlace(change) {
+  const focused = document.activeElement;
+  const findFocused = focused !== main && main.contains(focused) ? counterpart(focused) : null;
+  const isOnScreen = (each) => each.getBoundingClientRect().top >= 0 && each.checkVisibility();
+  const first = scrollY ? [...main.querySelectorAll("a, button, summary")].find(isOnScreen) : null;
+  const [findFirst, top] = first ? [counterpart(first), first.getBoundingClientRect().top] : [];
+  const sideways = [...main.querySelectorAll(".card")].map((each) => each.scrollLeft);
+  change();
+  main.querySelectorAll(".card").forEach((each, index) => sideways[index] && (each.scrollLeft = sideways[index]));
+  if (findFocused && !focused.isConnected) (findFocused() ?? main).focus({ preventScroll: true });
+  // One that has moved further than a screen is in another section now, and is not followed there.
+  const moved = (findFirst?.()?.getBoundingClientRect().top ?? top) - top;
+  if (Math.abs(moved) < innerHeight) scrollBy(0, moved);
+}
+
+// Also while the tab is hidden, since its title has the notices.
 async function keepRefreshing() {
-  // A refresh would drop the text that someone is selecting.
-  const isSelecting = !getSelection().isCollapsed && main.contains(getSelection().anchorNode);
-  if (!document.hidden && !isSelecting) await refresh();
+  await refresh({ mayWait: true });
   setTimeout(keepRefreshing, REFRESH_MS);
 }
 
 let typing;
 search.addEventListener("input", () => {
+  const query = search.value ? `?${new URLSearchParams({ q: search.value })}` : "";
+  for (const each of document.querySelectorAll("header nav a")) each.href = each.pathname + query;
   if (search.form.getAttribute("action") !== location.pathname) return;
   clearTimeout(typing);
   typing = setTimeout(() => {
-    const url = new URL(location.href);
-    url.searchParams.set("q", search.value);
-    url.searchParams.delete("page");
-    history.replaceState(null, "", url);
+    // A new search looks at everything, without the filter of an earlier link.
+    history.replaceState(null, "", location.pathname + query);
     refresh();
   }, TYPING_MS);
 });
