@@ -279,23 +279,22 @@ async def test_a_persons_sync_is_never_ended(scene, repo):
     assert operation(await app.get())["phase"] == "Running"
 
 
-async def test_a_rollback_is_not_over_while_argo_cd_retries_the_failed_migration(scene, repo):
+async def test_argo_cd_does_not_get_to_retry_a_release_that_was_taken_back(scene, repo):
     old = repo.old()
     app = await deployed(scene, repo, overlay(old, job=hook("PreSync", old.rpartition(":")[0])))
     scene.release("web", "1.1.0", fault=CRASH)
     repo.configure()
+    install(scene)
     daemon = scene.daemon()
 
-    stalled = await daemon.says("RolloutStalled", reason_code="RevertWaits")
-
-    assert stalled["command"] == f"argocd app terminate-op {app.name}"
-    assert (repo.is_as_created(), daemon.records("RolledBack")) == (True, [])
-    await app.patch({"status": {"operationState": {"phase": "Terminating"}}})
     await daemon.says("RolledBack")
+
+    assert "waited to try the release again" in daemon.records("SyncTerminated")[0]["reason"]
+    assert (repo.is_as_created(), await scene.image("Deployment", "web")) == (True, old)
+    assert operation(await app.get())["phase"] != "Running"
     await daemon.says("Held", hold="failed")
     _, text = await status_shows(scene, "PreSync hook")
     assert "terminate-op" not in text
-    assert not daemon.records("SyncTerminated")
 
 
 async def test_a_fix_behind_the_sync_of_a_release_that_stayed_gets_the_command(scene, repo):

@@ -116,8 +116,11 @@ async def test_our_own_login_serves_only_a_repository_that_the_pods_have_pulled_
     [failed] = run.records("CheckFailed")
     assert f'{{host: "{private.host}", namespaces: [{scene.namespace}]}}' in failed["reason"]
     assert "1.1.0" not in json.dumps(failed)
-    planned = json.loads(await scene.command("plan", "--config", scene.config, "--output=json"))
-    assert {each["outcome"] for each in planned} == {"WouldUpdate"}
+    plan = scene.start("plan", "--config", scene.config, "--output=json")
+    assert await plan.exit_status() == 0
+    assert {each["outcome"] for each in json.loads(plan.log.read_text())} == {"WouldUpdate"}
+    [warning] = [each for each in plan.errors.read_text().splitlines() if "under `registries`" in each]
+    assert "tenant" in warning
     scene.kubectl(
         *(["delete", "job/first"] if kind == "CronJob" else ["scale", "deploy/owner", "--replicas=0"])
     )

@@ -40,10 +40,11 @@ def reverting(image=NEW, cause="RolloutFailed"):
     return KnownCommits(workload(image=image), member, PLAN, None, None)
 
 
-def application(revision, *results, phase="Running", retries=0, head=None, **options):
+def application(revision, *results, phase="Running", retries=0, head=None, ended=None, **options):
     operation = {
         "phase": phase,
         "startedAt": "2",
+        "finishedAt": ended,
         "retryCount": retries,
         "operation": {"initiatedBy": {"automated": True}, "sync": {"revision": revision} | options},
         "syncResult": {"revision": revision, "resources": results},
@@ -72,6 +73,10 @@ def hook(kind, image, phase):
     ("syncing", "write", "is_ended"),
     [
         (application(RELEASE, deployment(NEW)), reverting(), True),
+        (application(RELEASE, hook("PreSync", NEW, "Failed"), retries=1, ended="3"), reverting(OLD), True),
+        (application(RELEASE, hook("PreSync", NEW, "Running"), retries=1), reverting(OLD), False),
+        (application(REVERT, hook("PreSync", NEW, "Failed"), retries=1, ended="3"), reverting(OLD), False),
+        (application(RELEASE, hook("PreSync", NEW, "Succeeded"), retries=1, ended="3"), reverting(), False),
         (application(REVERT, deployment(OLD)), reverting(), False),
         (application(REVERT, deployment(OLD)), reverting(OLD), False),
         (application(RELEASE, deployment(NEW), hook("PreSync", NEW, "Succeeded")), reverting(), False),
@@ -83,7 +88,7 @@ def hook(kind, image, phase):
     ],
 )
 async def test_which_sync_may_be_ended(syncing, write, is_ended):
-    assert await syncing.waits_for_health_of(write) is is_ended
+    assert bool(await syncing.why_to_end_sync(write)) is is_ended
 
 
 async def test_a_person_hears_that_a_retry_has_migrated_after_the_revert():

@@ -26,7 +26,7 @@ from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
 from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
-from updater.model.image import ImageRef, canonical_host
+from updater.model.image import ImageRef
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
@@ -184,8 +184,8 @@ async def build(  # noqa: PLR0913 - keywords
 
     async def warn_unless_served(workload: Workload, image: ImageRef) -> bool:
         """A person's own login serves them everywhere, but they should hear where the daemon's wouldn't."""
-        is_clouds = any(each.login and canonical_host(each.host) == image.host for each in config.registries)
-        if api and is_clouds and not await own_login.serves(workload, image):
+        needs_ours = api and not await cluster.pull_secrets(workload.pull_identity)
+        if needs_ours and not await own_login.serves(workload, image):
             reporter.log.message("warning", own_login_advice(image, workload), **workload.key._asdict())
         return True
 

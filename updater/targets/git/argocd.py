@@ -25,6 +25,7 @@ class ArgoApplication:
         self.item, self.key = item, key_of(item, "Application")
         self._operation: Object = dig(item, "status", "operationState") or {}
         self._phase = self._operation.get("phase")
+        self._synced = self._operation.get("syncResult") or dig(self._operation, "operation", "sync")
         self._results: Sequence[Object] = dig(self._operation, "syncResult", "resources") or ()
         self._hooks = [each for each in self._results if each.get("hookType") in _HOOK_TYPES]
 
@@ -93,20 +94,25 @@ class ArgoApplication:
             write.is_revert,
         }
 
-    async def waits_for_health_of(self, write: MemberWrite) -> bool:
-        """Whether an automated sync of the release waits for the workload to become healthy, and runs no hook."""
+    async def why_to_end_sync(self, write: MemberWrite) -> str:
+        """What an automated sync of the release waits for, if ending it harms nothing and lets the revert through."""
         is_automated = dig(self._operation, "operation", "initiatedBy", "automated") is True
-        is_under_way = self._phase == "Running" and not self._operation.get("finishedAt")
+        if not is_automated or self._phase != "Running" or self._running_hooks() or self._has_migrated(write):
+            return ""
+        # Between two tries, an operation is still Running and has the time at which the last one ended.
+        if self._operation.get("finishedAt"):
+            is_of_release = await self._has_release(self._synced, write)
+            return "waited to try the release again" if is_of_release else ""
         ours = (
             each for each in self._results if _key(each) == write.workload.key and not each.get("hookType")
         )
-        if not (is_automated and is_under_way and any(each.get("hookPhase") == "Running" for each in ours)):
-            return False
+        if not any(each.get("hookPhase") == "Running" for each in ours):
+            return ""
         # The revert's own sync waits for the workload too.
-        is_on_release = write.rollout.updated_containers(
-            write.workload
-        ) and await self._operation_has_release(write)
-        return bool(is_on_release) and not self._running_hooks() and not self._has_migrated(write)
+        is_in_place = write.rollout.updated_containers(write.workload)
+        if is_in_place and await self._operation_has_release(write):
+            return "waited for the workload's health"
+        return ""
 
     def _has_migrated(self, write: MemberWrite) -> bool:
         """Whether a retry has run a migration that would have kept the release in place, had it come first."""
@@ -251,9 +257,7 @@ class ArgoApplication:
             if each.get("hookType") or _key(each) == write.workload.key
         ):
             return True
-        found = await self._has_release(
-            self._operation.get("syncResult") or dig(self._operation, "operation", "sync"), write
-        )
+        found = await self._has_release(self._synced, write)
         if found is None and not any("images" in each for each in self._results):
             return write.is_in_place or None
         return found

@@ -128,7 +128,7 @@ class Syncs:
             sync = (await acting.sync(write, is_owner=acting is own))._replace(migration=write.migration)
         if not write.rollout.is_pending or not (commit := write.rollout.receipt.commit):
             return sync
-        if write.is_revert and isinstance(own, ArgoApplication) and await own.waits_for_health_of(write):
+        if write.is_revert and isinstance(own, ArgoApplication) and await own.why_to_end_sync(write):
             refusal = self._refusals.get((own.key, own.last_sync))
             return _not_ended(own, refusal) if refusal else sync._replace(needs_request=True)
         if refusal := self._refusals.get(request := (reader.key, commit)):
@@ -165,9 +165,9 @@ class Syncs:
     async def _end_sync(self, key: Key, write: MemberWrite) -> str:
         """Reads it again, since the refresh has changed it."""
         application = await self._read(key)
-        if not isinstance(application, ArgoApplication) or not await application.waits_for_health_of(write):
+        if not isinstance(application, ArgoApplication) or (key, application.last_sync) in self._refusals:
             return ""
-        if (key, application.last_sync) in self._refusals:
+        if not (why := await application.why_to_end_sync(write)):
             return ""
         try:
             await self._patch(APPLICATIONS, key, application.termination(), JSON_PATCH)
@@ -176,9 +176,7 @@ class Syncs:
             if error.status not in {HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY} or error.causes:
                 self._refusals[key, application.last_sync] = quoted(str(error))
             return ""
-        return (
-            f"ended the sync of {key} that waited for the workload's health, so that the revert can be synced"
-        )
+        return f"ended the sync of {key} that {why}, so that the revert can be synced"
 
     async def _patch(self, resource: Resource, key: Key, body: Object | list[Object], strategy: str) -> None:
         if api := self.fresh.api_for(resource):
