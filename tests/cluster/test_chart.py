@@ -190,7 +190,7 @@ def test_it_may_read_argo_cds_and_fluxs_objects_only_if_it_writes_to_git(tmp_pat
     config = {"git": [{"name": "deploy"}], "policies": [POLICY | ({"writeTo": write_to} if write_to else {})]}
 
     assert (
-        any("argoproj.io" in rule["apiGroups"] for rule in rules(rendered(tmp_path, config=config)))
+        any("applications" in rule["resources"] for rule in rules(rendered(tmp_path, config=config)))
         == is_granted
     )
 

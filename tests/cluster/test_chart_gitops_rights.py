@@ -85,9 +85,11 @@ def test_a_patch_is_granted_only_where_it_is_needed_and_can_be_confined(tmp_path
     roles = [each["metadata"] for each in objects if patches(each)]
     assert {each["name"].rpartition(":")[2]: each["namespace"] for each in roles} == granted
     for kind in ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"):
-        assert {
-            each["metadata"]["name"].rpartition(".")[2] for each in objects if each["kind"] == kind
-        } == set(granted)
+        assert {each["metadata"]["name"].rpartition(".")[2] for each in objects if each["kind"] == kind} == {
+            *granted,
+            "requests",
+            "controls",
+        }
 
 
 async def confined(scene, repo, resource, namespace, name, **rbac):
