@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.proxy import channel
-from tests.support.scene import ALWAYS, closed
+from tests.support.scene import ALWAYS, closed, tagged
 
 FROZEN = {"freezes": [{"from": "2000-01-01", "to": "2999-01-01", "reason": "sale"}]}
 
@@ -60,6 +60,37 @@ async def test_now_opens_maintenance_for_one_update_even_if_an_undo_brings_it_ba
     scene.kubectl("rollout", "undo", "deploy/web")
     scene.release("web", "1.2.0")
     assert (await scene.once()).records("MaintenanceNotTriggered", next_version="1.2.0")
+
+
+@pytest.mark.parametrize("target", [["deploy/web"], ["--all", "--yes"]])
+async def test_now_for_one_release_opens_nothing_for_one_that_the_daemon_has_yet_to_see(scene, target):
+    old = await scene.running("Deployment", "web")
+    named = scene.release("web", "1.1.0")
+    scene.configure(maintenance=closed())
+    await scene.once()
+    scene.release("web", "1.2.0")
+
+    await scene.ask("now", *target, "--force", "--image", tagged(named))
+
+    [waiting] = (await scene.once()).records("MaintenanceNotTriggered")
+    assert "`updater now` was for another release" in waiting["reason"]
+    assert await scene.image("Deployment", "web") == old
+
+
+async def test_an_approval_of_one_release_is_none_of_another_containers(scene):
+    images = {name: tagged(scene.release(name, "1.0.0")) for name in ("app", "side")}
+    containers = [{"name": name, "image": each} for name, each in images.items()]
+    await scene.deploy("Deployment", "web", "", pod={"containers": containers})
+    await scene.settled("Deployment", "web")
+    app, side = (scene.release(name, "1.1.0") for name in images)
+    scene.configure(rollout={"approval": True})
+    await scene.once()
+
+    await scene.ask("approve", "deploy/web", "--image", tagged(app))
+    assert not (await scene.once()).records("Updated")
+
+    await scene.ask("approve", "deploy/web", "--image", tagged(side))
+    assert len((await scene.once()).records("Updated")) == 2
 
 
 async def test_only_force_passes_a_freeze_and_min_age_and_nothing_passes_verification(scene):

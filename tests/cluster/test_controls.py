@@ -127,6 +127,30 @@ async def test_no_update_follows_a_pause_while_its_watch_is_silent(scene, reads)
     assert ("pause" in said["reason"], await scene.image("Deployment", "api")) == (True, old)
 
 
+async def test_a_block_that_comes_between_the_decision_and_the_write_stops_it(scene):
+    is_listing, is_blocked = asyncio.Event(), asyncio.Event()
+
+    async def hold_pod_lists(request):
+        if request.path.endswith("/pods"):
+            is_listing.set()
+            await is_blocked.wait()
+
+    old = await scene.running("Deployment", "web")
+    new = scene.release("web", "1.1.0")
+    scene.configure()
+    admin = ["--kubeconfig", scene.box.cluster.kubeconfig]
+    async with api_proxy(scene, hold_pod_lists):
+        daemon = scene.daemon()
+        await is_listing.wait()
+        await control(scene, "block", tagged(new), *admin)
+        await daemon.says("Blocked")
+        is_blocked.set()
+
+        await daemon.says("Held", hold="blocked")
+
+    assert await scene.image("Deployment", "web") == old
+
+
 @pytest.mark.parametrize("how", ["delete", "replace", "edit"])
 async def test_deleted_pauses_and_blocks_are_written_again(scene, how):
     await installed(scene, top=NO_POLL)

@@ -102,8 +102,16 @@ async def test_a_crash_in_staging_still_holds_production_after_staging_goes_back
     await daemon.says("Updated", name="prod")
 
 
-@pytest.mark.parametrize(("tag", "is_withdrawn"), [("1.0.0", True), ("2.0.0", False)])
-async def test_a_pass_is_withdrawn_when_stagings_pipeline_goes_back(scene, tag, is_withdrawn):
+@pytest.mark.parametrize(
+    ("tag", "first", "is_withdrawn"),
+    [
+        ("1.0.0", None, True),
+        ("2.0.0", None, False),
+        ("1.0.0", "scale down", True),
+        ("1.0.0", "bad tag", True),
+    ],
+)
+async def test_a_pass_is_withdrawn_when_stagings_pipeline_goes_back(scene, tag, first, is_withdrawn):
     for name in ("staging", "prod"):
         old = await scene.running("Deployment", name, repository="web")
     new = scene.release("web", "1.1.0")
@@ -115,6 +123,11 @@ async def test_a_pass_is_withdrawn_when_stagings_pipeline_goes_back(scene, tag, 
     daemon = scene.daemon()
     scene.kubectl("set", "image", "deploy/staging", f"app={tagged(new)}")
     await daemon.says("Held", hold="approval")
+    if first == "scale down":
+        scene.kubectl("scale", "deploy/staging", "--replicas=0")
+    elif first:
+        scene.kubectl("set", "image", "deploy/staging", f"app={old.replace('1.0.0', '9.9.9')}")
+    await scene.ledger_says(lambda state: not first or not state.entry.running["app"].soak, "staging")
 
     scene.kubectl("set", "image", "deploy/staging", f"app={old.replace('1.0.0', tag)}")
 
@@ -124,5 +137,6 @@ async def test_a_pass_is_withdrawn_when_stagings_pipeline_goes_back(scene, tag, 
     await scene.ask("approve", "deploy/prod")
     if is_withdrawn:
         assert not daemon.records("Updated")
+        scene.kubectl("scale", "deploy/staging", "--replicas=1")
         scene.kubectl("set", "image", "deploy/staging", f"app={tagged(new)}")
     assert (await daemon.says("Updated"))["image"] == str(new)

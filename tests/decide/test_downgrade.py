@@ -62,6 +62,35 @@ async def test_an_old_build_under_a_newer_tag_is_held(site, old, running, proof)
     assert (await decide(site, running)).image.tag == "1.5.1"
 
 
+@pytest.mark.parametrize(
+    ("old", "running", "new", "labels"),
+    [
+        ("1.5.0-r1", "1.5.0-r3", "1.5.0-r4", None),
+        ("1.5.0-r1", "1.5.0-r3", "1.6.0-r0", ("1.5.0-r1", "1.5.0-r3")),
+        ("2022-CU9-ubuntu-22.04", "2022-CU12-ubuntu-22.04", "2022-CU13-ubuntu-22.04", None),
+        ("1.6.0-rc.1", "1.6.0-rc.2", "1.6.0-rc.3", ("1.6.0-rc.1", "1.6.0-rc.2")),
+        ("1.6.0-rc.1", "1.6.0-rc.2", "1.6.0-rc.3", None),
+        ("1.0.0", "1.5.0", "1.6.0", ("3.19.1", "1.5.0")),
+        ("1.4", "1.5.0", "1.6.0", None),
+    ],
+)
+async def test_so_is_one_of_any_form_of_tag(site, old, running, new, labels):
+    site.push(old, **{"version": labels[0]} if labels else {})
+    running = site.push(running, **{"version": labels[1]} if labels else {})
+    tag_again(site, old, new)
+
+    assert (await decide(site, running, StaticGetter(new))).hold == "downgrade"
+
+
+@pytest.mark.parametrize(("label", "outcome"), [("1.27.3", Updated), ("1.9.0", Held), ("2.4.9", Held)])
+async def test_a_later_build_may_have_its_base_images_label_but_not_an_earlier_releases(site, label, outcome):
+    site.push("1.9.0")
+    running = site.push("2.5.0", version="2.5.0", created=MARCH)
+    site.push("2.6.0", version=label, created=MAY)
+
+    assert isinstance(await decide(site, running), outcome)
+
+
 async def test_a_followed_tag_that_moves_back_is_held(site):
     site.push("1.5.1", version="1.5.1")
     running = site.push("1.5", version="1.5.3")
@@ -124,7 +153,8 @@ async def test_a_named_version_needs_no_right_to_list(site):
     [
         ("1.5.0-alpine", "1.5.0+abc", "1.6.0-alpine", "1.4.9", True),
         ("1.5.0", "1.5.0", "1.6.0", "1.5.0-rc.1", True),
-        ("1.5.0", "1.5.0", "1.6.0", "1.5.0", False),
+        ("1.5.0", "1.5.0", "1.6.0", "1.5.0", None),
+        ("1.5.0", "1.5.0+9", "1.5.0", "1.5.0+8", False),
         ("1.6.0-rc.2", "1.6.0-rc.2", "1.6.0", "1.6.0-rc.1", False),
         ("1.5.0", "main", "1.6.0", "1.0.0", None),
         ("1.5.0", "3.1.0", "1.6.0", "1.0.0", None),

@@ -17,9 +17,9 @@ from updater.commands.install import Install
 from updater.commands.requests import (
     PlannedRequest,
     Selector,
-    check_release,
     confirmation,
     current_status,
+    for_release,
     plan_request,
     send_request,
 )
@@ -53,8 +53,8 @@ class RequestRun:
         async with flags.open(selector.namespace) as install:
             if name:
                 workload = await find_workload(install.api, name, selector.namespace)
-                plans = [plan_request(install.ledger, self.verb, workload)]
-                check_release(install.ledger, self.verb, plans[0], selector)
+                planned = plan_request(install.ledger, self.verb, workload)
+                plans = [for_release(install.ledger, self.verb, planned, selector)]
             else:
                 namespace = None if all_namespaces else selector.namespace or install.api.login.namespace
                 plans = await self._select(install, replace(selector, namespace=namespace))
@@ -77,6 +77,8 @@ class RequestRun:
         for workload in workloads:
             with contextlib.suppress(UpdaterError):
                 planned = plan_request(install.ledger, self.verb, workload)
+                if self.verb == "now" and selector.names_next_release(workload):
+                    planned = for_release(install.ledger, self.verb, planned, selector)
                 if not planned.images or any(map(selector.matches_image, planned.images)):
                     plans.append(planned)
         where = f" in namespace {selector.namespace}; -A looks in all" if selector.namespace else ""

@@ -24,7 +24,7 @@ _ATTEMPTS = 5
 class PlannedRequest(NamedTuple):
     workload: Workload
     images: list[str]
-    """What it approves, retries or rolls back. Empty for `now`."""
+    """What it approves, retries or rolls back. Empty for a `now` that names no release."""
 
 
 def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedRequest:
@@ -34,16 +34,20 @@ def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedReque
     return PlannedRequest(workload, list(dict.fromkeys(images)))
 
 
-def check_release(ledger: Ledger, verb: Verb, planned: PlannedRequest, selector: "Selector") -> None:
-    """Raises UpdaterError if the request would be for another release than the one that it names."""
+def for_release(ledger: Ledger, verb: Verb, planned: PlannedRequest, selector: "Selector") -> PlannedRequest:
+    """Ties the request to the release that `--image` names. Raises UpdaterError if it would be for another."""
+    if selector.image is None:
+        return planned
     state = ledger.state_of(planned.workload)
-    coming = [each.image for each in state.rollout.changes.values()] if state.rollout else []
-    images = planned.images or [*coming, *(each.image for each in state.entry.offered.values() if each.image)]
-    if selector.image and not any(map(selector.matches_image, images)):
+    images = planned.images or list(dict.fromkeys(_coming(state)))
+    if not (named := list(filter(selector.matches_image, images))):
         instead = f"would be for {', '.join(images)}" if images else "has no release to act on"
         raise UpdaterError(
             f"nothing was sent: `updater {verb}` on {state.key} {instead}, and not {selector.image}"
         )
+    # A window, a canary and a rollback are for all of a workload's containers together.
+    is_whole = verb in {"now", "rollback"} or bool(state.rollout and state.rollout.is_in_canary)
+    return planned._replace(images=images if is_whole else named)
 
 
 async def send_request(
@@ -78,7 +82,7 @@ def confirmation(ledger: Ledger, verb: Verb, planned: PlannedRequest, *, force: 
     until = format_instant(system_clock() + LIFETIME["now"])
     limits = "" if force else "A freeze, minAge and after still hold without --force. "
     return {
-        "now": f"Asked for one update of {key}, until {until}. {limits}So far: {status}",
+        "now": f"Asked for one update of {key}{f' to {named}' * bool(named)}, until {until}. {limits}So far: {status}",
         "approve": f"Approved {named} for {key}. It goes ahead when maintenance is open.",
         "retry": f"Lifted the hold on {named} for {key}. It goes ahead when maintenance is open.",
         "rollback": f"Asked to take {named} back from {key}.",
@@ -154,6 +158,11 @@ class Selector:
                     found.append(workload)
         return sorted(found, key=lambda each: (each.namespace, each.kind, each.name))
 
+    def names_next_release(self, workload: Workload) -> bool:
+        """Otherwise the image only picks the workload: it is a whole repository, or what the workload runs."""
+        is_release = bool(self.image and (self.image.tag or self.image.digest))
+        return is_release and not any(self.matches_image(each.image) for each in workload.containers)
+
     def matches_image(self, text: str) -> bool:
         """Without a tag and a digest, the selector's image stands for its whole repository."""
         if (wanted := self.image) is None:
@@ -170,5 +179,9 @@ class Selector:
 def _images_of(workload: Workload, state: WorkloadState) -> Iterator[str]:
     """What it runs, and what it waits for."""
     yield from (each.image for each in workload.containers)
+    yield from _coming(state)
+
+
+def _coming(state: WorkloadState) -> Iterator[str]:
     yield from (each.image for each in state.entry.offered.values() if each.image)
     yield from (each.image for each in (state.rollout.changes.values() if state.rollout else ()))

@@ -93,7 +93,7 @@ class ProposalGates:
                 return WITHDRAWN
             if state.pause(ledger.controls, policy.name, rollout.changes, self.clock()):
                 return _PAUSED
-            request = state.request("now", self.clock()) or rollout.permission.request
+            request = state.now_request(rollout, self.clock())
             if (await policy.maintenance.evaluate(state.workload, self.clock, request)).trigger is None:
                 return _CLOSED
         return None

@@ -64,11 +64,17 @@ class Decider:
             code = "InvalidAnnotation" * team_settings(state.workload).is_invalid
             skipped = {name: Skipped(reason, each.effective_tag, code=code) for name, each in running.items()}
             return PolicyDecision(policy, {name: noted(skipped[name], name) for name in running} | unreadable)
-        window, request = _NO_WINDOW_NEEDED, state.request("now", self.clock())
-        if not policy.notify_only:
-            window = await policy.maintenance.evaluate(state.workload, self.clock, request)
-        request = request if window.trigger == REQUESTED else None
+        request = state.request("now", self.clock())
+        window = await self._window(state, policy, request)
         decision = await self._find_releases(state, policy, running, window, request, version)
+        if decision.request and not decision.request.covers(
+            each.image.digest for each in decision.updates.values()
+        ):
+            window = await self._window(state, policy, None)
+            decision = await self._find_releases(state, policy, running, window, None, version)
+            decision = (
+                decision if window.trigger else decision.with_remark("`updater now` was for another release")
+            )
         busy = why_busy(state)
         decision = await self._unless_run_by_another(state, decision)
         if decision.is_due and not busy:
@@ -91,6 +97,11 @@ class Decider:
         }
         return replace(decision, outcomes=outcomes | unreadable)
 
+    async def _window(self, state: WorkloadState, policy: Policy, request: Request | None) -> WindowState:
+        if policy.notify_only:
+            return _NO_WINDOW_NEEDED
+        return await policy.maintenance.evaluate(state.workload, self.clock, request)
+
     async def _find_releases(
         self,
         state: WorkloadState,
@@ -100,6 +111,7 @@ class Decider:
         request: Request | None,
         version: str | None,
     ) -> PolicyDecision:
+        request = request if window.trigger == REQUESTED else None
         workload, rollout, forced = state.workload, state.rollout, bool(request and request.force)
         repositories, findings = self.registry.for_workload(workload), {}
         searches: dict[str, SearchLog] = {}

@@ -1,9 +1,11 @@
 """The gate that keeps an old build from coming back under a newer tag. A signature covers the digest, and no tag."""
 
 import asyncio
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from heapq import nlargest
+from typing import TypeVar
 
 from updater.decide.finder import Candidate
 from updater.decide.running import about_running
@@ -13,10 +15,13 @@ from updater.model.text import excerpt
 from updater.registry.errors import UnlistableError, UnreadableError
 from updater.registry.manifest import Build
 from updater.registry.repository import Repositories, Repository
-from updater.sources.version import Version, parse_version
+from updater.sources.version import Version, natural_order, parse_version
+
+T = TypeVar("T")
 
 _MAX_LOWER_TAGS = 300
 _TAGS_AT_ONCE = 15
+_NUMBER = re.compile(r"\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,50 +48,93 @@ class DowngradeGate:
         offered = await repository.build(digest) or Build()
         if running.digest == digest:
             return ""
-        if (is_older := is_older_by_label(old, running.version, new, offered.version)) is not None:
-            return f"is labelled as version {excerpt(offered.version)}" * is_older
-        if running.created and offered.created and offered.created > running.created:
+        is_later = bool(running.created and offered.created and offered.created > running.created)
+        is_older = is_older_by_label(old, running.version, new, offered.version)
+        if is_older and not (is_later and await _is_inherited(repository, offered.version, old)):
+            return f"is labelled as version {excerpt(offered.version)}"
+        if is_older is False or is_later:
             return ""
-        key = ("lower tag", digest, old.numbers, new.numbers)
+        key = ("lower tag", digest, old, new)
         lower = await repository.remembered(key, lambda: _lower_tag_of(repository, digest, old, new))
         return f"is the same build as {lower}" if lower else ""
 
 
 def is_older_by_label(old: Version, old_label: str, new: Version, new_label: str) -> bool | None:
     """None unless the labels are the images' own. One that comes from a base image doesn't agree with the tag."""
-    running, offered = (parse_version(each.replace("+", "_")) for each in (old_label, new_label))
+    running, offered = _version_of(old_label), _version_of(new_label)
     if not running or not offered or len(running.numbers) != len(offered.numbers):
         return None
     if not _starts_with(running, old):
         return None
-    # A release candidate that is tagged again as the release keeps its label.
-    return offered.numbers != new.numbers and offered.release_rank < running.release_rank
+    if running.suffix != old.suffix:
+        running = running._replace(suffix="")
+    if _is_below(offered, running) and not _is_candidate_of(offered, new):
+        return True
+    return False if _starts_with(offered, new) else None
 
 
 def lower_tags(tags: Iterable[str], old: Version, new: Version) -> list[str]:
     """The releases below the running one, the nearest first. A tag of another form, such as `1` or `pr-7`, is none."""
+
+    def is_release(version: Version) -> bool:
+        if version.prefix.rstrip("vV") != old.prefix.rstrip("vV"):
+            return False
+        if len(version.numbers) == len(old.numbers):
+            return True
+        # `1.4` is a release below 1.5.0, but `1.5` moves on with it.
+        is_of_series = version.numbers[1:] and version.numbers[0] == old.numbers[0]
+        return bool(is_of_series) and not _starts_with(old, version) and not _starts_with(new, version)
+
     found = (
-        (version.variant == old.variant, version.release_rank, tag)
+        (version.variant == old.variant, version.rank, tag)
         for tag in tags
         if (version := parse_version(tag))
-        and (version.prefix.rstrip("vV"), len(version.numbers)) == (old.prefix.rstrip("vV"), len(old.numbers))
-        and version.release_rank < old.release_rank
-        and not _starts_with(new, version)
+        and is_release(version)
+        and _is_below(version, old)
+        and not _is_candidate_of(version, new)
     )
     return [tag for *_, tag in nlargest(_MAX_LOWER_TAGS, found)]
+
+
+def _version_of(label: str) -> Version | None:
+    return parse_version(label.partition("+")[0])
+
+
+def _is_below(one: Version, other: Version) -> bool:
+    """Within one version, suffixes that differ only in their numbers count too, as `-r1` is below `-r3`."""
+    if one.release_rank != other.release_rank:
+        return one.release_rank < other.release_rank
+    is_alike = _NUMBER.sub("0", one.suffix) == _NUMBER.sub("0", other.suffix)
+    return is_alike and natural_order(one.suffix) < natural_order(other.suffix)
+
+
+def _is_candidate_of(version: Version, release: Version) -> bool:
+    """A release candidate may be tagged again as its release, and keeps its label."""
+    return version.numbers == release.numbers and bool(version.pre_release) and not release.pre_release
 
 
 def _starts_with(version: Version, start: Version) -> bool:
     return version.numbers[: len(start.numbers)] == start.numbers
 
 
-async def _lower_tag_of(repository: Repository, digest: str, old: Version, new: Version) -> str:
+async def _is_inherited(repository: Repository, label: str, old: Version) -> bool:
+    """A build that has lost its own label has its base image's: a version that the repository never had."""
+    if (version := _version_of(label)) is None or version.numbers[0] == old.numbers[0]:
+        return False
+    return await _from_tags(repository, lambda tags: not any(version.text in each for each in tags)) or False
+
+
+async def _from_tags(repository: Repository, read: Callable[[list[str]], T]) -> T | None:
     try:
         async with repository.packed_tags() as listed:
-            tags = await asyncio.to_thread(lambda: lower_tags(listed.unpack(), old, new))
+            return await asyncio.to_thread(lambda: read(listed.unpack()))
     except UnlistableError:
         # A source that names its tag needs no right to list the others.
-        return ""
+        return None
+
+
+async def _lower_tag_of(repository: Repository, digest: str, old: Version, new: Version) -> str:
+    tags = await _from_tags(repository, lambda tags: lower_tags(tags, old, new)) or []
     for first in range(0, len(tags), _TAGS_AT_ONCE):
         batch = tags[first : first + _TAGS_AT_ONCE]
         answers = await asyncio.gather(*(_names(repository, each, digest) for each in batch))

@@ -1,6 +1,6 @@
 """Asks again whether a release that was decided may still be written. A canary or a pull request may wait for days."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from updater.decide.finder import Candidate, ReleaseFinder
@@ -79,7 +79,7 @@ class Rechecker:
 
     async def permission(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> Permission | None:
         """None while maintenance is closed or paused."""
-        request = state.request("now", self.clock()) or rollout.permission.request
+        request = state.now_request(rollout, self.clock())
         window = await policy.maintenance.evaluate(state.workload, self.clock, request)
         state.requeue(window.requeue_at)
         pause = state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock())
@@ -115,6 +115,7 @@ class Rechecker:
         containers: Iterable[str],
         request: Request | None,
         *,
+        images: Sequence[str] = (),
         strict: bool = False,
     ) -> Guard:
         """With `strict`, a trigger that is open only through `onError: open` doesn't count."""
@@ -130,8 +131,10 @@ class Rechecker:
                     f"nothing is written while the pauses can't be read: {error}"
                 ) from None
             is_closed = window.trigger is None or (strict and window.assumed)
-            # A new block may be for this release, so the reconcile must decide again.
-            is_blocked = any(each not in blocks for each in controls.blocks)
+            # A new block may be for this release under another tag, so the reconcile must decide again.
+            is_blocked = any(each not in blocks for each in controls.blocks) or any(
+                controls.block_of(ImageRef.parse(each)) for each in images
+            )
             if is_closed or is_blocked or state.pause(controls, policy.name, containers, clock()):
                 raise WriteNotAllowedError("the write is no longer allowed")
             return min(policy.maintenance.seconds_open(window, clock(), request), _SECONDS_TO_OBEY_A_PAUSE)

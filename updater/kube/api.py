@@ -132,6 +132,13 @@ class Api:
             del page
             query["continue"] = rest
 
+    async def list_one(self, resource: Resource, namespace: str | None, name: str) -> Object | None:
+        """Gets it with the right to `list`, and waits behind no other read."""
+        query, purpose = {"fieldSelector": f"metadata.name={name}"}, _purpose("list", resource, namespace)
+        call = _Call("GET", resource.path(namespace), purpose, query)
+        async with self._open(call, _TIMEOUT, contextlib.nullcontext()) as response:
+            return next(iter(_parse(await response.read()).get("items") or ()), None)
+
     async def items(
         self, resource: Resource, namespace: str | None, labels: str = "", *, metadata: bool = False
     ) -> list[Object]:

@@ -13,7 +13,7 @@ from updater.kube.kinds.built_in import CRON_JOB
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.managed_fields import redeployed_by
 from updater.kube.pod_lister import PodLister
-from updater.kube.pods import belongs_to, controller_of, message_of, read_job, repositories_pulled
+from updater.kube.pods import controller_of, message_of, read_job, read_pod, repositories_pulled
 from updater.kube.progressive_delivery import why_not_followed
 from updater.kube.resources import (
     CONFIG_MAPS,
@@ -90,19 +90,23 @@ class Cluster:
         return await self._pod_lister.pods(workload)
 
     async def pulled_from(self, workload: Workload) -> set[str]:
-        """The repositories of the images that its pods have, also those of pods that have ended."""
-        namespace, jobs, selector = workload.namespace, set(), workload.selector
+        """The repositories of the images that its pods have."""
         if workload.kind == CRON_JOB.name:
-            listed = await self._recent.get(
-                (JOBS, namespace, None), lambda: self._api.items(JOBS, namespace, metadata=True)
-            )
-            jobs = {
-                each["metadata"]["uid"] for each in listed if controller_of(each).get("uid") == workload.uid
-            }
-            selector = f"controller-uid in ({','.join(sorted(jobs)[:_MAX_JOBS])})" if jobs else ""
-        pods = await self._api.items(PODS, namespace, selector) if selector else ()
-        own = (each for each in pods if belongs_to(each, workload) or controller_of(each).get("uid") in jobs)
-        return set().union(*map(repositories_pulled, own))
+            pods = await self._pods_of_jobs(workload)
+        else:
+            pods = await self.pods(workload) if workload.status.wanted or workload.status.existing else []
+        return set().union(*map(repositories_pulled, pods))
+
+    async def _pods_of_jobs(self, cron_job: Workload) -> list[Pod]:
+        """Also those that have ended."""
+        namespace = cron_job.namespace
+        listed = await self._recent.get(
+            (JOBS, namespace, None), lambda: self._api.items(JOBS, namespace, metadata=True)
+        )
+        jobs = {each["metadata"]["uid"] for each in listed if controller_of(each).get("uid") == cron_job.uid}
+        selector = f"controller-uid in ({','.join(sorted(jobs)[:_MAX_JOBS])})"
+        pods = await self._api.items(PODS, namespace, selector) if jobs else ()
+        return [read_pod(each) for each in pods if controller_of(each).get("uid") in jobs]
 
     async def why_not_followed(self, workload: Workload) -> str:
         return await why_not_followed(self._connected, self._recent, workload) if self._connected else ""

@@ -79,12 +79,12 @@ def read_job(item: Object) -> Job | None:
     )
 
 
-def repositories_pulled(item: Object) -> set[str]:
+def repositories_pulled(pod: Pod) -> set[str]:
     """By `imageID`, since a pod's spec may name an image that it never got."""
-    status, found = item.get("status") or {}, set()
-    for each in (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or []):
+    found = set()
+    for each in pod.containers:
         with contextlib.suppress(ValueError):
-            if (image := ImageRef.parse((each.get("imageID") or "").rpartition("://")[2])).digest:
+            if (image := ImageRef.parse(each.image_id.rpartition("://")[2])).digest:
                 found.add(image.full_repository)
     return found
 
@@ -106,6 +106,7 @@ def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool)
         name=spec["name"],
         image=spec.get("image", ""),
         running_digest=digest if DIGEST.fullmatch(digest) else "",
+        image_id=status.get("imageID") or "",
         runs_to_completion=is_init and spec.get("restartPolicy") != "Always",
         ready=bool(status.get("ready")),
         restarts=status.get("restartCount", 0),

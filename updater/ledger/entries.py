@@ -53,6 +53,8 @@ class Running(Stored):
     note: str = ""
     """The problem in words, or a failure elsewhere that is none here."""
     soak: Soak | None = None
+    last_soak: Soak | None = None
+    """While it has no pods to judge: the release that they last ran."""
 
 
 class Offered(Stored):

@@ -144,13 +144,11 @@ class Ledger:
     async def refresh_controls(self) -> None:
         if self._api:
             before, began = self.controls.version, monotonic()
-            query = {"fieldSelector": f"metadata.name={controls_name(self.instance)}"}
             # A list, because an install whose RBAC is from an earlier chart may get only its own ConfigMaps by name.
-            pages = self._api.pages(CONFIG_MAPS, self.namespace, query)
-            items = [each async for page in pages for each in page["items"]]
+            item = await self._api.list_one(CONFIG_MAPS, self.namespace, controls_name(self.instance))
             # The watch may have brought something newer meanwhile.
             if self.controls.version == before:
-                self.controls.adopt(items[0] if items else None)
+                self.controls.adopt(item)
                 self.controls.read_at = max(self.controls.read_at, began)
 
     async def confirm_controls(self) -> None:

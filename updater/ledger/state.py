@@ -89,6 +89,11 @@ class WorkloadState:
         seen = self.entry.requests.seen.get(verb)
         return request.unverified(verb) if seen and not seen.is_verified else request
 
+    def now_request(self, rollout: Rollout, now: datetime) -> Request | None:
+        """The `updater now` that opens maintenance for the rollout's next write."""
+        request = self.request("now", now)
+        return request if request and request.covers(rollout.digests) else rollout.permission.request
+
     def permission(self, trigger: str, request: Request | None, digests: Sequence[str]) -> Permission:
         """Its requester is whoever sent `updater now`, or else `approve` or `retry`."""
         requests = self.entry.requests

@@ -29,6 +29,7 @@ class ContainerStatus:
     """From the pod's spec."""
     running_digest: str = ""
     """From `imageID`."""
+    image_id: str = ""
     runs_to_completion: bool = False
     ready: bool = False
     restarts: int = 0

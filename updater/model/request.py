@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import secrets
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
@@ -77,6 +78,10 @@ class Request(BaseModel, frozen=True, extra="allow"):
     @property
     def requester(self) -> Requester | None:
         return Requester(self.by, self.reason) if self.by or self.reason else None
+
+    def covers(self, digests: Iterable[str | None]) -> bool:
+        """A `now` that names no digests is for whatever is offered."""
+        return not self.digests or set(digests) <= set(self.digests)
 
     def unverified(self, verb: Verb) -> Self | None:
         """What is left of a request that the admission policy can't vouch for."""

@@ -47,8 +47,11 @@ class RunningImages:
                 # What can't be read is reported as `Skipped`.
                 with contextlib.suppress(ValueError):
                     running = await self._running(state, policy, each.name, soak)
-                    if before and before.soak:
-                        self._withdraw_if_taken_back(before.soak, running)
+                    if before and (last := before.soak or before.last_soak):
+                        if before.soak or running.soak or before.image != running.image:
+                            self._withdraw_if_taken_back(last, running)
+                        if not running.soak and not state.rollouts:
+                            running = running.replace(last_soak=Soak(policy=last.policy, digest=last.digest))
                     found[each.name] = before if before and before == running else running
         if found != state.entry.running:
             for soak in filter(

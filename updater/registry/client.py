@@ -36,8 +36,8 @@ def _size_of(secrets: Sequence[Any]) -> int:
 def own_login_advice(image: ImageRef, workload: Workload) -> str:
     line = f'{{host: "{image.host}", namespaces: [{workload.namespace}]}}'
     return (
-        "the updater's own login serves a repository only once the workload's pods have pulled from it; "
-        f"to allow it anyway, put {line} under `registries`, or name the repository in select.images"
+        "the updater's own login serves only repositories that the workload's pods have pulled from; name this one "
+        f"in select.images, or make its entry under `registries` {line}, with all others that use its `login`"
     )
 
 

@@ -30,6 +30,7 @@ POD_CHECK_INTERVAL = timedelta(seconds=2)
 """A container's restart may change nothing in its workload's status, so no watch event tells of it."""
 
 _MERGE_RETRY = timedelta(seconds=5)
+_MAX_STALL_CHECK_INTERVAL = timedelta(minutes=2)
 _MAX_ERROR_LENGTH = 400
 
 
@@ -135,9 +136,10 @@ class RolloutController:
         is_new, has_begun = action in {Action.START_CANARY, Action.APPLY}, False
         try:
             async with asyncio.timeout_at(attempt.loaded.deadline() if action is Action.CANCEL else None):
+                # The guard comes first, since it notices only what changes after it was made.
+                guard = await self.writes.guard(attempt.loaded, batch) if is_new else None
                 if is_new and batch.members[0].phase == "starting":
                     batch = await self._with_baselines(attempt, batch)
-                guard = await self.writes.guard(attempt.loaded, batch) if is_new else None
                 has_begun = True
                 if status := await self.writes.send(attempt, batch, action, guard):
                     attempt.status, attempt.is_revert = status, batch.is_rolling_back
@@ -183,8 +185,12 @@ class RolloutController:
         elif rollout.is_pending:
             is_merge_due = self.writes.review(batch) == "auto" and not rollout.receipt.commit
             state.requeue(self.clock() + _MERGE_RETRY if is_merge_due else rollout.clocks.deadline)
-        elif rollout.is_unconfirmed or rollout.phase == "leaving" or rollout.is_left_stalled:
+        elif rollout.is_unconfirmed or rollout.phase == "leaving":
             state.requeue(self.clock() + _MERGE_RETRY)
+        elif rollout.is_left_stalled and state.workload.status.unfinished:
+            # Only a pod that was never ready can crash unseen by the watch, so ever rarer looks will do.
+            age = self.clock() - (rollout.finished or rollout.started)
+            state.requeue(self.clock() + min(max(age / 10, _MERGE_RETRY), _MAX_STALL_CHECK_INTERVAL))
 
 
 def _attempts(loaded: Loaded, name: str, numbers: Iterable[str]) -> dict[str, Attempt]:

@@ -29,6 +29,7 @@ from updater.rollout.step import Effect, Event, Observation, Step
 
 _MAX_READY_PODS = 200
 _MIN_CLOCK_STEP_SECONDS = 1
+_RECENT_STALL = timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +105,13 @@ def watches_pods(state: WorkloadState) -> bool:
     return not is_waiting and not waits_for_controller(state)
 
 
+def is_recent_stall(rollout: Rollout, now: datetime) -> bool:
+    """After that, the release has served for too long to be taken back for a restart or a metric."""
+    return rollout.verdict == "stalled" and now - (rollout.finished or now) < _RECENT_STALL
+
+
 def judge(rollout: Rollout, seen: Observation) -> Health:
-    """A rollout that is done has no deadline, and its pods have a past: unless it stalled, only a crash loop counts."""
+    """Once done, it has no deadline and its pods have a past: unless it just stalled, only a crash loop counts."""
     workload = judged_workload(rollout, seen)
     pods = updated_pods(rollout, seen.pods)
     is_done = rollout.phase == "done"
@@ -118,7 +124,7 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     for container, failure in seen.wrong_digest.items():
         return Health(rollout, "WrongDigest", failure, container)
     is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
-    crash = None if is_done and rollout.verdict != "stalled" else find_crash(rollout, pods)
+    crash = None if is_done and not is_recent_stall(rollout, seen.now) else find_crash(rollout, pods)
     crash = crash or (find_crash_loop(rollout, pods, seen.now) if is_done else None)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")

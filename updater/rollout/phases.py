@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
 from updater.rollout import canary, rollback
-from updater.rollout.health import correct_for_clock_step, judge
+from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge
 from updater.rollout.step import (
     Action,
     Effect,
@@ -184,12 +184,19 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
 
 def _after_stall(rollout: Rollout, seen: Observation) -> Step:
     """It takes no slot while it is stuck, but a crash still fails it. Once complete, it is followed to its end."""
+    workload, status = seen.workload, seen.workload.status
+    # A failure could be the fault of the other image, or of what the person who paused it is doing.
+    if has_other_image_changed(rollout, workload) or workload.paused or workload.strategy.on_delete:
+        return Step(rollout)
+    is_complete = seen.pods and status.observed and not status.unfinished
+    if is_complete and not is_recent_stall(rollout, seen.now):
+        event = Event("RolledOut", "the rollout that stalled has completed since, and its pods are ready")
+        return Step(rollout.replace(verdict=""), event=event)
     if (health := judge(rollout, seen)).failure:
         return health.step("the rollout")
-    status = seen.workload.status
-    if seen.pods and status.observed and not status.unfinished:
+    if is_complete:
         return Step(
-            enter(rollout, "rolling", verdict="", other_images=other_images(seen.workload, rollout.changes))
+            enter(rollout, "rolling", verdict="", other_images=other_images(workload, rollout.changes))
         )
     return Step(rollout)
 
