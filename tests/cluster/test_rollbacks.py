@@ -23,16 +23,21 @@ async def test_a_tag_that_has_moved_goes_back_to_the_digest_that_ran(scene):
     assert (await scene.settled("Deployment", "web")).image_of("app") == str(good)
 
 
-async def test_a_rollback_that_cannot_name_the_old_build_is_not_reported_as_one(scene):
+@pytest.mark.parametrize("moves_on", [False, True])
+async def test_a_rollback_that_cannot_name_the_old_build_is_not_reported_as_one(scene, moves_on):
     await scene.deploy("Deployment", "web", tagged(scene.release("web", "latest")), replicas=0)
     new = scene.release("web", "latest")
     scene.configure(source={"digest": {}})
     daemon = scene.daemon()
     await daemon.says("RolledOut")
+    if moves_on:
+        scene.release("web", "latest", signed=False)
+        await daemon.says("ImageNotTrusted")
 
-    await scene.ask("rollback", "deploy/web")
+    assert "set the image yourself" in await scene.ask("rollback", "deploy/web", status=1)
+    await scene.ask("block", f"{new.repository}@{new.digest}", "--rollback")
 
-    assert "no pod showed which one ran before" in (await daemon.says("RolloutFailed"))["reason"]
+    assert "no pod showed which build ran before" in (await daemon.says("RolloutFailed"))["reason"]
     assert (await scene.image("Deployment", "web"), daemon.records("RolledBack")) == (str(new), [])
 
 

@@ -91,6 +91,15 @@ async def test_a_later_build_may_have_its_base_images_label_but_not_an_earlier_r
     assert isinstance(await decide(site, running), outcome)
 
 
+async def test_so_is_one_platform_of_an_old_build(site):
+    platforms = ["linux/amd64", "linux/arm64"]
+    old, running = (site.push(tag, platforms=platforms) for tag in ("1.0.0", "1.5.0"))
+    part = (await (await site.open()).manifest(old.digest)).manifests[0]
+    tag_again(site, part.digest, "1.6.0")
+
+    assert (await decide(site, running)).hold == "downgrade"
+
+
 async def test_a_followed_tag_that_moves_back_is_held(site):
     site.push("1.5.1", version="1.5.1")
     running = site.push("1.5", version="1.5.3")
@@ -111,8 +120,21 @@ async def test_a_followed_tag_that_moves_back_is_held(site):
         ({"version": "1.5.0"}, {"version": "0.9"}, "latest"),
         ({"created": "1970-01-01T00:00:00Z"}, {"created": "1970-01-01T00:00:00Z"}, "pr-1"),
         ({}, {}, "1.6"),
+        ({}, {}, "0.0.0-20260901-abcdef1"),
+        ({}, {}, "1.4.0-7-g1a2b3c4"),
     ],
-    ids=["backport", "labelled backport", "rc", "rc by date", "inherited", "label lost", "epoch", "no date"],
+    ids=[
+        "backport",
+        "labelled backport",
+        "rc",
+        "rc by date",
+        "inherited",
+        "label lost",
+        "epoch",
+        "no date",
+        "ci",
+        "describe",
+    ],
 )
 async def test_an_honest_release_is_an_update(site, running, new, also):
     site.push("1.0.0")

@@ -118,7 +118,9 @@ async def block(
         # A second block never weakens the first.
         if (before := install.ledger.controls.all.get(control.key)) and not before.is_lifted:
             digests = tuple(dict.fromkeys((*digests, *before.digests)))
-            control = control.replace(rollback=rollback or before.rollback, digests=digests)
+            control = control.replace(
+                rollback=rollback or before.rollback, digests=digests, reason=reason or before.reason
+            )
         await write_controls(install.api, install.ledger, [control])
         echo(f"{control}.")
         _show_users(install, control)

@@ -118,10 +118,16 @@ def _to_retry(ledger: Ledger, state: WorkloadState) -> list[str]:
     )
 
 
-def _to_roll_back(_ledger: Ledger, state: WorkloadState) -> list[str]:
+def _to_roll_back(ledger: Ledger, state: WorkloadState) -> list[str]:
     if (latest := state.latest) and latest.is_rolling_back:
         raise UpdaterError(f"{state.key} is being rolled back already")
     if latest and (latest.is_in_flight or latest.updated_containers(state.workload)):
+        for each in latest.changes.values() if latest.updated_containers(state.workload) else ():
+            release = ledger.releases.get(latest.policy, each.digest)
+            if not each.has_way_back and not (release and release.replaced):
+                raise UpdaterError(
+                    f"no pod of {state.key} showed which build of {each.previous} it had before; set the image yourself"
+                )
         return [each.image for each in latest.changes.values()]
     raise UpdaterError(f"{state.key} runs no update of ours that could be taken back")
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from heapq import nlargest
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from updater.model.text import excerpt
 from updater.registry.errors import UnlistableError, UnreadableError
 from updater.registry.manifest import Build
 from updater.registry.repository import Repositories, Repository
-from updater.sources.version import Version, natural_order, parse_version
+from updater.sources.version import COMMIT, Version, natural_order, parse_version
 
 T = TypeVar("T")
 
@@ -39,8 +40,7 @@ class DowngradeGate:
             return None
         if not (why := await self._why_older(image, old, new)):
             return None
-        reason = f"{image.tag} {why}, which is older than the running {self.running.tag}, and allowDowngrade is off"
-        return HoldReason("OlderBuild", reason)
+        return HoldReason("OlderBuild", f"{image.tag} {why}, and allowDowngrade is off")
 
     async def _why_older(self, image: ImageRef, old: Version, new: Version) -> str:
         repository, digest = await self.repositories(image.repository), image.digest or ""
@@ -51,12 +51,28 @@ class DowngradeGate:
         is_later = bool(running.created and offered.created and offered.created > running.created)
         is_older = is_older_by_label(old, running.version, new, offered.version)
         if is_older and not (is_later and await _is_inherited(repository, offered.version, old)):
-            return f"is labelled as version {excerpt(offered.version)}"
+            return f"is labelled as version {excerpt(offered.version)}, below the running {excerpt(running.version)}"
         if is_older is False or is_later:
             return ""
-        key = ("lower tag", digest, old, new)
-        lower = await repository.remembered(key, lambda: _lower_tag_of(repository, digest, old, new))
-        return f"is the same build as {lower}" if lower else ""
+        search = partial(self._lower_tag_of, repository, image, old, new)
+        lower = await repository.remembered(("lower tag", digest, old, new), search)
+        return f"is the same build as {lower}, below the running {self.running.tag}" if lower else ""
+
+    async def _lower_tag_of(self, repository: Repository, image: ImageRef, old: Version, new: Version) -> str:
+        digest, tags = (
+            image.digest or "",
+            await _from_tags(repository, lambda tags: lower_tags(tags, old, new)) or [],
+        )
+        # Where releases are indexes, a lone manifest may be one platform of an old one.
+        was_index = await about_running(self.running, image, self.repositories, _is_index) if tags else None
+        names = partial(
+            _names, repository, digest, in_index=bool(was_index) and not await _is_index(repository, digest)
+        )
+        for first in range(0, len(tags), _TAGS_AT_ONCE):
+            batch = tags[first : first + _TAGS_AT_ONCE]
+            if any(answers := await asyncio.gather(*map(names, batch))):
+                return batch[answers.index(True)]
+        return ""
 
 
 def is_older_by_label(old: Version, old_label: str, new: Version, new_label: str) -> bool | None:
@@ -77,7 +93,11 @@ def lower_tags(tags: Iterable[str], old: Version, new: Version) -> list[str]:
     """The releases below the running one, the nearest first. A tag of another form, such as `1` or `pr-7`, is none."""
 
     def is_release(version: Version) -> bool:
-        if version.prefix.rstrip("vV") != old.prefix.rstrip("vV"):
+        # CI tags a new build with a placeholder or the last release, as in `0.0.0-main` and `1.4.0-7-g1a2b3c4`.
+        is_snapshot = not any(version.numbers) or (
+            COMMIT.search(version.suffix) and not COMMIT.search(old.suffix)
+        )
+        if is_snapshot or version.prefix.rstrip("vV") != old.prefix.rstrip("vV"):
             return False
         if len(version.numbers) == len(old.numbers):
             return True
@@ -133,19 +153,15 @@ async def _from_tags(repository: Repository, read: Callable[[list[str]], T]) -> 
         return None
 
 
-async def _lower_tag_of(repository: Repository, digest: str, old: Version, new: Version) -> str:
-    tags = await _from_tags(repository, lambda tags: lower_tags(tags, old, new)) or []
-    for first in range(0, len(tags), _TAGS_AT_ONCE):
-        batch = tags[first : first + _TAGS_AT_ONCE]
-        answers = await asyncio.gather(*(_names(repository, each, digest) for each in batch))
-        if any(answers):
-            return batch[answers.index(True)]
-    return ""
+async def _is_index(repository: Repository, reference: str) -> bool:
+    manifest = await repository.manifest(reference)
+    return bool(manifest and manifest.manifests)
 
 
-async def _names(repository: Repository, tag: str, digest: str) -> bool:
+async def _names(repository: Repository, digest: str, tag: str, *, in_index: bool) -> bool:
     """An outage raises, since it must not pass for "no"."""
     try:
-        return (await repository.claimed_digest(tag) or await repository.resolve(tag)) == digest
+        named = await repository.claimed_digest(tag) or await repository.resolve(tag)
+        return named == digest or bool(named and in_index and await repository.includes(named, digest))
     except UnreadableError:
         return False

@@ -35,6 +35,7 @@ def describe_next(state: WorkloadState, decision: PolicyDecision, container: str
     found, target = ignoring_window(outcome), [f"{kind.lower()}/{name}", "-n", namespace]
     image = found.image if isinstance(found, Updated | Held) else None
     release = release_name(image, is_followed=found.next_version == found.current_version) if image else ""
+    approve = command("approve", *target, *["--image", str(image)] * bool(image))
     target += ["--image", release] * bool(release)
     if isinstance(outcome, Updated):
         return _describe_update(decision, outcome)
@@ -46,7 +47,7 @@ def describe_next(state: WorkloadState, decision: PolicyDecision, container: str
         )
         return found.rule.next.format(
             version=found.next_version,
-            approve=command("approve", *target),
+            approve=approve,
             retry=command("retry", *target),
             force=command("now", *target, "--force"),
             resume=command("resume", decision.policy.name, *state.entry.holds.paused_under.values()),

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 
 from updater.decide.gates import failure_of
 from updater.decide.running import running_image
+from updater.ledger.controls import Control
 from updater.ledger.entries import Running, Soak
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
@@ -95,7 +96,9 @@ class RunningImages:
         soak = await self._soak(state, policy, container, image, before) if is_watched else None
         running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)
         failure = failure_of(self.ledger, state.entry, policy.name, image.digest) if image.digest else ""
-        if block := self.ledger.controls.block_of(image):
+        if block := self.ledger.controls.block_of(image) or await self._block_of_pods(
+            state, container, image
+        ):
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
         if verdict == "failed" or (failure and verdict != "passed"):
             what = (
@@ -111,6 +114,15 @@ class RunningImages:
             return running.replace(problem="stalled", note="the rollout of the running image stalled")
         what = f"the running image {failure}, though it rolled out healthy here"
         return running.replace(note=what + way_back) if failure else running
+
+    async def _block_of_pods(self, state: WorkloadState, container: str, image: ImageRef) -> Control | None:
+        """Only its pods can say whether an image that isn't pinned is a blocked digest."""
+        workload, controls = state.workload, self.ledger.controls
+        blocked = {ImageRef.parse(each.image).full_repository for each in controls.blocks}
+        if image.digest or image.full_repository not in blocked or not workload.status.wanted:
+            return None
+        digests = _digests(await self.observer.pods(workload) or (), container, workload.image_of(container))
+        return next(filter(None, (controls.block_of(replace(image, digest=each)) for each in digests)), None)
 
     async def _soak(
         self, state: WorkloadState, policy: Policy, container: str, image: ImageRef, before: Soak | None

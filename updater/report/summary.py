@@ -156,19 +156,16 @@ def _command(group: _Group, instance: str) -> str:
     if not image or (record.unresolved != NOT_ROLLED_BACK and record.hold != "approval"):
         return ""
     release = f"--image {release_name(image, is_followed=record.next_version == record.current_version)}"
-    one, is_alone = (
-        f"{record.kind.lower()}/{record.name} -n {record.namespace} {release}",
-        len(group.keys) == 1,
-    )
+    one, is_alone = f"{record.kind.lower()}/{record.name} -n {record.namespace}", len(group.keys) == 1
     if record.unresolved == NOT_ROLLED_BACK:
         # One by one, since a selector would also take the release from workloads where it is healthy.
         runs, others = (
             ("It still runs", "") if is_alone else ("They still run", ", and the same for the others")
         )
-        line = f"{runs} this release. Publish a fix, or run `updater rollback {one} --instance {instance}`{others}"
+        line = f"{runs} this release. Publish a fix, or run `updater rollback {one} {release} --instance {instance}`{others}"
     else:
         where = "-A" if len({each.namespace for each in group.keys}) > 1 else f"-n {record.namespace}"
-        chosen = one if is_alone else f"{release} --policy {record.policy} {where}"
+        chosen = f"{one} --image {image}" if is_alone else f"{release} --policy {record.policy} {where}"
         line = f"To let it go ahead, run `updater approve {chosen} --instance {instance}`"
     # A command that lost its end would choose other workloads.
     return (

@@ -266,6 +266,7 @@ class Observer:
                     is_unmoved = digest and ran and await repository.includes(digest, ran)
                     if is_unmoved:
                         pins.pop(name, None)
-                    names_release = digest == change.digest and not is_unmoved and name not in pins
-                    (unpinned.add if names_release else unpinned.discard)(name)
+                        unpinned.discard(name)
+                    elif digest == change.digest and name not in pins:
+                        unpinned.add(name)
         seen.pins, seen.unpinned = pins, unpinned.intersection(updated) if rollout.was_applied else ()

@@ -68,11 +68,11 @@ def share_pins(members: Sequence[Rollout], seen: Sequence[Observation]) -> None:
         each.changes[name].previous: pin for each, one in reversed(pairs) for name, pin in one.pins.items()
     }
     lost = (
-        f"the tag of {change.previous} names the failed build now, and "
+        f"the tag of {change.previous} has moved, and "
         + (
-            "Git has no room for the earlier one's digest"
+            "Git has no room for the earlier build's digest"
             if change.tag_only
-            else "no pod showed which one ran before"
+            else "no pod showed which build ran before"
         )
         for each, one in pairs
         for name in one.unpinned

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from updater.ledger.entries import Entry, Offered
+from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
 from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
-from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, STATES, WINDOW, State
+from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SKIPPED, STATES, WINDOW, State
 
 _FAULTS = {"RolloutFailed", "RolloutStalled"}
 
@@ -82,6 +82,14 @@ def deployed_by(state: WorkloadState, container: str) -> Rollout | None:
     return ours if ours and (not running or ours.changes[container].is_in_place(running.image)) else None
 
 
+def last_deployed(state: WorkloadState, view: ContainerView) -> HistoryItem | None:
+    """Once a rollback has brought a release back, only the history has its signer."""
+    updates = (each for each in reversed(state.entry.history) if each.outcome == "Updated")
+    return next(
+        (each for each in updates if (each.container, each.image) == (view.container, view.runs)), None
+    )
+
+
 def image_in(state: WorkloadState, container: str) -> str:
     """With its digest, if we know one that the workload doesn't name."""
     if ours := deployed_by(state, container):
@@ -144,6 +152,8 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
             else "RollingBack"
         )
         reason = rollout.rollback.why + f"; {receipt.pull_request} is not merged" * rollout.awaits_review
+    elif no_data := _no_data(rollout):
+        shown, reason = "NoData", no_data
     elif rollout.is_in_canary:
         shown = "ManualCanary" if state.awaits_promotion else "Canary"
     elif rollout.error:
@@ -165,6 +175,14 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
     )
 
 
+def _no_data(rollout: Rollout) -> str:
+    clocks = rollout.clocks
+    missing = (
+        f"check {name} has no data: {each.no_data}" for name, each in clocks.checks.items() if each.no_data
+    )
+    return next(missing, "") if clocks.reported_no_data else ""
+
+
 def view_of(rollout: Rollout, container: str, shown: State, reason: str = "") -> ContainerView:
     """For a state that is about the rollout's release."""
     change = rollout.changes[container]
@@ -184,7 +202,7 @@ def _state_of(offered: Offered) -> State:
     if offered.reason_code == "Updated":
         # An update without a rollout has ended already, as a CronJob's does.
         return WINDOW if offered.pending else CURRENT
-    return STATES.get(offered.reason_code, STATES["Other"])
+    return STATES.get(offered.reason_code, SKIPPED if offered.outcome == "Skipped" else STATES["Other"])
 
 
 def _versions(offered: Offered, running: str) -> tuple[str, str]:

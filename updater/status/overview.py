@@ -119,7 +119,7 @@ def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]
 
 
 def _release_of(status: ContainerView) -> tuple[str, ...]:
-    if status.new or status.state in RUNS_A_BAD_RELEASE.values():
+    if (status.new and status.state is not SKIPPED) or status.state in RUNS_A_BAD_RELEASE.values():
         return status.repository, status.new or status.old, digest_of(status.image)
     # Without a release, the reason is what the containers have in common.
     return status.repository, status.reason

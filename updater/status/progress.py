@@ -31,6 +31,12 @@ class Wave(NamedTuple):
         return {each: counts[each] for each in SECTIONS}
 
     @property
+    def running(self) -> int:
+        """How many have the release and are past their rollout, however that went."""
+        has_it = (each for each in self.containers if release_id(each.runs) == release_id(each.image))
+        return sum(each.state.section != "rolling" or each.state is STATES["Soaking"] for each in has_it)
+
+    @property
     def groups(self) -> dict[str, list[ContainerView]]:
         found = defaultdict(list)
         for each in self.containers:

@@ -16,7 +16,7 @@ Command = list[str]
 
 NEEDS_CONFIG = "needs the install's config file: add --config FILE, or set UPDATER_CONFIG"
 
-_NAME_A_RELEASE = {"approve", "retry", "now"}
+_NAME_A_RELEASE = {"retry", "now"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +55,9 @@ class Remedies:
                     self._command(verb, "--image", _release(first), "--policy", policy, *where)
                     for policy in row.policies
                 ]
+            case "approve":
+                # With the digest, since a tag may be pushed again.
+                return [self.for_workload("approve", first.key, first.image)]
             case verb:
                 return [self.for_workload(verb, first.key, _release(first) * (verb in _NAME_A_RELEASE))]
 

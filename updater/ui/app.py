@@ -34,7 +34,8 @@ def build_app(install: Install, remedies: Remedies, hosts: Collection[str]) -> w
             raise web.HTTPForbidden(text="Use the address that `updater ui` printed.\n")
         return await handler(request)
 
-    pages, app = Pages(Snapshots(install), remedies), web.Application(middlewares=[check_host])
+    without_slash = web.normalize_path_middleware(append_slash=False, remove_slash=True)
+    pages, app = Pages(Snapshots(install), remedies), web.Application(middlewares=[check_host, without_slash])
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", pages.overview)
     app.router.add_get("/releases", pages.releases)

@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from http import HTTPStatus
@@ -18,7 +19,14 @@ from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import Key, Workload
-from updater.status.containers import ContainerView, containers_of, deployed_by, offer_of, parse_image
+from updater.status.containers import (
+    ContainerView,
+    containers_of,
+    deployed_by,
+    last_deployed,
+    offer_of,
+    parse_image,
+)
 from updater.status.overview import Row, counted, health_text, overview_of
 from updater.status.progress import progress_of, release_id
 from updater.status.remedies import Remedies
@@ -30,7 +38,7 @@ _WORKLOADS_PER_PAGE = 200
 _RELEASES_PER_PAGE = 30
 _MAX_SEARCH_WORDS = 10
 
-_FILTERS = ("state", "section", "group")
+_FILTERS = ("state", "section", "group", "policy")
 
 
 class Pages:
@@ -49,12 +57,14 @@ class Pages:
             "counted": counted,
             "link": _link,
             "note_on": remedies.note_on,
+            "last_deployed": last_deployed,
         }
         self._templates.filters |= {
             "path": _path,
             "instant": format_instant,
             "health": health_text,
             "short": _short,
+            "split_image": _split_image,
             "person": _person,
         }
 
@@ -131,7 +141,21 @@ class Pages:
 def _matching(request: web.Request, containers: Iterable[ContainerView]) -> Iterable[ContainerView]:
     """Those that have every word of the search."""
     words = request.query.get("q", "").lower().split()[:_MAX_SEARCH_WORDS]
-    return (each for each in containers if not words or all(map(_search_text(each).__contains__, words)))
+    return (each for each in containers if not words or _matches(each, words))
+
+
+def _matches(status: ContainerView, words: Sequence[str]) -> bool:
+    text = _search_text(status)
+    return all(each in text or _with_kind(each) in text for each in words)
+
+
+@lru_cache(maxsize=_MAX_SEARCH_WORDS)
+def _with_kind(word: str) -> str:
+    """Makes `deployment/web` of `deploy/web`."""
+    kind, slash, name = word.partition("/")
+    with contextlib.suppress(ValueError):
+        return f"{kind_named(kind).name.lower()}/{name}" if slash else word
+    return word
 
 
 def _search_text(status: ContainerView) -> str:
@@ -158,7 +182,12 @@ def _group_of(status: ContainerView) -> str:
 
 
 def _passes(status: ContainerView, filters: Mapping[str, str]) -> bool:
-    own = {"state": status.state.name, "section": status.state.section, "group": _group_of(status)}
+    own = {
+        "state": status.state.name,
+        "section": status.state.section,
+        "group": _group_of(status),
+        "policy": status.policy,
+    }
     return all(own[name] == wanted for name, wanted in filters.items())
 
 
@@ -167,7 +196,10 @@ def _filter_names(filters: Mapping[str, str]) -> list[str]:
         **{name: each.phrase for name, each in STATES.items()},
         **dict[str, str](SECTIONS.items()),
     }
-    return [f"group {each}" if name == "group" else labels.get(each, each) for name, each in filters.items()]
+    return [
+        f"{name} {each}" if name in {"group", "policy"} else labels.get(each, each)
+        for name, each in filters.items()
+    ]
 
 
 def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
@@ -181,6 +213,13 @@ def _short(image: str) -> str:
     """With only the start of its digest."""
     name, at, digest = image.partition("@")
     return name + at + digest[:19]
+
+
+def _split_image(text: str) -> tuple[str, str]:
+    """Its repository, and the rest from the `:` or `@` on."""
+    host, slash, last = text.rpartition("/")
+    name = re.split("[:@]", last)[0]
+    return host + slash + name, last[len(name) :]
 
 
 def _person(who: Requester | None) -> str:

@@ -63,7 +63,12 @@ class Week:
         start = pause.until if pause and pause.until else self.now
         exact = (*policy.upcoming, *(() if policy.joined_gaps else policy.windows))
         opening = min((max(each.start, start) for each in exact if each.end > start), default=None)
-        if opening is None:
+        joined = (
+            max(each.start, start) for each in policy.windows if policy.joined_gaps and each.end > start
+        )
+        if opening is None and (soonest := min(joined, default=None)):
+            after = f"Next window within {policy.joined_gaps} minutes of {format_instant(soonest)}"
+        elif opening is None:
             after = (
                 "No window is known" if policy.upcoming or not policy.other_triggers else "No fixed window"
             )

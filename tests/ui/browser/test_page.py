@@ -159,6 +159,8 @@ async def test_the_week_says_what_check_and_status_do(page, scene):
         re.DOTALL,
     )
     assert "It also opens on: critical, schedule" in shown("remote")[1]
+    await scene.command("pause", "--policy=often", "--for=2h", f"--updater-namespace={scene.namespace}")
+    await page.has("/week", "Next window within")
 
 
 async def test_every_time_is_in_utc_wherever_it_runs(scene, open_page):
@@ -187,6 +189,8 @@ async def test_a_phone_shows_everything_and_a_refresh_keeps_its_place(page, scen
             assert page.run(f"Math.max(...{shown}.map(each => each.getBoundingClientRect().right))") <= 375, (
                 path
             )
+            buttons = "[...document.querySelectorAll('.command button')]"
+            assert page.run(f"{buttons}.every(each => each.offsetHeight < 30)"), path
         link = "document.querySelector('a[href$=web-30]')"
         page.run(f"{link}.focus()")
         top = page.run(f"{link}.getBoundingClientRect().top")
@@ -210,6 +214,7 @@ async def test_filters_are_named_and_a_search_outlasts_them_and_a_change_of_page
     assert page.texts("#filters") == []
     browser.find_element("link text", "Overview").click()
     await page.shows("1 workload for “idle”")
+    await page.has("/workloads?q=deploy/idle", "1 container")
 
 
 async def test_a_workloads_address_takes_any_name_of_its_kind_and_a_missing_one_has_no_commands(page):

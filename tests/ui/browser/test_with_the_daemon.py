@@ -47,6 +47,7 @@ async def test_a_blocked_release_is_a_problem_for_as_long_as_it_runs(scene, star
         "Runs a blocked release" in card(page, tagged(blocked)),
         "pause" in card(page, tagged(newer)),
     ) == (True, True)
+    assert "1 of 1 container on it" in card(page, tagged(blocked))
     await page.has("/", "Runs a blocked release")
     assert page.run("document.title").startswith("1 problem · paused · 1 blocked")
     assert "1 problem" in await control(scene, "status")
@@ -120,16 +121,16 @@ async def test_after_a_persons_rollback_it_shows_the_present_state_and_the_whole
     assert "1 of 1 container on it" in card(page, old)
 
 
-@pytest.mark.parametrize("verb", ["approve", "now"])
-async def test_a_suggested_command_refuses_a_newer_release(scene, start, verb):
+@pytest.mark.parametrize(("verb", "tag"), [("approve", "1.14.0"), ("approve", "1.13.0"), ("now", "1.14.0")])
+async def test_a_suggested_command_refuses_a_newer_release(scene, start, verb, tag):
     await scene.running("Deployment", "web")
     scene.release("web", "1.13.0")
     scene.configure(**{"rollout": {"approval": True}} if verb == "approve" else {"maintenance": closed()})
     daemon, page = await start()
     await page.has("/", "1.13.0")
     copied = page.command(verb)
-    new = scene.release("web", "1.14.0")
-    await page.has("/", "1.14.0")
+    new = scene.release("web", tag)
+    await page.has(path(scene), new.digest)
 
     assert "nothing was sent" in await scene.command(*copied, status=1)
 
@@ -237,3 +238,44 @@ async def test_a_team_sees_its_own_workloads_and_no_others_name(scene, box, open
 
         assert page.facts()["Runs"] == old
         await team.clear()
+
+
+async def test_a_blocked_digest_is_a_problem_under_a_tag_that_is_not_pinned(scene, start):
+    blocked = scene.release("web", "1.0.0")
+    await scene.deploy("Deployment", "web", tagged(blocked))
+    await scene.settled("Deployment", "web")
+    scene.configure()
+    _, page = await start()
+
+    await control(scene, "block", f"{blocked.repository}@{blocked.digest}")
+
+    await page.has("/", "Runs a blocked release")
+
+
+async def test_a_release_that_a_rollback_brings_back_has_its_signer(scene, start):
+    await scene.running("Deployment", "web")
+    scene.configure()
+    daemon, page = await start()
+    for tag in ("1.1.0", "1.2.0"):
+        scene.release("web", tag)
+        await daemon.says("RolledOut", next_version=tag)
+
+    await scene.ask("rollback", "deploy/web", "--wait")
+
+    await page.has(path(scene) + "/", "Verified by")
+    assert ":1.1.0@" in page.facts()["Runs"]
+
+
+async def test_a_rollout_that_waits_for_a_metric_is_a_problem(scene, start):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    check = {
+        "name": "errors",
+        "prometheus": {"url": f"http://127.0.0.1:{free_port()}", "query": "up"},
+        "max": 1,
+    }
+    scene.configure(rollout={"timeout": "3s", "soak": "1s", "checks": [check]})
+    _, page = await start()
+
+    await page.has("/", "a metric check has no data", "check errors has no data")
+    assert "1 problem" in await control(scene, "status")
