@@ -77,7 +77,8 @@ async def test_now_for_one_release_opens_nothing_for_one_that_the_daemon_has_yet
     assert await scene.image("Deployment", "web") == old
 
 
-async def test_an_approval_of_one_release_is_none_of_another_containers(scene):
+@pytest.mark.parametrize("target", [["deploy/web"], ["--all", "--yes"]])
+async def test_an_approval_of_one_release_is_none_of_another_containers(scene, target):
     images = {name: tagged(scene.release(name, "1.0.0")) for name in ("app", "side")}
     containers = [{"name": name, "image": each} for name, each in images.items()]
     await scene.deploy("Deployment", "web", "", pod={"containers": containers})
@@ -86,7 +87,7 @@ async def test_an_approval_of_one_release_is_none_of_another_containers(scene):
     scene.configure(rollout={"approval": True})
     await scene.once()
 
-    await scene.ask("approve", "deploy/web", "--image", tagged(app))
+    await scene.ask("approve", *target, "--image", tagged(app))
     assert not (await scene.once()).records("Updated")
 
     await scene.ask("approve", "deploy/web", "--image", tagged(side))

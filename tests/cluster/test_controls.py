@@ -135,9 +135,8 @@ async def test_a_block_that_comes_between_the_decision_and_the_write_stops_it(sc
             is_listing.set()
             await is_blocked.wait()
 
-    old = await scene.running("Deployment", "web")
-    new = scene.release("web", "1.1.0")
-    scene.configure()
+    await installed(scene)
+    old, new = await scene.image("Deployment", "web"), scene.release("web", "1.1.0")
     admin = ["--kubeconfig", scene.box.cluster.kubeconfig]
     async with api_proxy(scene, hold_pod_lists):
         daemon = scene.daemon()

@@ -95,7 +95,7 @@ async def test_so_is_one_platform_of_an_old_build(site):
     platforms = ["linux/amd64", "linux/arm64"]
     old, running = (site.push(tag, platforms=platforms) for tag in ("1.0.0", "1.5.0"))
     part = (await (await site.open()).manifest(old.digest)).manifests[0]
-    tag_again(site, part.digest, "1.6.0")
+    site.registry.tag(ImageRef(old.repository, None, part.digest), "1.6.0")
 
     assert (await decide(site, running)).hold == "downgrade"
 

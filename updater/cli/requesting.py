@@ -77,7 +77,7 @@ class RequestRun:
         for workload in workloads:
             with contextlib.suppress(UpdaterError):
                 planned = plan_request(install.ledger, self.verb, workload)
-                if self.verb == "now" and selector.names_next_release(workload):
+                if self.verb != "rollback" and selector.names_next_release(workload):
                     planned = for_release(install.ledger, self.verb, planned, selector)
                 if not planned.images or any(map(selector.matches_image, planned.images)):
                     plans.append(planned)

@@ -162,7 +162,8 @@ def _command(group: _Group, instance: str) -> str:
         runs, others = (
             ("It still runs", "") if is_alone else ("They still run", ", and the same for the others")
         )
-        line = f"{runs} this release. Publish a fix, or run `updater rollback {one} {release} --instance {instance}`{others}"
+        rollback = f"updater rollback {one} {release} --instance {instance}"
+        line = f"{runs} this release. Publish a fix, or run `{rollback}`{others}"
     else:
         where = "-A" if len({each.namespace for each in group.keys}) > 1 else f"-n {record.namespace}"
         chosen = f"{one} --image {image}" if is_alone else f"{release} --policy {record.policy} {where}"

@@ -116,7 +116,7 @@ async def test_a_search_finds_all_who_run_an_image_or_wait_for_it(page, scene):
         await page.has(f"/workloads?q={query}", "248 containers")
     await page.has(f"/workloads?q={new}", "1 container for")
 
-    assert page.texts("td.image") == [f"{old[:-52]}\n→ {new[:-52]}"]
+    assert page.texts("td.image") == [f"{old[:-52]}\n→ {new[:-52].rpartition('/')[2]}"]
 
 
 async def test_the_week_says_what_check_and_status_do(page, scene):

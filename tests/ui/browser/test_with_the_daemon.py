@@ -262,8 +262,8 @@ async def test_a_release_that_a_rollback_brings_back_has_its_signer(scene, start
 
     await scene.ask("rollback", "deploy/web", "--wait")
 
-    await page.has(path(scene) + "/", "Verified by")
-    assert ":1.1.0@" in page.facts()["Runs"]
+    await page.has(path(scene) + "/", "someone reverted")
+    assert (":1.1.0@" in page.facts()["Runs"], "cosign" in page.facts()["Verified by"]) == (True, True)
 
 
 async def test_a_rollout_that_waits_for_a_metric_is_a_problem(scene, start):
