@@ -39,7 +39,7 @@ def for_release(ledger: Ledger, verb: Verb, planned: PlannedRequest, selector: "
     if selector.image is None:
         return planned
     state = ledger.state_of(planned.workload)
-    images = planned.images or list(dict.fromkeys(_coming(state)))
+    images = planned.images or list(dict.fromkeys(filter(digest_of, _coming(state))))
     if not (named := list(filter(selector.matches_image, images))):
         instead = f"would be for {', '.join(images)}" if images else "has no release to act on"
         raise UpdaterError(

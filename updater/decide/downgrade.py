@@ -59,15 +59,12 @@ class DowngradeGate:
         return f"is the same build as {lower}, below the running {self.running.tag}" if lower else ""
 
     async def _lower_tag_of(self, repository: Repository, image: ImageRef, old: Version, new: Version) -> str:
-        digest, tags = (
-            image.digest or "",
-            await _from_tags(repository, lambda tags: lower_tags(tags, old, new)) or [],
-        )
+        digest = image.digest or ""
+        tags = await _from_tags(repository, lambda tags: lower_tags(tags, old, new)) or []
         # Where releases are indexes, a lone manifest may be one platform of an old one.
         was_index = await about_running(self.running, image, self.repositories, _is_index) if tags else None
-        names = partial(
-            _names, repository, digest, in_index=bool(was_index) and not await _is_index(repository, digest)
-        )
+        in_index = bool(was_index) and not await _is_index(repository, digest)
+        names = partial(_names, repository, digest, in_index=in_index)
         for first in range(0, len(tags), _TAGS_AT_ONCE):
             batch = tags[first : first + _TAGS_AT_ONCE]
             if any(answers := await asyncio.gather(*map(names, batch))):

@@ -118,7 +118,7 @@ class RunningImages:
     async def _block_of_pods(self, state: WorkloadState, container: str, image: ImageRef) -> Control | None:
         """Only its pods can say whether an image that isn't pinned is a blocked digest."""
         workload, controls = state.workload, self.ledger.controls
-        blocked = {ImageRef.parse(each.image).full_repository for each in controls.blocks}
+        blocked = (ImageRef.parse(each.image).full_repository for each in controls.blocks)
         if image.digest or image.full_repository not in blocked or not workload.status.wanted:
             return None
         digests = _digests(await self.observer.pods(workload) or (), container, workload.image_of(container))
