@@ -123,8 +123,8 @@ def _to_roll_back(ledger: Ledger, state: WorkloadState) -> list[str]:
         raise UpdaterError(f"{state.key} is being rolled back already")
     if latest and (latest.is_in_flight or latest.updated_containers(state.workload)):
         for each in latest.changes.values() if latest.updated_containers(state.workload) else ():
-            release = ledger.releases.get(latest.policy, each.digest)
-            if not each.has_way_back and not (release and release.replaced):
+            is_moving_tag = each.keeps_tag and not digest_of(each.previous)
+            if is_moving_tag and not ledger.releases.digest_before(latest.policy, each):
                 raise UpdaterError(
                     f"no pod of {state.key} showed which build of {each.previous} it had before; set the image yourself"
                 )

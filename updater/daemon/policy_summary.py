@@ -30,9 +30,10 @@ class PolicySummaries:
         self._policies = policies
         self._day: date | None = None
         self._summaries: list[PolicySummary] = []
+        self._text = ""
 
     async def text(self) -> str:
-        now = system_clock()
+        now, before = system_clock(), list(self._summaries)
         if (today := now.date()) != self._day:
             self._summaries = await asyncio.to_thread(
                 lambda: [summarise(each, today) for each in self._policies]
@@ -41,7 +42,9 @@ class PolicySummaries:
         for at, (policy, summary) in enumerate(zip(self._policies, self._summaries, strict=True)):
             if not summary.upcoming or summary.upcoming[0].end <= now:
                 self._summaries[at] = summary.replace(upcoming=await _upcoming(_calendar_of(policy), now))
-        return encode(self._summaries)
+        if not self._text or self._summaries != before:
+            self._text = encode(self._summaries)
+        return self._text
 
 
 def summarise(policy: Policy, today: date) -> PolicySummary:

@@ -4,7 +4,7 @@ import contextlib
 from datetime import datetime
 
 from updater.kube.resources import Object
-from updater.model.image import DIGEST, ImageRef, digest_of
+from updater.model.image import ImageRef
 from updater.model.pod import ContainerStatus, Job, Pod, Termination
 from updater.model.text import excerpt
 from updater.model.time import parse_instant
@@ -101,11 +101,10 @@ def message_of(item: Object) -> str:
 
 def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool) -> ContainerStatus:
     state = status.get("state") or {}
-    waiting, digest = state.get("waiting") or {}, digest_of(status.get("imageID") or "")
+    waiting = state.get("waiting") or {}
     return ContainerStatus(
         name=spec["name"],
         image=spec.get("image", ""),
-        running_digest=digest if DIGEST.fullmatch(digest) else "",
         image_id=status.get("imageID") or "",
         runs_to_completion=is_init and spec.get("restartPolicy") != "Always",
         ready=bool(status.get("ready")),

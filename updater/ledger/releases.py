@@ -14,6 +14,7 @@ from pydantic import AfterValidator, AwareDatetime, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
+from updater.ledger.update_sets import Change
 from updater.model.image import ImageRef
 
 _SHARDS = 8
@@ -131,6 +132,12 @@ class Releases:
         release, name = replace(release, **verdict), _name(policy, release.digest)
         self._put(name, release.encode(self._shard_of(name).values.get(name)))
         return release
+
+    def digest_before(self, policy: str, change: Change) -> str:
+        """What the change's previous image stood for, if that isn't pinned. Empty if no pod showed it."""
+        # A workload without pods can't say which build of a moving tag it had. The one that failed can.
+        release = self.get(policy, change.digest) if change.keeps_tag else None
+        return change.previous_digest or (release.replaced if release else "")
 
     def note_pass(self, policy: str, image: ImageRef, now: datetime, healthy_since: datetime) -> None:
         """A pass disproves only a crash or a withdrawal that came before it began."""

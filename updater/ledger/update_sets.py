@@ -68,11 +68,6 @@ class Change(Stored):
         """Whether it is a new build of the tag that ran before."""
         return ImageRef.parse(self.previous).effective_tag == ImageRef.parse(self.image).tag
 
-    @property
-    def has_way_back(self) -> bool:
-        """False if all we know of the earlier build is a tag that is followed."""
-        return not self.keeps_tag or bool(digest_of(self.previous) or self.previous_digest)
-
     def is_in_place(self, image: str) -> bool:
         """Compares digests, since an admission webhook may rewrite the rest of the reference."""
         is_ours = digest_of(image) == self.digest or (

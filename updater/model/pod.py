@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from updater.model.image import DIGEST, digest_of
+
 CRASH_LOOP = "CrashLoopBackOff"
 
 _STARTING_REASONS = {"", "ContainerCreating", "PodInitializing", "RestartingAllContainers"}
@@ -27,8 +29,6 @@ class ContainerStatus:
     name: str
     image: str
     """From the pod's spec."""
-    running_digest: str = ""
-    """From `imageID`."""
     image_id: str = ""
     runs_to_completion: bool = False
     ready: bool = False
@@ -42,6 +42,10 @@ class ContainerStatus:
     last_terminated: Termination | None = None
     resized: datetime | None = None
     """When it was last resized in a way that its `resizePolicy` answers with a restart."""
+
+    @property
+    def running_digest(self) -> str:
+        return digest if DIGEST.fullmatch(digest := digest_of(self.image_id)) else ""
 
     @property
     def has_run(self) -> bool:

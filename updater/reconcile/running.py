@@ -67,12 +67,12 @@ class RunningImages:
         digest = image.digest or (running.soak and running.soak.digest)
         if digest == before.digest or (left := releases.get(before.policy, before.digest)) is None:
             return
+        if image.full_repository != left.repository:
+            return
         known = releases.of(before.policy, left.repository)
         # Until pods run an image that isn't pinned, only its tag can tell.
         has_other_tag = (each for each in known if each.tag == image.effective_tag != left.tag)
         back = releases.get(before.policy, digest) if digest else next(has_other_tag, None)
-        if image.full_repository != left.repository:
-            return
         to = (image.effective_tag or (back.tag if back else ""), back.seen if back else None)
         for each in known:
             own = each.tag, each.seen

@@ -249,9 +249,7 @@ class Observer:
         ]
         for name in names:
             change = rollout.changes[name]
-            # A workload without pods can't say which build of a moving tag it had. The one that failed can.
-            release = self.ledger.releases.get(rollout.policy, change.digest) if change.keeps_tag else None
-            if (ran := change.previous_digest or (release and release.replaced)) and not change.tag_only:
+            if (ran := self.ledger.releases.digest_before(rollout.policy, change)) and not change.tag_only:
                 pins[name] = ran
             elif change.keeps_tag:
                 unpinned.add(name)

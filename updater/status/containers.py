@@ -9,6 +9,7 @@ from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
 from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
+from updater.rollout.checks import CheckResults
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SKIPPED, STATES, WINDOW, State
 
 _FAULTS = {"RolloutFailed", "RolloutStalled"}
@@ -177,10 +178,11 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
 
 def _no_data(rollout: Rollout) -> str:
     clocks = rollout.clocks
-    missing = (
-        f"check {name} has no data: {each.no_data}" for name, each in clocks.checks.items() if each.no_data
+    return (
+        CheckResults(clocks.checks, waiting_for=tuple(clocks.checks)).no_data
+        if clocks.reported_no_data
+        else ""
     )
-    return next(missing, "") if clocks.reported_no_data else ""
 
 
 def view_of(rollout: Rollout, container: str, shown: State, reason: str = "") -> ContainerView:

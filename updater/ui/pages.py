@@ -4,9 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -20,25 +18,21 @@ from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import Key, Workload
 from updater.status.containers import (
-    ContainerView,
     containers_of,
     deployed_by,
     last_deployed,
     offer_of,
-    parse_image,
 )
 from updater.status.overview import Row, counted, health_text, overview_of
 from updater.status.progress import progress_of, release_id
 from updater.status.remedies import Remedies
-from updater.status.states import SECTIONS, STATES
+from updater.status.states import SECTIONS
+from updater.ui.search import FILTERS, filter_names, group_of, matching, passes
 from updater.ui.snapshot import Snapshot, Snapshots
 from updater.ui.week import Week
 
 _WORKLOADS_PER_PAGE = 200
 _RELEASES_PER_PAGE = 30
-_MAX_SEARCH_WORDS = 10
-
-_FILTERS = ("state", "section", "group", "policy")
 
 
 class Pages:
@@ -70,28 +64,32 @@ class Pages:
 
     async def overview(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
-        overview = overview_of(_matching(request, snapshot.containers))
+        overview = overview_of(matching(request.query.get("q", ""), snapshot.containers))
         return self._render(request, snapshot, "overview.html", overview=overview)
 
     async def workloads(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
-        filters = {name: request.query[name] for name in _FILTERS if name in request.query}
-        found = [each for each in _matching(request, snapshot.containers) if _passes(each, filters)]
+        filters = {name: request.query[name] for name in FILTERS if name in request.query}
+        found = [
+            each
+            for each in matching(request.query.get("q", ""), snapshot.containers)
+            if passes(each, filters)
+        ]
         found.sort(key=lambda each: (each.state.rank, each.key.namespace, each.key.name, each.container))
         page = _page(request, found, _WORKLOADS_PER_PAGE)
-        return self._render(request, snapshot, "workloads.html", filters=_filter_names(filters), **page)
+        return self._render(request, snapshot, "workloads.html", filters=filter_names(filters), **page)
 
     async def releases(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
         # A release that matches is shown whole, with the waves that don't.
         own = (each._replace(runs="", offered="") for each in snapshot.releases)
-        wanted = {release_id(each.image) for each in _matching(request, own)}
+        wanted = {release_id(each.image) for each in matching(request.query.get("q", ""), own)}
         found = progress_of(
             (each for each in snapshot.releases if release_id(each.image) in wanted), snapshot.policies
         )
         members = defaultdict(list)
         for each in (each for each in snapshot.containers if each.group):
-            members[_group_of(each)].append(each)
+            members[group_of(each)].append(each)
         page = _page(request, found, _RELEASES_PER_PAGE)
         return self._render(request, snapshot, "releases.html", members=members, **page)
 
@@ -136,70 +134,6 @@ class Pages:
         if request.headers.get("If-None-Match") == headers["ETag"]:
             return web.Response(status=HTTPStatus.NOT_MODIFIED, headers=headers)
         return web.Response(text=text, content_type="text/html", headers=headers)
-
-
-def _matching(request: web.Request, containers: Iterable[ContainerView]) -> Iterable[ContainerView]:
-    """Those that have every word of the search."""
-    words = request.query.get("q", "").lower().split()[:_MAX_SEARCH_WORDS]
-    return (each for each in containers if not words or _matches(each, words))
-
-
-def _matches(status: ContainerView, words: Sequence[str]) -> bool:
-    text = _search_text(status)
-    return all(each in text or _with_kind(each) in text for each in words)
-
-
-@lru_cache(maxsize=_MAX_SEARCH_WORDS)
-def _with_kind(word: str) -> str:
-    """Makes `deployment/web` of `deploy/web`."""
-    kind, slash, name = word.partition("/")
-    with contextlib.suppress(ValueError):
-        return f"{kind_named(kind).name.lower()}/{name}" if slash else word
-    return word
-
-
-def _search_text(status: ContainerView) -> str:
-    kind, namespace, name = status.key
-    images = " ".join(map(_spellings, {status.image, status.runs, status.offered}))
-    names = f"{kind}/{name} {namespace}/{name} {status.container} {status.policy} {status.group} {images}"
-    return f"{names} {status.old} {status.new} {status.state.label} {status.outcome} {status.reason}".lower()
-
-
-@lru_cache(maxsize=4096)
-def _spellings(text: str) -> str:
-    """With and without its tag, and with the host that it implies."""
-    if (image := parse_image(text)) is None:
-        return text
-    repositories = {image.repository, image.full_repository}
-    return " ".join(
-        f"{each}:{image.effective_tag or ''}@{image.digest or ''} {each}@{image.digest or ''}"
-        for each in repositories
-    )
-
-
-def _group_of(status: ContainerView) -> str:
-    return f"{status.key.namespace}/{status.group}"
-
-
-def _passes(status: ContainerView, filters: Mapping[str, str]) -> bool:
-    own = {
-        "state": status.state.name,
-        "section": status.state.section,
-        "group": _group_of(status),
-        "policy": status.policy,
-    }
-    return all(own[name] == wanted for name, wanted in filters.items())
-
-
-def _filter_names(filters: Mapping[str, str]) -> list[str]:
-    labels: dict[str, str] = {
-        **{name: each.phrase for name, each in STATES.items()},
-        **dict[str, str](SECTIONS.items()),
-    }
-    return [
-        f"{name} {each}" if name in {"group", "policy"} else labels.get(each, each)
-        for name, each in filters.items()
-    ]
 
 
 def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
