@@ -9,11 +9,11 @@ from updater.model.errors import UpdaterError
 from updater.model.image import TAG
 from updater.model.labels import LabelSelector
 from updater.model.patterns import Pattern
+from updater.model.ranges import Range
 from updater.observe.templates.formats import read_template
 from updater.registry.login import parse_challenges
 from updater.sources.abandoned import series_after_leaps
 from updater.sources.limits import Limits
-from updater.sources.ranges import Range
 from updater.sources.semver_rules import SemverRules
 from updater.sources.tag_rules import TagRules
 from updater.sources.version import parse_version

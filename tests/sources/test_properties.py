@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from updater.model.image import TAG
 from updater.model.patterns import Pattern
+from updater.model.ranges import Range
 from updater.sources.limits import Limits
-from updater.sources.ranges import Range
 from updater.sources.tag_rules import TagRules
 from updater.sources.version import parse_version
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from updater.sources.ranges import Range
+from updater.model.ranges import Range
 
 
 @pytest.mark.parametrize(

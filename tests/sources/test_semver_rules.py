@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from updater import RegistryGetter
 from updater.model.patterns import Pattern
+from updater.model.ranges import Range
 from updater.sources.limits import Limits
-from updater.sources.ranges import Range
 from updater.sources.semver_rules import SemverRules
 
 

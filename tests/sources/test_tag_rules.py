@@ -3,8 +3,8 @@ import re
 import pytest
 
 from updater.model.patterns import Pattern
+from updater.model.ranges import Range
 from updater.sources.limits import Limits
-from updater.sources.ranges import Range
 from updater.sources.tag_rules import TagRules
 
 HEX = "ab12" * 16

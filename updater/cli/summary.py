@@ -28,6 +28,8 @@ def summary(policy: PolicyBlock, namespaces: list[str], width: int) -> Iterator[
     yield labelled("selects", _selection(policy.select, namespaces), width)
     yield labelled("follows", _source(policy.source) + base + age, width)
     yield labelled("trusts", " or ".join(map(_validator, policy.verify)), width)
+    if policy.verify_images:
+        yield labelled("images", " or ".join(map(_validator, policy.verify_images)), width)
     if policy.mode == "notify" or not policy.maintenance:
         yield labelled("updates", "never; it only notifies, at any time", width)
     else:
@@ -80,6 +82,7 @@ def _selection(select: Select, namespaces: list[str]) -> str:
         "containers": select.containers,
         "images": select.images,
         "tags": select.tags,
+        "charts": select.charts,
     }
     parts = [f"{key} {', '.join(globs)}" for key, globs in fields.items() if globs]
     parts += ["managed ones too"] * select.managed

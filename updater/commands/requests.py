@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from updater.commands.install import Install
 from updater.kube.api import Api, ConflictError
-from updater.kube.kinds import KINDS
+from updater.kube.kinds import ALL_KINDS
 from updater.kube.kinds.built_in import DEPLOYMENT
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
@@ -55,7 +55,7 @@ async def send_request(
 ) -> str:
     """Returns the annotation's text."""
     workload, digests = planned.workload, tuple(dict.fromkeys(map(digest_of, planned.images)))
-    kind = KINDS[workload.kind]
+    kind = ALL_KINDS[workload.kind]
     request = Request.new(verb, workload.uid, system_clock(), digests, force=force)
     for attempt in range(1, _ATTEMPTS + 1):
         # A change of a Deployment's annotations raises its generation.
@@ -157,8 +157,8 @@ class Selector:
         states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
         found = []
         for kind, namespace in sorted({key[:2] for key in states}):
-            for item in await install.api.items(KINDS[kind].resource, namespace, self.labels):
-                workload = KINDS[kind].read(item)
+            for item in await install.api.items(ALL_KINDS[kind].resource, namespace, self.labels):
+                workload = ALL_KINDS[kind].read(item)
                 state = states.get(workload.key)
                 if state and any(map(self.matches_image, _images_of(workload, state))):
                     found.append(workload)

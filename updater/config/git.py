@@ -1,6 +1,5 @@
 """The config schema of `git`, and of a policy's `writeTo`."""
 
-from datetime import timedelta
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -20,7 +19,7 @@ from updater.config.values import (
 )
 from updater.git.settings import GitHubApp, RemoteSettings, check_author, check_branch, check_url
 from updater.manifests.finder import check_path
-from updater.policy.policy import GitSettings
+from updater.policy.policy import SYNC_TIMEOUT, GitSettings
 
 
 class GitHubAppBlock(Block):
@@ -106,7 +105,7 @@ class WriteToGit(Block):
     repository: Text | None = None
     paths: OneOrMore[Annotated[str, checked_by(check_path)]] = []
     pull_request: PullRequestBlock | None = None
-    sync_timeout: Period = timedelta(minutes=15)
+    sync_timeout: Period = SYNC_TIMEOUT
 
     def build(self) -> GitSettings:
         return GitSettings(

@@ -31,10 +31,12 @@ from updater.kube.cluster import Cluster
 from updater.kube.kinds import kind_named
 from updater.maintenance.maintenance import Maintenance
 from updater.model.platform import Platform
+from updater.model.workload import RELEASE_KINDS
 from updater.net.cache import SingleFlightCache
 from updater.policy.policy import GroupSettings, Policy, ReleaseSource, RolloutSettings
 from updater.policy.remote_wave import RemoteWave
 from updater.policy.selection import Globs, Selection
+from updater.sources.registry_tags import RegistryGetter
 from updater.trust.validator import Validator
 
 _ROLLBACK = {"auto": "auto", "true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -87,13 +89,26 @@ class Select(Block):
     containers: OneOrMore[Glob] = []
     images: OneOrMore[Annotated[str, read_with(_image_glob)]] = []
     tags: OneOrMore[Glob] = []
+    charts: OneOrMore[Glob] = []
     managed: bool = False
 
     @model_validator(mode="after")
     def _selects_something(self) -> Self:
         if not self.model_fields_set - {"managed"}:
             raise ValueError(
-                "give at least one of kinds, namespaces, names, labels, containers, images or tags"
+                "give at least one of kinds, namespaces, names, labels, containers, images, tags or charts"
+            )
+        if self.charts and "kinds" not in self.model_fields_set:
+            self.kinds[:] = RELEASE_KINDS
+        if other := next((each for each in self.kinds if (each in RELEASE_KINDS) != bool(self.charts)), None):
+            raise ValueError(
+                f"with charts, the kinds are Application and HelmRelease, and not {other}"
+                if self.charts
+                else f'{other} needs `charts`, such as charts: ["*"]'
+            )
+        if self.charts and (self.containers or self.images or self.tags):
+            raise ValueError(
+                "charts selects no container; give containers, images or tags a policy of their own"
             )
         return self
 
@@ -106,6 +121,7 @@ class Select(Block):
             containers=Globs(self.containers),
             images=Globs(self.images),
             tags=Globs(self.tags),
+            charts=Globs(self.charts),
             managed=self.managed,
             watched=frozenset(watched),
         )
@@ -210,11 +226,12 @@ class PolicyBlock(Block):
     platforms: Platforms = []
     maintenance: MaintenanceBlock | None = None
     verify: OneOrMore[ValidatorChoice]
+    verify_images: OneOrMore[ValidatorChoice] = []
     group: GroupBlock | None = None
     write_to: WriteTo | None = None
     rollout: RolloutBlock = Field(default_factory=RolloutBlock)
 
-    @field_validator("verify")
+    @field_validator("verify", "verify_images")
     @classmethod
     def _unsigned_stands_alone(cls, validators: list[ValidatorChoice]) -> list[ValidatorChoice]:
         if len(validators) > 1 and any(each.unsigned for each in validators):
@@ -231,6 +248,30 @@ class PolicyBlock(Block):
             )
         return self
 
+    @model_validator(mode="after")
+    def _suits_what_it_selects(self) -> Self:
+        if not self.select.charts:
+            if self.verify_images:
+                raise ValueError("verifyImages is for the images in a chart, and needs select.charts")
+            return self
+        if not self.verify_images:
+            raise ValueError(
+                "verifyImages is required with select.charts; to accept any image, use `verifyImages: [unsigned: {}]`"
+            )
+        unsuited = {
+            "baseImage": self.base_image,
+            "source.digest": self.source.digest,
+            "rollout.canary": self.rollout.canary,
+        }
+        for key in (key for key, value in unsuited.items() if value):
+            raise ValueError(f"{key} can't be used with select.charts")
+        is_one_chart = len(self.select.charts) == 1 and not set("*?!") & set(self.select.charts[0])
+        if not self.source.registry and not is_one_chart:
+            raise ValueError(
+                "a static or channel source names one chart's version; name that chart in select.charts"
+            )
+        return self
+
     @property
     def git(self) -> WriteToGit | None:
         return self.write_to.git if self.write_to else None
@@ -244,11 +285,15 @@ class PolicyBlock(Block):
         validators: Sequence[Validator] = (),
     ) -> Policy:
         validators = validators or [each.build() for each in self.verify]
+        getter = self.source.build(cache)
+        getter = getter.for_charts() if self.select.charts and isinstance(getter, RegistryGetter) else getter
         return Policy(
             name=self.name,
             notify_only=self.mode == "notify",
             selection=self.select.build(watched),
-            source=ReleaseSource(self.source.build(cache), validators, self.base_image),
+            source=ReleaseSource(
+                getter, validators, self.base_image, [each.build() for each in self.verify_images]
+            ),
             is_for_one_image=bool(self.base_image or self.source.channel or self.source.static),
             maintenance=self.maintenance.build(cluster) if self.maintenance else Maintenance(()),
             min_age=self.min_age,

@@ -162,6 +162,9 @@ class Config(Block):
             if self.namespaces and not any(map(Globs(policy.select.namespaces).match, self.namespaces)):
                 message = f"matches none of the config's own namespaces ({', '.join(self.namespaces)})"
                 yield ("policies", index, "select", "namespaces"), message
+            if self.argocd and "Application" in policy.select.kinds:
+                message = "can't select Applications in the cluster of `argocd`; add kinds: [HelmRelease], or remove it"
+                yield ("policies", index, "select", "charts"), message
             if message := self._problem_in_after(policy):
                 yield ("policies", index, "rollout", "after"), message
             if message := self._problem_in_write_to(policy):

@@ -72,11 +72,11 @@ def _named_namespaces(selection: Selection) -> list[str]:
 
 
 def _is_unsigned(policy: PolicyBlock) -> bool:
-    return any(each.unsigned for each in policy.verify)
+    return any(each.unsigned for each in policy.verify_images or policy.verify)
 
 
 def _globs(selection: Selection) -> list[Globs]:
-    return [selection.names, selection.containers, selection.images, selection.tags]
+    return [selection.names, selection.containers, selection.images, selection.tags, selection.charts]
 
 
 def _included(globs: Globs) -> list[str]:

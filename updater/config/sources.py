@@ -3,11 +3,11 @@
 from typing import Annotated, ClassVar
 
 from updater.config.values import Block, CaFile, Regexp, TokenFile, Url, checked_by
+from updater.model.ranges import Range
 from updater.net.cache import SingleFlightCache
 from updater.sources.getter import VersionGetter
 from updater.sources.limits import Allow
 from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter, read_version
-from updater.sources.ranges import Range
 from updater.sources.registry_tags import RegistryGetter, Scheme
 
 

@@ -63,7 +63,7 @@ class Related:
             self._members[group].discard(workload.key)
             if not self._members[group]:
                 del self._members[group]
-        for policy in self._policies.owners(workload):
+        for policy in self._policies.may_own(workload):
             if group_key := policy.group_of(workload):
                 self._groups_of.setdefault(workload.key, []).append((policy, group_key))
                 self._members.setdefault((policy, group_key), set()).add(workload.key)

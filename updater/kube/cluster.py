@@ -1,8 +1,10 @@
 """What a decision may read from the cluster. Nothing here writes."""
 
+import asyncio
 import base64
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -66,11 +68,13 @@ class Cluster:
     def is_connected(self) -> bool:
         return self._connected is not None
 
-    async def workloads_in(self, namespace: str) -> list[Workload]:
+    async def workloads_in(self, namespace: str, labels: str = "") -> list[Workload]:
         return [
             kind.read(item)
             for kind in KINDS.values()
-            async for page in self._api.pages(kind.resource, namespace)
+            async for page in self._api.pages(
+                kind.resource, namespace, {"labelSelector": labels} if labels else None
+            )
             for item in page["items"]
         ]
 
@@ -87,7 +91,11 @@ class Cluster:
         return excerpt(redeployed_by(item, kind.template_path, container, is_init=is_init)) if item else ""
 
     async def pods(self, workload: Workload) -> list[Pod]:
-        return await self._pod_lister.pods(workload)
+        if workload.release is None:
+            return await self._pod_lister.pods(workload)
+        owners = [each for each in workload.pod_owners if each.status.wanted or each.status.existing]
+        found = zip(owners, await asyncio.gather(*map(self.pods, owners)), strict=True)
+        return [replace(pod, workload=str(owner.key)) for owner, pods in found for pod in pods]
 
     async def pulled_from(self, workload: Workload) -> set[str]:
         """The repositories of the images that its pods have."""
@@ -109,7 +117,12 @@ class Cluster:
         return [read_pod(each) for each in pods if controller_of(each).get("uid") in jobs]
 
     async def why_not_followed(self, workload: Workload) -> str:
-        return await why_not_followed(self._connected, self._recent, workload) if self._connected else ""
+        if workload.release and workload.release.not_visible:
+            return workload.release.not_visible
+        for each in workload.pod_owners if self._connected else ():
+            if why := await why_not_followed(self._api, self._recent, each):
+                return why if each is workload else f"it deploys {each.key}; {why}"
+        return ""
 
     async def finished_jobs(self, cron_job: Workload) -> list[Job]:
         """The earliest first."""
@@ -128,11 +141,14 @@ class Cluster:
 
     async def create_failure(self, workload: Workload) -> str:
         """Why its controller last failed to create a pod. Only a Deployment has that in its status."""
-        return await self._last_event(workload.namespace, workload.uid, "FailedCreate")
+        lacking = (each for each in workload.pod_owners if each.status.existing < each.status.wanted)
+        owner = next(lacking, workload)
+        return await self._last_event(owner.namespace, owner.uid, "FailedCreate")
 
     async def pull_error(self, workload: Workload, pod: Pod, container: str) -> str:
         start = f'Failed to pull image "{pod.image_of(container)}"'
-        return await self._last_event(workload.namespace, pod.uid, "Failed", start)
+        owner = next((each for each in workload.pod_owners if str(each.key) == pod.workload), workload)
+        return await self._last_event(owner.namespace, pod.uid, "Failed", start)
 
     async def _last_event(self, namespace: str, uid: str, reason: str, start: str = "") -> str:
         """The message of the latest one that begins with `start`."""
@@ -154,6 +170,9 @@ class Cluster:
         if text is None:
             return None
         return base64.b64decode(text) if secret else str(text).encode()
+
+    async def secrets_labelled(self, namespace: str, labels: str) -> list[Object]:
+        return await self._api.items(SECRETS, namespace, labels)
 
     async def pull_secrets(self, identity: PullIdentity) -> list[Any]:
         """The `auths` of the pod's secrets, then its service account's. What is missing or broken is left out."""

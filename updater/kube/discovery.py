@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
 from updater.kube.resources import Object, Resource
@@ -58,6 +59,26 @@ async def resource_named(api: Api, word: str) -> Resource:
     unavailable = excerpt(", ".join(catalogue.unavailable))
     hint = f" (no answer came from {unavailable})" if catalogue.unavailable else ""
     raise ConfigError(f"the server doesn't have a resource type {word!r}{hint}{close}")
+
+
+async def is_served(api: Api, resource: Resource) -> bool:
+    """By discovery, since a list without the right to it is refused whether or not the kind exists."""
+    try:
+        served = await api.read(f"/apis/{resource.api_version}")
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return False
+        raise
+    return any(each["name"] == resource.plural for each in served.get("resources") or ())
+
+
+async def api_versions(api: Api) -> list[str]:
+    """As a chart may ask for them: each group's versions, alone and with each kind."""
+    catalogue = _Catalogue()
+    for root in ("/api", "/apis"):
+        await _read(api, root, catalogue)
+    served = [each.resource for each in catalogue.resources]
+    return sorted({name for each in served for name in (each.api_version, f"{each.api_version}/{each.kind}")})
 
 
 def with_kind(resource: Resource, item: Object) -> Object:

@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Generic, NoReturn, TypeVar
 
 from updater.kube.api import Api, ApiError, Query
+from updater.kube.discovery import is_served
 from updater.kube.resources import Object, Resource
 from updater.model.errors import CheckError
 from updater.model.interning import interned
@@ -37,7 +38,8 @@ class Informer(Generic[T]):
     `on_change(old, new)` is called for each difference, also those found by a new list. `old` is None for an
     addition and `new` for a deletion. `on_health` gets the error, or None once the stream works. With
     `final_state`, the `old` of a deletion is the object as the deletion left it, where the watch saw that.
-    With `metadata`, `transform` gets only that part of each object.
+    With `metadata`, `transform` gets only that part of each object. An `optional` resource that the cluster
+    doesn't have counts as empty, and is looked for again now and then.
     """
 
     api: Api
@@ -48,6 +50,7 @@ class Informer(Generic[T]):
     _: KW_ONLY
     final_state: bool = False
     metadata: bool = False
+    optional: bool = False
     items: dict[Name, T] = field(default_factory=dict, init=False)
     synced: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     attempted: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -57,6 +60,7 @@ class Informer(Generic[T]):
     async def load(self) -> list[tuple[T | None, T | None]]:
         """Lists once, and gives the differences. A list that breaks off changes nothing."""
         listed: dict[Name, T] = {}
+        version = ""
         try:
             async for page in self.api.pages(
                 self.resource, self.namespace, self.query, metadata=self.metadata
@@ -65,6 +69,9 @@ class Informer(Generic[T]):
                 for item in page.pop("items"):
                     if (value := self.transform(item)) is not None:
                         listed[name_of(item)] = value
+        except ApiError:
+            if not self.optional or await is_served(self.api, self.resource):
+                raise
         finally:
             self.attempted.set()
         before, self.items, self._version = self.items, listed, version
@@ -80,7 +87,11 @@ class Informer(Generic[T]):
                     for old, new in await self.load():
                         on_change(old, new)
                 self.synced.set()
-                await self._watch(on_change, on_health)
+                if self.optional and not self._version:
+                    on_health(None)
+                    await asyncio.sleep(_WATCH_SECONDS[0])
+                else:
+                    await self._watch(on_change, on_health)
             except CheckError as error:
                 if isinstance(error, ApiError) and _needs_a_new_list(error):
                     self._version = ""

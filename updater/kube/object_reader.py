@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from updater.kube.api import Api, ApiError, Query
+from updater.kube.discovery import api_versions
 from updater.kube.resources import Object, Resource
 from updater.net.cache import SingleFlightCache
 
@@ -88,9 +89,7 @@ class ObjectReader:
             return "", []
 
         async def fetch() -> tuple[str, list[str]]:
-            groups, version = (await api.read("/apis")).get("groups") or (), await api.read("/version")
-            served = (each["groupVersion"] for group in groups for each in group["versions"])
-            return version["gitVersion"], sorted({"v1", *served})
+            return (await api.read("/version"))["gitVersion"], await api_versions(api)
 
         return await self.cache.get("capabilities", fetch)
 

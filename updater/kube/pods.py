@@ -43,7 +43,7 @@ def read_pod(item: Object) -> Pod:
     unscheduled = scheduled if scheduled.get("status") == "False" else {}
     disruption = disruption if disruption.get("status") == "True" else {}
     reported = (status.get("initContainerStatuses") or []) + (status.get("containerStatuses") or [])
-    by_name = {each["name"]: each for each in reported}
+    by_name, labels = {each["name"]: each for each in reported}, metadata.get("labels") or {}
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -56,7 +56,7 @@ def read_pod(item: Object) -> Pod:
             for group in ("initContainers", "containers")
             for each in spec.get(group) or ()
         ),
-        revision=(metadata.get("labels") or {}).get("controller-revision-hash", ""),
+        revision=labels.get("controller-revision-hash") or labels.get("pod-template-hash", ""),
         terminating="deletionTimestamp" in metadata,
         unscheduled=excerpt(unscheduled.get("reason", "")),
         disruption=excerpt(disruption.get("reason", "")),

@@ -4,6 +4,7 @@ from functools import partial
 from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
+from updater.kube.discovery import is_served
 from updater.kube.resources import Resource
 from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache
@@ -18,7 +19,7 @@ _TARGET_KINDS = {"Deployment", "DaemonSet"}
 async def why_not_followed(api: Api, cache: SingleFlightCache, workload: Workload) -> str:
     """Empty if the workload's own pods show how a release does."""
     for resource in _REFERENCES if workload.kind in _TARGET_KINDS else ():
-        if not await cache.get(resource, partial(_is_served, api, resource)):
+        if not await cache.get(resource, partial(is_served, api, resource)):
             continue
         try:
             names = await cache.get(
@@ -33,17 +34,6 @@ async def why_not_followed(api: Api, cache: SingleFlightCache, workload: Workloa
             if name := names.get((workload.kind, workload.name)):
                 return f"{resource.kind} {name} runs its pods, and the updater can't follow a {resource.kind}"
     return ""
-
-
-async def _is_served(api: Api, resource: Resource) -> bool:
-    """By discovery, since a list without the right to it is refused whether or not the kind exists."""
-    try:
-        served = await api.read(f"/apis/{resource.api_version}")
-    except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return False
-        raise
-    return any(each["name"] == resource.plural for each in served.get("resources") or ())
 
 
 async def _by_target(api: Api, resource: Resource, namespace: str) -> dict[tuple[str, str], str]:

@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from updater.kube.api import Api
 from updater.kube.informer import Informer
-from updater.kube.kinds import KINDS
+from updater.kube.kinds import ALL_KINDS
 from updater.kube.kinds.kind import Kind
 from updater.kube.resources import Object
-from updater.model.workload import Key, Workload
+from updater.model.workload import RELEASE_KINDS, Key, Workload
 
 Scope = tuple[str, str | None]
 """A kind, and a namespace or None for all."""
+
+ReadCharts = Callable[[Workload, Object], Awaitable[Workload]]
+"""Completes an Application or a HelmRelease with what it deploys."""
 
 _STATUS_SECONDS = 10
 _STATUS_POLL_SECONDS = 0.1
@@ -27,11 +31,17 @@ class WorkloadCache:
         self._should_keep = should_keep
         self.informers = {
             (kind, namespace): Informer(
-                api, KINDS[kind].resource, namespace, partial(self._transform, KINDS[kind])
+                api,
+                ALL_KINDS[kind].resource,
+                namespace,
+                partial(self._transform, ALL_KINDS[kind]),
+                optional=kind in RELEASE_KINDS,
             )
             for kind, namespace in scopes
             if api
         }
+        self.read_charts: ReadCharts | None = None
+        """Without it, an Application or a HelmRelease has no charts."""
         self.from_files: dict[Key, Workload] = {}
         """The workloads of `plan -f`, which has no cluster."""
         self.unselected: dict[Key, Workload] | None = None
@@ -56,8 +66,13 @@ class WorkloadCache:
 
     async def fetch(self, key: Key) -> Workload | None:
         """Reads the workload from the API server, bypassing the cache."""
-        item = self._api and await self._api.get(KINDS[key.kind].resource, key.namespace, key.name)
-        return self.update(key.kind, item) if item else None
+        item = self._api and await self._api.get(ALL_KINDS[key.kind].resource, key.namespace, key.name)
+        if not item or key.kind not in RELEASE_KINDS or self.read_charts is None:
+            return self.update(key.kind, item) if item else None
+        workload = await self.read_charts(ALL_KINDS[key.kind].read(item), item)
+        if (informer := self.informer_for(key)) and key[1:] in informer.items:
+            informer.items[key[1:]] = workload
+        return workload
 
     def update(self, kind: str, item: Object) -> Workload:
         """Caches a response that is ahead of the watch, so that no reconcile sees the spec from before our write."""
@@ -65,7 +80,7 @@ class WorkloadCache:
         informer, known = self.informer_for(key), self.get(key)
         if known and known.resource_version == item["metadata"]["resourceVersion"]:
             return known
-        workload = KINDS[kind].read(item)
+        workload = ALL_KINDS[kind].read(item)
         if informer and known and known.uid == workload.uid and known.generation < workload.generation:
             informer.items[workload.key[1:]] = workload
         return workload
@@ -92,9 +107,17 @@ class WorkloadCache:
         workload = kind.read(item)
         if known and known.uid == workload.uid and known.generation > workload.generation:
             return known
+        if known and known.release and known.uid == workload.uid:
+            workload = _with_charts_of(known, workload)
         is_kept = self._should_keep(workload)
         if self.unselected is not None:
             self.unselected.pop(workload.key, None)
-            if not is_kept and (workload.manager or workload.deploy_tool):
+            if not is_kept and not workload.release and (workload.manager or workload.deploy_tool):
                 self.unselected[workload.key] = workload
         return workload if is_kept else None
+
+
+def _with_charts_of(known: Workload, release: Workload) -> Workload:
+    """They stand until its next reconcile reads them again."""
+    status = replace(known.status, revision=release.status.revision)
+    return replace(release, containers=known.containers, release=known.release, pod=known.pod, status=status)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recount
 from updater.ledger.shard import Shard
-from updater.ledger.update_sets import UpdateSet
+from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.interning import interned
 from updater.model.workload import Key
 
@@ -25,6 +25,8 @@ class _Summary(NamedTuple):
     releases: tuple[tuple[Key | None, str, str], ...] = ()
     """The member, policy and digest of each rollout that takes a slot."""
     is_proposed: bool = False
+    chart_workloads: tuple[Key, ...] = ()
+    """Those that its charts deploy."""
 
 
 _EMPTY = _Summary()
@@ -45,6 +47,8 @@ class UpdateSets:
         self._summaries: dict[str, _Summary] = {}
         self._slots: Counter[str] = Counter()
         self._rolling_out: Counter[tuple[str, str]] = Counter()
+        self._charts: dict[Key, set[str]] = {}
+        """By workload: the sets that update a chart which deploys it."""
         self.with_unknown_fields: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[str, UpdateSet]]:
@@ -96,6 +100,13 @@ class UpdateSets:
         """Whether one of its sets has a rollout in flight."""
         return any(self._summaries.get(name, _EMPTY).is_in_flight for name in self.names_of(key))
 
+    def chart_rollouts_over(self, key: Key) -> list[Rollout]:
+        """The updates of the charts that deploy this workload."""
+        rollouts = (
+            each for _, update in self._decoded(self._charts.get(key, ())) for each in update.rollouts()
+        )
+        return [each for each in rollouts if each.chart and key in each.chart.workloads]
+
     @property
     def has_unfinished(self) -> bool:
         """Whether any rollout is in flight, or proposed."""
@@ -138,6 +149,11 @@ class UpdateSets:
             if names := (*others, name) if member in after else tuple(others):
                 self._names[member] = names
         if new != old:
+            for key in {*old.chart_workloads, *new.chart_workloads}:
+                if sets := self._charts.pop(key, set()) - {name} | (
+                    {name} if key in new.chart_workloads else set()
+                ):
+                    self._charts[key] = sets
             recount(self._slots, old.slots, new.slots)
             recount(self._rolling_out, *([each[1:] for each in one.releases] for one in (old, new)))
 
@@ -159,5 +175,6 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
         is_in_flight,
         tuple(releases),
         any(each.phase == "proposed" for each in rollouts),
+        tuple(key for each in rollouts if each.chart for key in each.chart.workloads),
     )
     return interned(summary) if is_alone else summary

@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, Field
 from updater.ledger.stored import Stored, shared_default
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.request import Request, Requester
-from updater.model.workload import Key, Workload
+from updater.model.workload import Key, PullIdentity, Workload
 
 Phase = Literal[
     "proposed",
@@ -29,18 +29,56 @@ Phase = Literal[
     "recovering",
     "leaving",
 ]
-TargetName = Literal["patch", "commit", "pull_request"]
+TargetName = Literal["patch", "chart_patch", "commit", "pull_request"]
 Review = Literal["", "auto", "manual"]
 """Who accepts a proposed write. Empty if writes are not proposed."""
-NoRollback = Literal["", "policy", "volume", "init", "hook"]
-"""`rollback: false`, or what `rollback: auto` protects: a volume, or the work of an init container or a hook."""
+NoRollback = Literal["", "policy", "volume", "init", "hook", "chart-hook", "crd"]
+"""`rollback: false`, or what `rollback: auto` protects: a volume, the work of an init container or a hook, a CRD."""
 Cause = Literal[
     "RolloutFailed", "RolloutStalled", "SetFailed", "FailedElsewhere", "Blocked", "Requested", "Withdrawn"
 ]
 
 
+class ChartImage(Stored):
+    """An image that a chart's new version brings."""
+
+    image: str
+    """As it is rendered."""
+    digest: str
+    identity: PullIdentity
+
+    @property
+    def pinned(self) -> str:
+        return f"{self.image.partition('@')[0]}@{self.digest}"
+
+
+class ChartChange(Stored):
+    """What a chart's new version changes, by its render."""
+
+    lines: tuple[str, ...] = ()
+    """For people."""
+    images: tuple[ChartImage, ...] = ()
+    known_images: tuple[str, ...] = ()
+    """The other images of both versions."""
+    workloads: tuple[Key, ...] = ()
+    """Of both versions, and of the release's other charts."""
+    changes_crds: bool = False
+    hooks: tuple[Literal["before", "after"], ...] = ()
+    """When hooks that are no tests run pods: before the workloads change, or after."""
+
+
+class ChartBaseline(Stored):
+    """A release's workloads before its chart is updated."""
+
+    revisions: tuple[str, ...] = ()
+    """Of their pods. Any other is the new version's."""
+    faults: dict[str, str] = Field(default_factory=dict)
+    """By workload: how it was failing."""
+    images: tuple[str, ...] = ()
+
+
 class Change(Stored):
-    """What an update does to one container."""
+    """What an update does to one container, or to one chart."""
 
     previous: str
     image: str
@@ -58,6 +96,7 @@ class Change(Stored):
     file: str | None = None
     is_pinned: bool = False
     """A rollback has added the digest to `previous`, because its tag may name another build by now."""
+    chart: ChartChange | None = None
 
     @property
     def digest(self) -> str:
@@ -200,6 +239,7 @@ class Rollout(Stored):
     permission: Permission = shared_default(Permission())
     canary: Canary | None = None
 
+    baseline: ChartBaseline = shared_default(ChartBaseline())
     generation: int = 0
     """The workload's generation before our write."""
     other_images: int | None = 0
@@ -228,6 +268,22 @@ class Rollout(Stored):
     @property
     def digests(self) -> list[str]:
         return list(dict.fromkeys(change.digest for change in self.changes.values()))
+
+    @property
+    def chart(self) -> ChartChange | None:
+        """A release's charts are updated one at a time."""
+        return next((each.chart for each in self.changes.values()), None)
+
+    @property
+    def images(self) -> list[str]:
+        """All that it deploys, pinned: with a chart, the images in it too."""
+        within = [each.pinned for each in self.chart.images] if self.chart else []
+        return [*(each.image for each in self.changes.values()), *within]
+
+    @property
+    def is_chart_patch(self) -> bool:
+        """Whether it is written to the cluster, and yet another tool deploys it."""
+        return self.chart is not None and not any(each.file for each in self.changes.values())
 
     @property
     def is_direct(self) -> bool:

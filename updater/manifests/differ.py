@@ -15,6 +15,7 @@ from updater.manifests.deployers import Deployer, source_of
 from updater.manifests.edits import Edit
 from updater.manifests.files import Files
 from updater.manifests.owner import (
+    CHART_SOURCES,
     DEPLOYERS,
     Reader,
     argo_branch,
@@ -34,14 +35,6 @@ from updater.manifests.render.spec import Chart, RenderError, RenderSpec
 from updater.manifests.worker import in_worker
 from updater.model.workload import Key
 
-_SOURCES = {
-    kind: Resource("source.toolkit.fluxcd.io/v1", plural, kind)
-    for kind, plural in {
-        "HelmRepository": "helmrepositories",
-        "OCIRepository": "ocirepositories",
-        "HelmChart": "helmcharts",
-    }.items()
-}
 _MAX_DEPTH = 4
 
 
@@ -199,10 +192,12 @@ class Differ:
         source, template = source_of(deployer.key.kind, item), dig(item, "spec", "chart", "spec")
         if source.kind == "GitRepository":
             return await self._flux_files(deployer, source, checkout)
-        found = await self._get(_SOURCES[source.kind], source) if source.kind in _SOURCES else None
+        found = await self._get(CHART_SOURCES[source.kind], source) if source.kind in CHART_SOURCES else None
         if found and source.kind == "HelmChart":
             source, template = source_of(source.kind, found), found.get("spec")
-            found = await self._get(_SOURCES[source.kind], source) if source.kind in _SOURCES else None
+            found = (
+                await self._get(CHART_SOURCES[source.kind], source) if source.kind in CHART_SOURCES else None
+            )
         if not (url := str(dig(found, "spec", "url") or "")):
             return f"{source.kind} {source.name} can't be read"
         # A range stands for the version that Flux has installed.
@@ -224,7 +219,12 @@ class Differ:
 
     async def _for_our_cluster(self, build: RenderSpec) -> RenderSpec:
         version, api_versions = await self.reader.capabilities()
-        flags = (f"--kube-version={version}", f"--api-versions={','.join(api_versions)}") if version else ()
+        # A flag for each, since a cluster may have more than one argument can hold.
+        flags = (
+            (f"--kube-version={version}", *(f"--api-versions={each}" for each in api_versions))
+            if version
+            else ()
+        )
         return replace(build, arguments=(*flags, *build.arguments))
 
     async def _get(self, resource: Resource, key: Key) -> Object | None:

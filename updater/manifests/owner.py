@@ -5,16 +5,24 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 from updater.kube.api import ApiError
+from updater.kube.kinds.releases import APPLICATION, HELM_RELEASE
 from updater.kube.object_reader import Listing
 from updater.kube.resources import Object, Resource
 from updater.manifests.place import NoPlaceError, listed
 from updater.model.workload import Key, Workload
 
-APPLICATIONS = Resource("argoproj.io/v1alpha1", "applications", "Application")
+APPLICATIONS, HELM_RELEASES = APPLICATION.resource, HELM_RELEASE.resource
 KUSTOMIZATIONS = Resource("kustomize.toolkit.fluxcd.io/v1", "kustomizations", "Kustomization")
-HELM_RELEASES = Resource("helm.toolkit.fluxcd.io/v2", "helmreleases", "HelmRelease")
 GIT_REPOSITORIES = Resource("source.toolkit.fluxcd.io/v1", "gitrepositories", "GitRepository")
 
+CHART_SOURCES = {
+    kind: Resource(GIT_REPOSITORIES.api_version, plural, kind)
+    for kind, plural in {
+        "HelmRepository": "helmrepositories",
+        "OCIRepository": "ocirepositories",
+        "HelmChart": "helmcharts",
+    }.items()
+}
 DEPLOYERS = {each.kind: each for each in (APPLICATIONS, KUSTOMIZATIONS, HELM_RELEASES)}
 _MAX_OWNERS = 5
 _FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}

@@ -24,6 +24,7 @@ Hold = Literal[
     "group",
     "paused",
     "blocked",
+    "render",
 ]
 Command = Literal["", "rollback", "retry", "approve", "now", "explain", "history", "resume", "unblock"]
 
@@ -90,6 +91,14 @@ HOLDS = {
     "Paused": HoldRule(
         "paused", "person", 42, "For the pause to end",
         "{version} waits for the pause to end; {resume} ends it", "resume", takes_approval=True),
+    "DoesNotRender": HoldRule(
+        "render", "change", 19, "Not updated; the chart doesn't render with these values",
+        "nothing, until the values suit {version} or another version is published", "explain",
+        withdraws=True, tries_older=True, needs_a_person=True),
+    "ImageBlocked": HoldRule(
+        "blocked", "change", 55, "For a fix or an unblock; an image in the chart is blocked",
+        "nothing, until a newer version comes or the block on its image is lifted", "explain",
+        withdraws=True, tries_older=True),
     "Blocked": HoldRule(
         "blocked", "change", 43, "For a fix or an unblock; the release is blocked",
         "nothing, until a newer release comes or {unblock} lifts the block", "unblock", withdraws=True),

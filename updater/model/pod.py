@@ -93,6 +93,8 @@ class Pod:
     containers: tuple[ContainerStatus, ...] = ()
     resource_version: str = ""
     revision: str = ""
+    workload: str = ""
+    """Whose it is, among the pods of a chart."""
     terminating: bool = False
     unscheduled: str = ""
     """The scheduler's reason for not giving it a node."""

@@ -5,7 +5,7 @@ from typing import Literal, Self, get_args
 
 from updater.model.request import Requester
 from updater.model.text import shortened
-from updater.model.workload import Key
+from updater.model.workload import RELEASE_KINDS, Key
 
 OutcomeName = Literal[
     "Skipped",
@@ -70,6 +70,7 @@ class Record:
     reason_code: str = ""
     """For programs: a row of the table of holds, why a rollout ended, or else the outcome's own name."""
     container: str | None = None
+    """For an Application or a HelmRelease it is the chart, and is logged as that."""
     current_version: str | None = None
     next_version: str | None = None
     previous_image: str | None = None
@@ -86,6 +87,8 @@ class Record:
     file: str | None = None
     requested_by: str | None = None
     request_reason: str | None = None
+    chart_changes: str | None = None
+    """What a chart's new version changes, with a line for each thing."""
     command: str | None = None
     """Another tool's, with which a person can end a stall."""
     unresolved: str | None = None
@@ -139,7 +142,9 @@ class Record:
         return bool(self.redeployed_by and self.previous_image)
 
     def fields(self) -> dict[str, str]:
-        return {name: value for name in _FIELDS if (value := getattr(self, name)) is not None}
+        names = _CHART_FIELDS if self.kind in RELEASE_KINDS else _FIELDS
+        return {logged: value for logged, name in names.items() if (value := getattr(self, name)) is not None}
 
 
-_FIELDS = tuple(each.name for each in fields(Record))
+_FIELDS = {each.name: each.name for each in fields(Record)}
+_CHART_FIELDS = {"chart" if each == "container" else each: each for each in _FIELDS}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from updater.model.chart import ChartSource
 from updater.model.platform import Placement
 
 PREFIX = "image-updater/"
@@ -13,6 +14,8 @@ TELEPORT_SKIP_ANNOTATION = "teleport.dev/skipreconcile"
 CANARY_LABEL = PREFIX + "canary"
 CANARY_OF = PREFIX + "canary-of"
 INSTANCE = PREFIX + "instance"
+RELEASE_KINDS = ("Application", "HelmRelease")
+"""They deploy charts, and are selected by `select.charts`."""
 
 
 class Key(NamedTuple):
@@ -30,7 +33,9 @@ class Container(NamedTuple):
     init: bool = False
 
 
-_WORKLOAD = re.compile(r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?")
+_WORKLOAD = re.compile(
+    r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob|HelmRelease) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?"
+)
 
 
 def without_other_namespaces(text: str, namespace: str) -> str:
@@ -109,8 +114,41 @@ class PodTraits:
 
 
 @dataclass(frozen=True, slots=True)
+class ChartRelease:
+    """What an Application or a HelmRelease deploys."""
+
+    charts: Mapping[str, ChartSource] = field(default_factory=dict)
+    """By the name that stands in place of a container's."""
+    workloads: tuple["Workload", ...] = ()
+    unfinished: str = ""
+    """What its deployer is still doing."""
+    not_visible: str = ""
+    """Why its workloads can't be read."""
+
+    @property
+    def status(self) -> Status:
+        """Of its workloads together."""
+        statuses = [each.status for each in self.workloads]
+        waits = (
+            f"{each.key}: {each.status.unfinished or 'its controller has yet to see the change'}"
+            for each in self.workloads
+            # A workload that is paused, or whose pods wait to be deleted, would never finish.
+            if not each.status.observed or (each.status.unfinished and not each.waits_for_a_person)
+        )
+        return Status(
+            wanted=sum(each.wanted for each in statuses),
+            existing=sum(each.existing for each in statuses),
+            ready=sum(each.ready for each in statuses),
+            updated=sum(each.updated for each in statuses),
+            unfinished=self.not_visible or next(waits, self.unfinished),
+            gave_up=max((each.gave_up for each in statuses if each.gave_up and each.observed), default=None),
+            replica_failure=max((each.replica_failure for each in statuses), default=""),
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Workload:
-    """A Deployment, StatefulSet, DaemonSet or CronJob.
+    """A Deployment, StatefulSet, DaemonSet or CronJob. With `release`, an Application or a HelmRelease.
 
     `kind`, `namespace`, `name`, `uid` and `labels` are public; the other fields may change.
     """
@@ -135,6 +173,7 @@ class Workload:
     pod: PodTraits = PodTraits()
     strategy: Strategy = Strategy()
     status: Status = Status()
+    release: ChartRelease | None = None
 
     @property
     def key(self) -> Key:
@@ -143,6 +182,18 @@ class Workload:
     @property
     def pull_identity(self) -> PullIdentity:
         return PullIdentity(self.namespace, self.pod.service_account, self.pod.pull_secrets)
+
+    @property
+    def waits_for_a_person(self) -> bool:
+        return bool(self.status.unfinished) and (self.paused or self.strategy.on_delete)
+
+    @property
+    def pod_owners(self) -> tuple["Workload", ...]:
+        """Itself, or the workloads of its charts."""
+        return self.release.workloads if self.release else (self,)
+
+    def chart(self, name: str) -> ChartSource | None:
+        return self.release.charts.get(name) if self.release else None
 
     def with_images(self, images: Mapping[str, str]) -> "Workload":
         containers = (each._replace(image=images.get(each.name, each.image)) for each in self.containers)

@@ -62,6 +62,11 @@ class SingleFlightCache:
             if (each.task and not each.task.done()) or not only(key)
         }
 
+    def forget(self, *keys: Hashable) -> None:
+        for key in keys:
+            if key in self._entries and not self._entries[key].task:
+                del self._entries[key]
+
     async def close(self) -> None:
         tasks = [each.task for each in self._entries.values() if each.task]
         self._entries = {}

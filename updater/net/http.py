@@ -32,8 +32,10 @@ MAX_JSON_VALUES = 250_000
 TRANSPORT_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10, sock_read=15)
+_LONG_TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=15)
 _MAX_REDIRECTS = 10
 _REDIRECTS = {301, 302, 303, 307, 308}
+_PUBLIC_HEADERS = {"Accept", "If-None-Match", "If-Modified-Since"}
 _MAX_HEADER_BYTES = 1 << 14
 _MAX_ERROR_BYTES = 1 << 16
 
@@ -191,15 +193,19 @@ class Http:
         form: Mapping[str, str] | None = None,
         json_body: Mapping[str, Any] | None = None,
         before_redirect: Callable[[URL], None] = lambda _target: None,
+        as_gzip: bool = False,
     ) -> Response:
-        """Sends a request and follows redirects. Another origin gets no body, and no header but `Accept`."""
+        """Sends a request and follows redirects. Another origin gets no body, and none of our secret headers.
+
+        `as_gzip` is for a long text: it gets more time, and the response has it compressed.
+        """
         first = url
         headers = dict(headers or {})
         content: Mapping[str, str] | bytes | None = form
         if json_body is not None:
             content, headers["Content-Type"] = json.dumps(json_body).encode(), "application/json"
         for _ in range(1 + _MAX_REDIRECTS):
-            send = partial(self._send_once, method, url, headers, limit, extra_ca, content)
+            send = partial(self._send_once, method, url, headers, limit, extra_ca, content, as_gzip=as_gzip)
             try:
                 response = await self._within_memory(server_of(first), send, may_repeat=method == "GET")
             except (*TRANSPORT_ERRORS, ValueError, zlib.error) as error:
@@ -214,7 +220,7 @@ class Http:
             if target.scheme not in {url.scheme, "https"}:
                 raise CheckError(f"{redacted(url)} redirects away from HTTPS")
             if not same_origin(target, url):
-                headers = {name: each for name, each in headers.items() if name == "Accept"}
+                headers = {name: each for name, each in headers.items() if name in _PUBLIC_HEADERS}
                 content = None
             before_redirect(target)
             url = target
@@ -248,7 +254,7 @@ class Http:
             )
         return self._sessions[refuses_local]
 
-    async def _send_once(
+    async def _send_once(  # noqa: PLR0913 - the parts of a request
         self,
         method: str,
         url: URL,
@@ -257,6 +263,8 @@ class Http:
         extra_ca: str | None,
         content: Mapping[str, str] | bytes | None,
         reservation: Reservation,
+        *,
+        as_gzip: bool,
     ) -> Response:
         proxy, is_confined = proxy_for(url), bool(self._may_be_local and not self._may_be_local(url))
         if is_confined and is_local(url.host or ""):
@@ -270,6 +278,7 @@ class Http:
             ssl=client_context(extra_ca) if url.scheme == "https" else True,
             proxy=proxy,
             allow_redirects=False,
+            timeout=_LONG_TIMEOUT if as_gzip else _TIMEOUT,
         ) as response:
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 # The status says enough, and callers keep such an answer while they log in or try again.
@@ -277,7 +286,7 @@ class Http:
             elif method != "HEAD" and (response.content_length or 0) > limit:
                 body = None
             else:
-                body = await read_body(response, limit, reservation)
+                body = await read_body(response, limit, reservation, as_gzip=as_gzip)
             if body is None:
                 raise TooLargeError(f"{redacted(url)} answered with more than the limit of {limit:,} bytes")
             challenges = ", ".join(response.headers.getall("WWW-Authenticate", ()))[:_MAX_HEADER_BYTES]

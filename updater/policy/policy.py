@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from updater.checks.check import MetricCheck
 from updater.ledger.update_sets import NoRollback, Review, Settings, TargetName
 from updater.maintenance.maintenance import Maintenance
+from updater.model.chart import ChartSource
 from updater.model.image import ImageRef
 from updater.model.platform import Platform
 from updater.model.workload import (
@@ -28,6 +29,7 @@ from updater.sources.limits import Limits
 from updater.sources.narrowed import NarrowedGetter
 from updater.trust.validator import Validator
 
+SYNC_TIMEOUT = timedelta(minutes=15)
 _MAX_CONTAINERS = 50
 _settings = lru_cache(maxsize=256)(Settings)
 _MAX_RECENT = 1024
@@ -42,6 +44,8 @@ class ReleaseSource:
     getter: VersionGetter
     validators: Sequence[Validator]
     base_image: str | None = None
+    image_validators: Sequence[Validator] = ()
+    """For the images in a chart."""
 
     @property
     def allows_downgrade(self) -> bool:
@@ -125,7 +129,9 @@ class Policy:
 
     @property
     def target(self) -> TargetName:
-        return ("pull_request" if self.git.merge else "commit") if self.git else "patch"
+        if self.git:
+            return "pull_request" if self.git.merge else "commit"
+        return "chart_patch" if self.selection.charts else "patch"
 
     @property
     def review(self) -> Review:
@@ -134,27 +140,30 @@ class Policy:
     @property
     def is_direct(self) -> bool:
         """Whether we change the workload itself. Otherwise another tool deploys what we write."""
-        return self.git is None
+        return self.target == "patch"
 
     def group_of(self, workload: Workload) -> Key | None:
         value = workload.labels.get(self.group.label) if self.group and not self.notify_only else None
         return Key("Group", workload.namespace, value) if value else None
 
     def settings_for(self, workload: Workload, containers: Collection[str]) -> Settings:
+        sync_timeout = self.git.sync_timeout if self.git else SYNC_TIMEOUT
+        no_rollback = self.rollout.no_rollback(workload, containers)
         return _settings(
             timeout=self.rollout.timeout.total_seconds(),
             soak=self.rollout.soak.total_seconds(),
             max_restarts=self.rollout.max_restarts,
-            no_rollback=self.rollout.no_rollback(workload, containers),
-            always_rolls_back=self.git is not None and self.rollout.rollback is True,
+            # A chart may leave the workload that has the volume alone. Its rollout shows whether it does.
+            no_rollback="" if workload.release and no_rollback == "volume" else no_rollback,
+            always_rolls_back=not self.is_direct and self.rollout.rollback is True,
             on_delete=workload.strategy.on_delete,
-            deploy_timeout=self.git.sync_timeout.total_seconds() if self.git else None,
+            deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),
         )
 
     @property
     def reads_first_seen(self) -> bool:
         """Whether one of its decisions, or of a later wave's, may depend on when a digest was first seen."""
-        return bool(self.min_age or self.is_followed or self.git)
+        return bool(self.min_age or self.is_followed or not self.is_direct)
 
     def reason_to_skip(self, workload: Workload) -> str:
         if reason := team_settings(workload).skip:
@@ -166,12 +175,11 @@ class Policy:
         if workload.deleting:
             return "the workload is being deleted"
         if workload.paused:
-            return "the workload is paused"
-        if workload.manager and not self.selection.managed and not self.git:
-            return (
-                f"the workload is managed by {workload.manager}; "
-                "set writeTo.git to update its source, or select.managed to patch it anyway"
-            )
+            return "the HelmRelease is suspended" if workload.release else "the workload is paused"
+        if workload.release:
+            return ""
+        if reason := self._why_not_patched("the workload", workload.manager):
+            return reason
         names_its_containers = self.selection.containers or self.selection.images
         if self.is_for_one_image and len(workload.containers) > 1 and not names_its_containers:
             return (
@@ -179,6 +187,21 @@ class Policy:
                 "set select.containers or select.images"
             )
         return ""
+
+    def reason_to_skip_chart(self, chart: ChartSource) -> str:
+        if chart.skip or self.notify_only:
+            return chart.skip
+        if chart.holder is None:
+            return "" if self.git else f"its version is set in {chart.file}; set writeTo.git to update that"
+        return self._why_not_patched(str(Key(*chart.holder)), chart.manager)
+
+    def _why_not_patched(self, what: str, manager: str) -> str:
+        if not manager or self.selection.managed or self.git:
+            return ""
+        return (
+            f"{what} is managed by {manager}; "
+            "set writeTo.git to update its source, or select.managed to patch it anyway"
+        )
 
 
 Owners = Mapping[Policy, Sequence[Container]]
@@ -195,6 +218,13 @@ class Policies:
 
     def owner_by_container(self, workload: Workload) -> dict[str, Policy]:
         return {each.name: policy for policy, owned in self.owners(workload).items() for each in owned}
+
+    def may_own(self, workload: Workload) -> Collection[Policy]:
+        """For an Application or a HelmRelease, whatever its charts turn out to be."""
+        if workload.release is None:
+            return self.owners(workload).keys()
+        selecting = (each for each in self.in_order if each.selection.selects_workload(workload))
+        return [] if self._is_ours(workload) else list(selecting)
 
     def named(self, name: str) -> Policy | None:
         return next((each for each in self.in_order if each.name == name), None)
@@ -229,6 +259,8 @@ class Policies:
         """The updater itself and its canaries are never selected."""
         if CANARY_LABEL in workload.labels or workload.labels.get("app.kubernetes.io/name") == _OUR_NAME:
             return True
+        if workload.release:
+            return any(map(self._is_ours, workload.release.workloads))
         if self.own_pod is None or self.own_pod[0] != workload.namespace:
             return False
         generated_parts = 2 if workload.kind in {"Deployment", "CronJob"} else 1

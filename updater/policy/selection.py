@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import translate
 
+from updater.model.chart import chart_name
 from updater.model.image import ImageRef
 from updater.model.labels import LabelSelector
 from updater.model.workload import Container, Workload
@@ -50,6 +51,8 @@ class Selection:
     containers: Globs
     images: Globs
     tags: Globs
+    charts: Globs
+    """If it has any, the kinds are those that deploy charts."""
     managed: bool
     watched: frozenset[str]
     """The config's own `namespaces`; empty for the whole cluster."""
@@ -69,7 +72,7 @@ class Selection:
         )
 
     def selects_container(self, container: Container) -> bool:
-        if not self.containers.match(container.name):
+        if not self.containers.match(container.name) or not self.charts.match(chart_name(container.name)):
             return False
         if not self.images and not self.tags:
             return True
@@ -96,6 +99,8 @@ def mismatches(selection: Selection, workload: Workload, container: Container) -
             found = f"{key}={workload.labels[key]}" if key in workload.labels else f"no label {key}"
             yield f"select.labels is {labels.text}, and the workload has {found}"
     yield from _unmatched("containers", selection.containers, container.name)
+    if workload.release:
+        yield from _unmatched("charts", selection.charts, chart_name(container.name))
     if not selection.images and not selection.tags:
         return
     try:

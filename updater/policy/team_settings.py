@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from updater.model.ranges import Range
 from updater.model.request import LIFETIME
 from updater.model.text import excerpt, suggestion
 from updater.model.workload import CANARY_LABEL, CANARY_OF, INSTANCE, PREFIX, Workload
 from updater.sources.limits import Limits
-from updater.sources.ranges import Range
 
 _SETTINGS = ("skip", "allow", "range")
 _OUR_OWN = {CANARY_LABEL, CANARY_OF, INSTANCE, *(PREFIX + verb for verb in LIFETIME)}

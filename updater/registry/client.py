@@ -1,20 +1,26 @@
 """The registry client: finds a workload's credentials, and opens repositories with them."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
+from cachetools import LRUCache
 from yarl import URL
 
+from updater.model.chart import ChartAddress, ChartSource
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef, canonical_host
+from updater.model.text import excerpt
 from updater.model.workload import PullIdentity, Workload
 from updater.net.cache import SingleFlightCache
 from updater.net.http import MIB, Http, same_origin
 from updater.registry.access import Access
+from updater.registry.chart_index import index_cache
+from updater.registry.charts import ChartRepository, IndexedChart, Indexes, OciChart
 from updater.registry.clouds.hosts import refusal_hint
 from updater.registry.clouds.identity import CloudIdentity
 from updater.registry.credentials import Credential, from_auths, from_helper, matching
+from updater.registry.errors import UnreadableError
 from updater.registry.host import Host, HostSettings
 from updater.registry.login import Account
 from updater.registry.repository import CacheKey, Repositories, Repository, blob_cache, metadata_cache
@@ -25,7 +31,7 @@ PullSecrets = Callable[[PullIdentity], Awaitable[Sequence[Any]]]
 OwnLoginRule = Callable[[Workload, ImageRef], Awaitable[bool]]
 """Whether the cloud login and the Docker config serve a workload for a repository."""
 
-_Scope = tuple[str, tuple[Account, ...], str]
+_Scope = tuple[str | ChartAddress, tuple[Account, ...], str]
 
 
 def _size_of(secrets: Sequence[Any]) -> int:
@@ -35,10 +41,21 @@ def _size_of(secrets: Sequence[Any]) -> int:
 
 def own_login_advice(image: ImageRef, workload: Workload) -> str:
     line = f'{{host: "{image.host}", namespaces: [{workload.namespace}]}}'
+    if workload.release:
+        return f"for the updater's own login to serve this release, make its entry under `registries` {line}"
     return (
         "the updater's own login serves only repositories that the workload's pods have pulled from; name this one "
         f"in select.images, or make its entry under `registries` {line}, with all others that use its `login`"
     )
+
+
+def _reference_of(address: ChartAddress) -> ImageRef:
+    try:
+        return ImageRef(address.reference)
+    except ValueError:
+        raise UnreadableError(
+            f"the repository of chart {excerpt(address.name)} is no HTTP or OCI address"
+        ) from None
 
 
 class Registry:
@@ -65,6 +82,7 @@ class Registry:
         self._cloud_identities: dict[str, CloudIdentity] = {}
         self._repositories: dict[_Scope, Repository] = {}
         self._unused: dict[_Scope, Repository] = {}
+        self._indexes = Indexes(self._host, self.public_chart, cache, index_cache())
 
     async def __aenter__(self) -> Self:
         return self
@@ -85,7 +103,45 @@ class Registry:
         self._unused, self._repositories = self._repositories, {}
 
     def for_workload(self, workload: Workload | None) -> Repositories:
-        return self.for_identity(workload.pull_identity if workload else None, workload)
+        """For an Application or a HelmRelease, the name of one of its charts opens that chart."""
+        images = self.for_identity(workload.pull_identity if workload else None, workload)
+        if workload is None or workload.release is None:
+            return images
+        charts = {each.address.reference: each for each in workload.release.charts.values()}
+
+        async def open_repository(name: str) -> Repository:
+            return await (self.chart(charts[name], workload) if name in charts else images(name))
+
+        return open_repository
+
+    async def chart(self, source: ChartSource, release: Workload) -> ChartRepository:
+        """With the release's own login. In an OCI registry, ours may serve it too."""
+        image, problem = _reference_of(source.address), ""
+        credentials: tuple[Account, ...] = tuple(Credential(*each) for each in source.logins)
+        if source.address.is_oci:
+            own, problem = await self._own_credentials(image, release.pull_identity, release)
+            credentials += tuple(own)
+        return self._chart(source.address, credentials, "; ".join(filter(None, [source.login_hint, problem])))
+
+    async def public_chart(self, address: ChartAddress) -> ChartRepository:
+        return self._chart(address, (), "")
+
+    def _chart(
+        self, address: ChartAddress, credentials: tuple[Account, ...], problem: str
+    ) -> ChartRepository:
+        image, scope = _reference_of(address), (address, credentials, problem)
+        if not isinstance(
+            chart := self._unused.pop(scope, None) or self._repositories.get(scope), ChartRepository
+        ):
+            parts = self._parts(image, credentials, problem)
+            logins = [each for each in credentials if isinstance(each, Credential)]
+            chart = (
+                OciChart(*parts)
+                if address.is_oci
+                else IndexedChart(*parts, address, self._indexes, logins, problem)
+            )
+        self._repositories[scope] = chart
+        return chart
 
     def for_identity(self, identity: PullIdentity | None, workload: Workload | None = None) -> Repositories:
         """The result looks each repository's credentials up once, so use it for one decision only.
@@ -105,25 +161,30 @@ class Registry:
         self, image: ImageRef, identity: PullIdentity | None = None, workload: Workload | None = None
     ) -> Repository:
         """Workloads share a `Repository`, and so its cache, only if their credentials for it are the same."""
-        name = image.full_repository
-        credentials, problem = await self._credentials(image, identity, workload)
-        scope = (name, credentials, problem)
+        secrets = await self._from_secrets(image, identity)
+        own, problem = await self._own_credentials(image, identity, workload)
+        scope = (image.full_repository, credentials := tuple(dict.fromkeys([*secrets, *own])), problem)
         if scope in self._unused:
             self._repositories[scope] = self._unused.pop(scope)
         if scope not in self._repositories:
-            login = self._settings.get(image.host, HostSettings()).login
-            was_tried = any(isinstance(each, CloudIdentity) for each in credentials)
-            hint = "" if login and problem else refusal_hint(image.host, login, was_tried=was_tried)
-            access = Access(self._host(image.host), image.path, credentials, problem, hint)
-            self._repositories[scope] = Repository(name, access, self._cache, self._blobs, self._metadata)
+            self._repositories[scope] = Repository(*self._parts(image, credentials, problem))
         return self._repositories[scope]
 
-    async def _credentials(
+    def _parts(
+        self, image: ImageRef, credentials: tuple[Account, ...], problem: str
+    ) -> tuple[str, Access, SingleFlightCache, LRUCache[Hashable, bytes], LRUCache[Hashable, Any]]:
+        """What every `Repository` is made of."""
+        login = self._settings.get(image.host, HostSettings()).login
+        was_tried = any(isinstance(each, CloudIdentity) for each in credentials)
+        hint = "" if login and problem else refusal_hint(image.host, login, was_tried=was_tried)
+        access = Access(self._host(image.host), image.path, credentials, problem, hint)
+        return image.full_repository, access, self._cache, self._blobs, self._metadata
+
+    async def _own_credentials(
         self, image: ImageRef, identity: PullIdentity | None, workload: Workload | None
-    ) -> tuple[tuple[Account, ...], str]:
+    ) -> tuple[list[Account], str]:
         """A broken Docker config or helper is returned as a problem, since a pull secret may work without it."""
         name, problem = image.full_repository, ""
-        secrets = await self._from_secrets(image, identity)
         own: list[Account] = [*self._from_cloud(image.host, identity)]
         for source in (from_helper, from_auths):
             try:
@@ -132,7 +193,7 @@ class Registry:
                 problem = str(error)
         if own and workload and not await self._is_served(workload, image):
             own, problem = [], own_login_advice(image, workload)
-        return tuple(dict.fromkeys([*secrets, *own])), problem
+        return own, problem
 
     async def _is_served(self, workload: Workload, image: ImageRef) -> bool:
         serves = self._settings.get(image.host, HostSettings()).login_serves

@@ -62,7 +62,7 @@ class Host:
         self._slots = asyncio.Semaphore(_PARALLEL_REQUESTS)
         self._paused_until: dict[tuple[str, object], float] = {}
 
-    async def request(
+    async def request(  # noqa: PLR0913 - the options are named
         self,
         method: str,
         url: URL,
@@ -72,6 +72,7 @@ class Host:
         headers: Mapping[str, str],
         form: Mapping[str, str] | None = None,
         optional: bool = False,
+        as_gzip: bool = False,
     ) -> Response:
         """Sends a request and retries on 429. An `optional` one doesn't wait for another origin.
 
@@ -101,6 +102,7 @@ class Host:
                         extra_ca=self._ca,
                         form=form,
                         before_redirect=stop_if_paused,
+                        as_gzip=as_gzip,
                     )
                 status = response.status
             except _PausedError as paused:

@@ -120,6 +120,11 @@ class Repository:
         """The digest of the bytes that the tag names now; None if there is no such tag."""
         return await self.cached(("resolve", tag), lambda: self._resolve(tag))
 
+    async def resolve_afresh(self, tag: str) -> str | None:
+        """The same, and not what this poll has cached."""
+        self._cache.forget(CacheKey(self, ("head", tag)), CacheKey(self, ("resolve", tag)))
+        return await self.resolve(tag)
+
     async def manifest(self, reference: str) -> Manifest | None:
         """By tag or by digest; None if there is none."""
         digest = await self._digest_of(reference)

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import NamedTuple, NoReturn
 
 from updater.kube.api import Api, ApiError
-from updater.kube.kinds import KINDS
+from updater.kube.kinds import ALL_KINDS
 from updater.kube.resources import CONFIG_MAPS, EVENTS, SERVICES
 from updater.model.errors import CheckError
 from updater.model.interning import interned
@@ -106,7 +106,7 @@ class Events:
 
     async def _create(self, event: _Event) -> bool:
         kind, namespace, name = event.key
-        resource = KINDS[kind].resource if kind in KINDS else _OTHER_KINDS[kind]
+        resource = ALL_KINDS[kind].resource if kind in ALL_KINDS else _OTHER_KINDS[kind]
         at = format_instant(datetime.fromtimestamp(event.nanoseconds / 1e9, UTC))
         subject = {"apiVersion": resource.api_version, "kind": kind, "namespace": namespace, "name": name}
         body = {

@@ -87,10 +87,6 @@ def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     return replace(workload, status=status)
 
 
-def waits_for_a_person(workload: Workload) -> bool:
-    return bool(workload.status.unfinished) and (workload.paused or workload.strategy.on_delete)
-
-
 def waits_for_controller(state: WorkloadState) -> bool:
     """Whether the workload's controller has yet to see our patch. No timeout runs until it has."""
     rollout = state.rollout
@@ -101,7 +97,7 @@ def watches_pods(state: WorkloadState) -> bool:
     """Whether a pod's restart, or a deadline, could change the workload's rollout without any watch event."""
     if (rollout := state.rollout) is None or rollout.phase not in {"canary", "rolling", "recovering"}:
         return False
-    is_waiting = rollout.phase != "canary" and waits_for_a_person(state.workload)
+    is_waiting = rollout.phase != "canary" and state.workload.waits_for_a_person
     return not is_waiting and not waits_for_controller(state)
 
 
@@ -128,7 +124,7 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     crash = crash or (find_crash_loop(rollout, pods, seen.now) if is_done else None)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
-    if waits_for_a_person(workload) or (is_done and (workload.status.unfinished or not pods)):
+    if workload.waits_for_a_person or (is_done and (workload.status.unfinished or not pods)):
         return Health(rollout.replace(clocks=Progress(ready_pods=rollout.clocks.ready_pods)))
     clocks = rollout.clocks
     if not is_done:

@@ -12,7 +12,7 @@ from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
 from updater.model.workload import Key
 from updater.rollout.diagnosis import updated_pods, why_unhealthy
-from updater.rollout.health import track_deadline, waits_for_a_person
+from updater.rollout.health import track_deadline
 from updater.rollout.step import Action, Event, Observation, Step, abandon, enter, enter_pending
 from updater.rollout.sync import keep_waiting
 from updater.targets.status import WriteStatus
@@ -163,7 +163,7 @@ def recovering(rollout: Rollout, seen: Observation) -> Step:
         return Step(None)
     if not status.observed:
         return Step(rollout)
-    if not status.unfinished or waits_for_a_person(workload):
+    if not status.unfinished or workload.waits_for_a_person:
         return Step(None)
     rollout = rollout.replace(clocks=track_deadline(rollout.clocks, status, timeout, seen.now))
     failed = updated_pods(rollout, seen.pods)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from updater.model.ranges import Numbers
 from updater.registry.repository import Repository
 from updater.sources.getter import Offer
-from updater.sources.ranges import Numbers
 from updater.sources.version import parse_version
 
 MAX_CANDIDATES = 250

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from updater.sources.ranges import Numbers, Range
+from updater.model.ranges import Numbers, Range
 
 Allow = Literal["patch", "minor", "major"]
 

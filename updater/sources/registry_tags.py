@@ -12,12 +12,12 @@ from cachetools import LRUCache
 from updater.model.image import ImageRef
 from updater.model.outcomes import Skipped
 from updater.model.patterns import Pattern
+from updater.model.ranges import Range
 from updater.registry.repository import Repositories, Repository
 from updater.sources.abandoned import MAX_CANDIDATES, series_after_leaps, without_abandoned
 from updater.sources.getter import Offer
 from updater.sources.limits import Allow, Limits
-from updater.sources.ranges import Range
-from updater.sources.semver_rules import SemverRules
+from updater.sources.semver_rules import HelmRules, SemverRules
 from updater.sources.tag_rules import TagRules
 
 T = TypeVar("T")
@@ -54,6 +54,11 @@ class RegistryGetter:
         """Of long lists, which would otherwise be ordered again at each poll."""
         # Not the shared pool, where slow patterns could take every thread from DNS and from other policies.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="tags")
+
+    def for_charts(self) -> Self:
+        ordered = copy.copy(self)
+        ordered._rules = HelmRules(self._rules.limits, self._rules.pattern)  # noqa: SLF001 - the same class
+        return ordered
 
     def within(self, limits: tuple[Limits, ...]) -> Self:
         narrowed = copy.copy(self)

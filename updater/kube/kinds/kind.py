@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from updater.kube.managed_fields import conflicting_entries, deploy_tool
 from updater.kube.pods import controller_of, instant
@@ -61,29 +61,18 @@ class Kind:
         return item
 
     def read(self, item: Object) -> Workload:
-        metadata, spec, pod = item["metadata"], item["spec"], self.template(item)["spec"]
-        annotations = metadata.get("annotations") or {}
-        kept = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
+        spec, pod = item["spec"], self.template(item)["spec"]
         return Workload(
-            kind=self.name,
-            namespace=interned(metadata["namespace"]),
-            name=interned(metadata["name"]),
-            uid=metadata.get("uid", ""),
-            labels={interned(key): interned(value) for key, value in (metadata.get("labels") or {}).items()},
+            **read_metadata(self.name, item),
             containers=tuple(
                 Container(each["name"], interned(each.get("image", "")), init=group == "initContainers")
                 for group in ("initContainers", "containers")
                 for each in pod.get(group) or ()
             ),
-            annotations=kept or _NO_ANNOTATIONS,
-            resource_version=metadata.get("resourceVersion", ""),
-            generation=metadata.get("generation", 0),
+            generation=item["metadata"].get("generation", 0),
             selector=selector_text(spec.get("selector") or {}),
-            manager=_manager(item),
-            deploy_tool=deploy_tool(item),
             blocks_apply=bool(conflicting_entries(item)),
             paused=bool(spec.get("paused") or spec.get("suspend")),
-            deleting="deletionTimestamp" in metadata,
             pod=interned(_traits(spec, pod, self.template(item).get("metadata") or {})),
             strategy=interned(self.strategy(spec)),
             status=interned(self.status(item)),
@@ -102,6 +91,25 @@ class Kind:
         return patch
 
 
+def read_metadata(kind: str, item: Object) -> dict[str, Any]:
+    """The fields of a `Workload` that every kind has."""
+    metadata = item["metadata"]
+    annotations = metadata.get("annotations") or {}
+    kept = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
+    return {
+        "kind": kind,
+        "namespace": interned(metadata["namespace"]),
+        "name": interned(metadata["name"]),
+        "uid": metadata.get("uid", ""),
+        "labels": {interned(key): interned(value) for key, value in (metadata.get("labels") or {}).items()},
+        "annotations": kept or _NO_ANNOTATIONS,
+        "resource_version": metadata.get("resourceVersion", ""),
+        "manager": manager_of(item),
+        "deploy_tool": deploy_tool(item),
+        "deleting": "deletionTimestamp" in metadata,
+    }
+
+
 def is_observed(item: Object) -> bool:
     observed = (item.get("status") or {}).get("observedGeneration", 0)
     return bool(observed >= item["metadata"].get("generation", 1))
@@ -116,7 +124,8 @@ def podless_since(item: Object, wanted: int, existing: int) -> datetime | None:
     return max(filter(None, map(instant, writes)), default=None)
 
 
-def _manager(item: Object) -> str:
+def manager_of(item: Object) -> str:
+    """What would undo a patch."""
     if owner := controller_of(item):
         return f"{owner.get('kind')} {owner.get('name')}"
     marks = (item["metadata"].get("labels") or {}, item["metadata"].get("annotations") or {})
