@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
@@ -36,7 +36,8 @@ from updater.manifests.query import Query, parse_image
 from updater.manifests.render.charts import Charts
 from updater.manifests.render.comparer import Comparer
 from updater.manifests.render.renderer import Renderer
-from updater.manifests.render.spec import Chart, RenderError
+from updater.model.chart import ChartAddress
+from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.model.workload import Container, Workload
 from updater.net.cache import SingleFlightCache
@@ -63,8 +64,11 @@ class _Folder:
 
 
 class _Offline(Charts):
-    async def archive(self, chart: Chart) -> bytes:
-        raise RenderError(f"chart {chart.name} is not in the checkout")
+    def __init__(self) -> None:
+        super().__init__(self._no_chart)
+
+    async def _no_chart(self, _address: ChartAddress) -> NoReturn:
+        raise CheckError("it is not in the checkout")
 
     async def open(self, url: str, _revision: str) -> Checkout:
         raise NoPlaceError(f"{url} is not the checkout")

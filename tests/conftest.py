@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import shared_cluster
+from tests.support.charts import Shop, index_repository
 from tests.support.gitea import Gitea
 from tests.support.gitops import Repo
 from tests.support.scene import Scene
@@ -99,3 +100,9 @@ async def repo(scene, gitea, request):
     made = Repo(scene, gitea, lambda: request.getfixturevalue("argocd"))
     yield made
     await made.clear()
+
+
+@pytest.fixture
+async def shop(scene):
+    async with index_repository() as index:
+        yield Shop(scene, index)

@@ -21,6 +21,7 @@ from updater.manifests.remote import same_remote
 from updater.manifests.render.charts import Charts
 from updater.manifests.render.comparer import Comparer
 from updater.manifests.render.renderer import Renderer
+from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.model.workload import Container, Workload
 from updater.sandbox.programs import program
@@ -76,12 +77,16 @@ class Objects:
         return None
 
 
+async def no_chart(address):
+    raise CheckError("this test has no chart repository")
+
+
 class Repository:
     """With the objects of a cluster, and other repositories by their URLs."""
 
-    def __init__(self, files, *items, others=None):
+    def __init__(self, files, *items, others=None, open_chart=no_chart):
         self.tree, self.others, self.objects = MemoryTree(files), others or {}, Objects(*items)
-        self.prover = Prover(self.objects, Differ(self.objects, self, Comparer(Renderer(Charts()))))
+        self.prover = Prover(self.objects, Differ(self.objects, self, Comparer(Renderer(Charts(open_chart)))))
 
     async def open(self, url, branch):
         if not same_remote(url, URL):

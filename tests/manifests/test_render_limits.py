@@ -13,6 +13,10 @@ from tests.manifests.repository import WEB, Link, Repository, chart, edited
 from tests.support.proxy import proxy
 from updater.manifests.place import NoPlaceError
 from updater.manifests.render import programs
+from updater.net.cache import SingleFlightCache
+from updater.registry.client import Registry
+from updater.registry.host import HostSettings
+from updater.registry.manifest import hash_of
 
 ENTRY = f"images: [{{name: {WEB}, newTag: 1.0.0}}]\n"
 PASSWORD = "correct-horse-battery"
@@ -167,15 +171,24 @@ async def test_only_the_releases_chart_is_fetched_and_its_defaults_name_the_key(
         "{{ with .Values.server.image }}{{ .repository }}:{{ .tag }}{{ end }}",
     )
 
+    content = archive(remote)
+
     async def serve(request):
         assert "Authorization" not in request.headers
-        entry = {"apiVersion": "v2", "name": "web", "version": "0.1.0", "urls": ["web-0.1.0.tgz"]}
+        entry = {
+            "apiVersion": "v2",
+            "name": "web",
+            "version": "0.1.0",
+            "urls": ["web-0.1.0.tgz"],
+            "digest": hash_of(content),
+        }
         index = {"apiVersion": "v1", "entries": {"web": [entry]}}
-        return (
-            web.json_response(index) if request.path == "/index.yaml" else web.Response(body=archive(remote))
-        )
+        return web.json_response(index) if request.path == "/index.yaml" else web.Response(body=content)
 
-    async with proxy("", serve) as server:
+    async with (
+        proxy("", serve) as server,
+        Registry({server.host: HostSettings(plain_http=True)}, SingleFlightCache()) as client,
+    ):
         files = {"chart/values.yaml": "a: b\n"}
         if is_dependency:
             needs = {"name": "web", "version": "0.1.0", "repository": server.url}
@@ -189,7 +202,7 @@ async def test_only_the_releases_chart_is_fetched_and_its_defaults_name_the_key(
                 {"repoURL": server.url, "chart": "web", "targetRevision": "0.1.0", "helm": helm},
                 {"ref": "values"},
             )
-        proof = await Repository(files, live).prove(ARGO)
+        proof = await Repository(files, live, open_chart=client.public_chart).prove(ARGO)
 
     tag = {"server": {"image": {"tag": "1.1.0"}}}
     assert yaml.safe_load(edited(files, proof.place)["chart/values.yaml"]) == {"a": "b"} | (

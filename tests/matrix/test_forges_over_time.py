@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
+from tests.manifests.repository import no_chart
 from tests.matrix.cells import NEW, OLD, Cell
 from tests.matrix.model import ROLLOUT, Model
 from tests.support.forges import GATES, MockGitHub, MockGitLab, git, push_files
@@ -102,7 +103,7 @@ class ForgeWorld(Model):
         objects, clock = ObjectReader(None, self.cache), lambda: self.now
         locator, syncs = Locator(self.branches, objects), Syncs(self.branches, objects, objects, clock)
         readers = ReaderFinder(self._policies, self.cluster, Cluster(None), locator, self.cache)
-        planner = Planner(self._policies, locator, readers, Comparer(Renderer(Charts())), syncs)
+        planner = Planner(self._policies, locator, readers, None, Comparer(Renderer(Charts(no_chart))), syncs)
         return {"pull_request": PullRequestTarget(self.branches, planner, syncs, "updater", clock)}
 
 

@@ -19,7 +19,7 @@ AUTO, MANUAL = ({"pullRequest": {"merge": each}} for each in ("auto", "manual"))
 class Repo:
     def __init__(self, scene, gitea, get_argocd):
         self.scene, self.gitea, self.name = scene, gitea, scene.namespace
-        self.clone = scene.directory / "clone"
+        self.clone, self.url = scene.directory / "clone", ""
         self._get_argocd, self._in_argocd = get_argocd, ArgoCDObjects(scene.api)
 
     def old(self, repository="web"):

@@ -8,6 +8,7 @@ from rich.text import Text
 from updater.cli.lines import wrap
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
+from updater.model.record import part_of
 from updater.model.text import printable
 from updater.reconcile.explanation import ContainerExplanation, Explanation, GateAnswer
 from updater.status.containers import outcome_text
@@ -23,6 +24,8 @@ _CONDITIONS = {
     "stalled": "not stalled",
     "age": "minAge",
     "wave": "rollout.after",
+    "render": "renders",
+    "images": "its images pass",
     "pause": "not paused",
     "unproven": "no safer workload goes first",
     "concurrency": "a free slot",
@@ -42,7 +45,7 @@ def print_explanation(explanation: Explanation) -> None:
     for each in explanation.containers:
         outcome = each.status.get("outcome", "not selected")
         outcome = outcome_text(outcome, each.status.get("hold"), each.status.get("pending"))
-        title = printable(f"Container {each.container}: ")
+        title = printable(f"{part_of(explanation.kind).capitalize()} {each.container}: ")
         out.print()
         out.print(Text.assemble((title, "bold"), (outcome, colour_of(outcome))))
         for label, lines in _sections(each).items():
@@ -60,6 +63,7 @@ def _sections(container: ContainerExplanation) -> dict[str, list[_Line]]:
         "runs": [("", name + at + digest[:_SHORT_DIGEST])],
         "why": [("", container.status.get("reason", "no policy selects it"))],
         "next": [("", f"at {each.at}: {each.what}" if each.at else each.what) for each in container.next],
+        "changes": [("", each) for each in container.status.get("chart_changes", "").splitlines()],
         "policies": [
             ("owns", f"{each.policy} {each.reason}") if each.owns else ("no", f"{each.policy}: {each.reason}")
             for each in container.policies

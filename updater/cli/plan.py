@@ -51,7 +51,11 @@ class _Collector:
     def on_report(self, state: "WorkloadState", decisions: Sequence["PolicyDecision"]) -> None:
         if self._namespace in {None, state.key.namespace}:
             self.states[state.key] = state
-            self.plans += [each.plan for each in decisions if each.plan and each.plan.data and each.is_next]
+            self.plans += [
+                each.plan
+                for each in decisions
+                if each.policy.git and each.plan and each.plan.data and each.is_next
+            ]
 
     def message(self, level: str, text: str, **details: str) -> None:
         if level != "info" and self._namespace in {None, details.get("namespace", self._namespace)}:
@@ -190,7 +194,7 @@ def plan(
     elif output == PlanOutput.JSON:
         print_json([audit_entry(each, lambda: now) for each in found.records])
     elif found.records or complete:
-        table.print()
+        table.print(found.records)
     for message in found.messages():
         echo(f"updater: {message}", err=True)
     raise typer.Exit(0 if complete else 1)

@@ -15,6 +15,7 @@ from updater.kube.api import Api
 from updater.kube.kinds import KINDS
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
+from updater.model.record import Record
 from updater.model.text import printable
 from updater.model.workload import CANARY_LABEL, Key
 from updater.status.containers import ContainerView, at_rest, in_flight
@@ -31,6 +32,7 @@ class PlanTable:
     remedies: Remedies
     _containers: list[ContainerView] = field(default_factory=list)
     _workloads: set[Key] = field(default_factory=set)
+    _in_charts: set[Key] = field(default_factory=set)
     _unlisted_kinds: set[str] = field(default_factory=set)
 
     async def fill(
@@ -45,6 +47,9 @@ class PlanTable:
         self.remedies = replace(self.remedies, paused_policies=paused)
         self._containers = [each for state in states for each in _views_of(state)]
         self._workloads = set(components.workloads.from_files)
+        self._in_charts = {
+            one.key for each in states if each.entry.offered for one in each.workload.pod_owners
+        }
         if api:
             namespaces = [namespace] if namespace else components.config.namespaces
             for each in namespaces or (None,):
@@ -61,13 +66,19 @@ class PlanTable:
                 found = (each["metadata"] for each in items)
                 self._workloads.update(Key(kind.name, each["namespace"], each["name"]) for each in found)
 
-    def print(self) -> None:
+    def print(self, records: Sequence[Record]) -> None:
         printer = OverviewPrinter(self.remedies, terminal_width(), is_complete=True)
         overview = overview_of(self._containers)
         title = totals_text(overview.totals) if self._containers else "No policy selects any container."
         printer.print_line(title, bold=True)
         printer.print(overview, list(SECTIONS))
-        if others := self._workloads - {each.key for each in self._containers}:
+        for each in (each for each in records if each.chart_changes):
+            printer.print_line("")
+            versions = f"{each.current_version} → {each.next_version}"
+            printer.print_line(f"{each.key}, chart {each.container} {versions}", bold=True)
+            for line in (each.chart_changes or "").splitlines():
+                printer.print_line(f"  {line}")
+        if others := self._workloads - self._in_charts - {each.key for each in self._containers}:
             example = min(others, key=lambda each: (each.namespace, each.name))
             printer.print_line("")
             printer.print_line(

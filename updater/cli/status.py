@@ -52,6 +52,7 @@ def _print_json(
     ledger: "Ledger", health: "DaemonHealth", states: Sequence["WorkloadState"], policy: str | None
 ) -> None:
     from updater.cli.terminal import print_json
+    from updater.model.record import part_of
     from updater.model.time import system_clock
 
     if health.state == "down":
@@ -60,7 +61,7 @@ def _print_json(
         echo(f"! {control}", err=True)
     rows: list[dict[str, Any]] = [
         state.key._asdict()
-        | {"container": container}
+        | {part_of(state.key.kind): container}
         | offered.model_dump(exclude_none=True, exclude={"code", "closed", *["group"] * (not offered.group)})
         | {"reason": offered.whole_reason, "reason_code": offered.reason_code}
         | _facts(state, container)
@@ -68,7 +69,9 @@ def _print_json(
         for container, offered in state.entry.offered.items()
         if policy in {None, offered.policy}
     ]
-    print_json(sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"], row["container"])))
+    print_json(
+        sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"], row[part_of(row["kind"])]))
+    )
 
 
 def _facts(state: "WorkloadState", container: str) -> dict[str, str]:

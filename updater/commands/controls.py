@@ -77,6 +77,7 @@ def workloads_with(ledger: Ledger, block: Control) -> Iterator[UpdatedWorkload]:
         members = [each for each in forward if each.was_applied or each.is_in_canary]
         kept = why_kept(members, "Blocked")
         for each in members:
-            images = (change.image for name, change in each.changes.items() if name not in each.undone)
+            images = [change.image for name, change in each.changes.items() if name not in each.undone]
+            images = each.images if images and each.chart else images
             if any(block.covers(ImageRef.parse(image)) for image in images):
                 yield UpdatedWorkload(each.key, each.is_in_canary, kept.describe(each.key) if kept else "")

@@ -30,6 +30,7 @@ class PlannedRequest(NamedTuple):
 def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedRequest:
     """Raises UpdaterError if the request would have no effect."""
     find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_roll_back}.get(verb)
+    workload = ledger.with_charts(workload)
     images = find(ledger, ledger.state_of(workload)) if find else []
     return PlannedRequest(workload, list(dict.fromkeys(images)))
 
@@ -158,7 +159,7 @@ class Selector:
         found = []
         for kind, namespace in sorted({key[:2] for key in states}):
             for item in await install.api.items(ALL_KINDS[kind].resource, namespace, self.labels):
-                workload = ALL_KINDS[kind].read(item)
+                workload = install.ledger.with_charts(ALL_KINDS[kind].read(item))
                 state = states.get(workload.key)
                 if state and any(map(self.matches_image, _images_of(workload, state))):
                     found.append(workload)

@@ -17,6 +17,8 @@ def missing_extras(config: Config) -> Iterator[str]:
     for extra, feature in needs.items():
         if not _is_installed(_MODULES[extra]):
             yield missing_extra(extra, feature)
+    if any(each.select.charts for each in config.policies) and not shutil.which("helm"):
+        yield "`select.charts` needs helm on the PATH; without it, no chart is updated"
     for name in PROGRAMS if any(each.git for each in config.policies) else ():
         if not shutil.which(name):
             yield (

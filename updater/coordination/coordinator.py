@@ -82,3 +82,6 @@ class Coordinator:
             decided.state.requeue(outcome.until if isinstance(outcome, Held) else None)
             if outcome.next_version and (after := decided.policy.rollout.after):
                 self.waiters.wait_for(after, decided.key)
+            sets = self.decisions.ledger.sets
+            if outcome.next_version and (other := sets.rollout_on_same_pods(decided.state.workload)):
+                self.waiters.wait_for(other.policy, decided.key)

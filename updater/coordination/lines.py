@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from updater.coordination.decisions import Decided
 from updater.coordination.related import NotYetError, Related
 from updater.model.outcomes import Held, NoNewVersion, Updated, ignoring_window
-from updater.model.workload import Key
+from updater.model.workload import RELEASE_KINDS, Key
 from updater.policy.policy import Policies, Policy
 from updater.rollout.waiters import Waiters
 from updater.targets.target import Reader
@@ -89,7 +89,7 @@ def _find(everyone: Sequence[Decided]) -> list[Line]:
     for decided in everyone:
         if (plan := decided.decision.plan) and plan.lines:
             for name in decided.decision.wanted:
-                line = lines.setdefault(plan.lines[name], Line(plan.files[name]))
+                line = lines.setdefault(plan.lines[name], Line(plan.files.get(name) or plan.destination))
                 line.readers |= dict.fromkeys(
                     [*plan.readers.get(name, ()), Reader(decided.key, name, decided.policy)]
                 )
@@ -101,6 +101,10 @@ def _why_unselected(line: Line) -> str:
     if len(line.readers) > _MAX_READERS:
         return f"at most {_MAX_READERS} containers may share one"
     for each in (each for each in line.readers if each.policy is None):
+        if each.key.kind in RELEASE_KINDS:
+            return (
+                f"no policy writes chart {each.container} of {each.key} there, {_ADVICE}, or select them all"
+            )
         return (
             f"no policy writes container {each.container} of {each.key} to Git, {_ADVICE}, or select them all"
         )

@@ -160,6 +160,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
                 note=decision.notes[name],
                 tag_only=name in plan.tag_only,
                 file=plan.files.get(name),
+                chart=decision.charts.get(name),
             )
             for name, update in wanted.items()
         }

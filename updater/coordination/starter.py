@@ -16,6 +16,7 @@ from updater.decide.decider import why_busy
 from updater.decide.gates import RETRY_HINT, failure_of
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.ledger import Ledger
+from updater.ledger.sets import UpdateSets
 from updater.ledger.shard import LedgerError
 from updater.ledger.update_sets import EMPTY_SET, Batch
 from updater.model.holds import HoldReason
@@ -81,7 +82,9 @@ class Starter:
         for batch in planned.batches:
             if earlier := planned.unfinished_before(batch):
                 batch.hold("AwaitingGroup", f"waits for {earlier.key}, which comes earlier in its group")
-            elif busy := next(filter(None, (why_busy(each.state) for each in batch.members)), None):
+            elif busy := next(
+                filter(None, (why_busy(each.state, self.ledger.sets) for each in batch.members)), None
+            ):
                 batch.hold(busy.code, busy.reason)
             elif not batch.is_wanted and batch.members[1:]:
                 batch.hold("AwaitingGroup", "waits for the others that share its line")
@@ -100,7 +103,7 @@ class Starter:
         starting = self._take_turns(loaded, planned, due, started)
         attempts = await self.rollouts.start(loaded, planned.name, starting) if starting else {}
         for batch in (each for each in due if each.number in starting):
-            _note_start(batch, attempts[batch.number])
+            _note_start(batch, attempts[batch.number], self.ledger.sets)
 
     def _name_for(self, loaded: Loaded, planned: PlannedSet, taken: Collection[str]) -> str:
         """The latest stored set that this one continues, or a new name."""
@@ -183,8 +186,10 @@ class Starter:
         return starting
 
     def _why_stale(self, batch: PlannedBatch) -> HoldReason | None:
-        """The release may have failed on another workload while its decision waited for the registry."""
+        """While its decision waited for the registry, the release may have failed, or another begun on its pods."""
         for each in batch.members:
+            if busy := why_busy(each.state, self.ledger.sets):
+                return busy
             for image in (update.image for update in each.decision.updates.values()):
                 if block := self.ledger.controls.block_of(image):
                     return HoldReason("Blocked", f"waits because {block}")
@@ -205,7 +210,7 @@ def _is_proposed(batch: PlannedBatch) -> bool:
     return bool(decision.plan and decision.plan.is_proposed) and not has_canary_first
 
 
-def _note_start(batch: PlannedBatch, attempt: Attempt) -> None:
+def _note_start(batch: PlannedBatch, attempt: Attempt, sets: UpdateSets) -> None:
     if attempt.error:
         _note_error(batch, attempt)
     elif attempt.status and attempt.status.refusal:
@@ -219,7 +224,7 @@ def _note_start(batch: PlannedBatch, attempt: Attempt) -> None:
         batch.has_started, is_unconfirmed = True, rollout and rollout.is_unconfirmed
         for each in batch.members:
             each.state.has_started = not is_unconfirmed
-            if (busy := why_busy(each.state)) and busy.code == "AwaitingSync":
+            if (busy := why_busy(each.state, sets)) and busy.code == "AwaitingSync":
                 each.decision = replace(each.decision.held(busy), plan=None)
 
 

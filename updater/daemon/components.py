@@ -12,7 +12,7 @@ from updater.aliases.controller import AliasReconciler
 from updater.config.schema import Config
 from updater.coordination.related import Related
 from updater.daemon.controls import ControlsWatcher
-from updater.daemon.git_targets import git_targets
+from updater.daemon.gitops import build_gitops
 from updater.daemon.team_status import TeamStatusWriter
 from updater.daemon.wiring import Outside, build_reconciler
 from updater.decide.own_login import OwnLogin
@@ -107,7 +107,9 @@ class Components:
         if self.ledger.problem:
             return
         self.ledger.workloads.expire_deleted(system_clock())
-        images = {each.image for workload in self.workloads for each in workload.containers}
+        images = {
+            each.image for one in map(self.ledger.with_charts, self.workloads) for each in one.containers
+        }
         images |= {each.source.base_image or "" for each in self.policies.in_order}
         in_use = _parsed(images)
         if all(each.synced.is_set() for each in self.workloads.informers.values()):
@@ -173,7 +175,7 @@ async def build(  # noqa: PLR0913 - keywords
     def should_keep(workload: Workload) -> bool:
         related.note(workload)
         is_canary = CANARY_LABEL in workload.labels
-        return is_canary or bool(policies.owners(workload)) or workload.key in ledger.workloads
+        return is_canary or bool(policies.may_own(workload)) or workload.key in ledger.workloads
 
     workloads = WorkloadCache(api, config.scopes, should_keep)
     if any(each.git for each in policies.in_order):
@@ -184,7 +186,7 @@ async def build(  # noqa: PLR0913 - keywords
 
     async def warn_unless_served(workload: Workload, image: ImageRef) -> bool:
         """A person's own login serves them everywhere, but they should hear where the daemon's wouldn't."""
-        needs_ours = api and not await cluster.pull_secrets(workload.pull_identity)
+        needs_ours = api and (workload.release or not await cluster.pull_secrets(workload.pull_identity))
         if needs_ours and not await own_login.serves(workload, image):
             reporter.log.message("warning", own_login_advice(image, workload), **workload.key._asdict())
         return True
@@ -197,14 +199,35 @@ async def build(  # noqa: PLR0913 - keywords
         own_login=warn_unless_served if on_report else own_login.serves,
         refuses_local=True,
     )
-    patch = PatchTarget(Writer(api, workloads), workloads, config.instance)
-    git = git_targets(
-        config, api, policies=policies, workloads=workloads, cluster=cluster, cache=cache, clock=clock
-    )
-    async with registry, git as (commit, pull_request):
-        targets = Targets({"patch": patch, "commit": commit, "pull_request": pull_request}, patch)
+    writer = Writer(api, workloads)
+    patch = PatchTarget(writer, workloads, config.instance)
+    async with (
+        registry,
+        build_gitops(
+            config,
+            api,
+            policies=policies,
+            workloads=workloads,
+            cluster=cluster,
+            registry=registry,
+            writer=writer,
+            cache=cache,
+            clock=clock,
+        ) as gitops,
+    ):
+        workloads.read_charts = gitops.releases.read
+        targets = Targets({"patch": patch, **gitops.targets}, patch)
         outside = Outside(
-            workloads, cluster, Nodes(api, cache), registry, targets, ledger, reporter, clock, own_login
+            workloads,
+            cluster,
+            Nodes(api, cache),
+            registry,
+            gitops.charts,
+            targets,
+            ledger,
+            reporter,
+            clock,
+            own_login,
         )
         reconciler = build_reconciler(
             outside,
@@ -220,7 +243,7 @@ async def build(  # noqa: PLR0913 - keywords
             workloads,
             ledger,
             registry,
-            commit.branches,
+            gitops.branches,
             reporter,
             related,
             reconciler,

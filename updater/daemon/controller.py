@@ -17,7 +17,7 @@ from updater.hooks.rescans import Rescans
 from updater.kube.api import Api
 from updater.ledger.keys import shard_number
 from updater.model.interning import forget_interned
-from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, Key, Workload
+from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, RELEASE_KINDS, Key, Workload
 from updater.net.backoff import backoff
 from updater.policy.policy import Policy
 from updater.reconcile.reconciler import TIMEOUT_SECONDS
@@ -145,6 +145,9 @@ class Controller:
         self._deadlines.add(result.requeue_at, key)
         self._windows.add(result.window_opens_at, key)
         self._scanner.subscribe(key, result.subscriptions)
+        if key.kind in RELEASE_KINDS:
+            # A reconcile reads its charts, and no watch event tells that they have changed.
+            self._users = None
         if result.watched_workload:
             return self._pods.follow(result.watched_workload)
         self._pods.forget(key)

@@ -102,6 +102,9 @@ class PodWatcher:
             if count <= _SHORTEST * _RECONCILES_PER_SECOND / 2:
                 self._stop_watch(namespace)
             return interval
+        # A chart's pods may be in any namespace, so only the timer serves it.
+        if workload.release:
+            return interval
         if namespace not in self._watches and len(self._watches) < _MAX_WATCHES:
             on_change = partial(self._enqueue_owners, namespace)
             self._watches[namespace] = _NamespaceWatch(self._api, namespace, self._reporter, on_change)

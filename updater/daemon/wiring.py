@@ -12,6 +12,7 @@ from updater.coordination.related import Related
 from updater.coordination.riskiest_last import RiskiestLast
 from updater.coordination.slots import Slots
 from updater.coordination.starter import Starter
+from updater.decide.charts import Comparer
 from updater.decide.decider import Decider
 from updater.decide.own_login import OwnLogin
 from updater.decide.recheck import Rechecker
@@ -48,6 +49,7 @@ class Outside(NamedTuple):
     cluster: Cluster
     nodes: Nodes
     registry: Registry
+    charts: Comparer
     targets: Targets
     ledger: Ledger
     reporter: Reporter
@@ -64,7 +66,7 @@ def build_reconciler(
     has_admission_policy: bool = False,
     on_report: Listener | None = None,
 ) -> Reconciler:
-    workloads, cluster, nodes, registry, targets, ledger, reporter, clock, own_login = outside
+    workloads, cluster, nodes, registry, charts, targets, ledger, reporter, clock, own_login = outside
     targets = dry_run_targets(targets) if dry_run else targets
     recorder = (DryRunRecorder if dry_run else Recorder)(ledger, reporter, clock)
     rechecker, waiters = Rechecker(policies, ledger, registry, clock), Waiters(workloads)
@@ -77,7 +79,7 @@ def build_reconciler(
     rollouts = RolloutController(observer, writes, effects, recorder, clock)
 
     decisions = Decisions(
-        Decider(cluster, registry, ledger, targets.by_name, nodes, clock), own_login, ledger, clock
+        Decider(cluster, registry, ledger, targets.by_name, nodes, charts, clock), own_login, ledger, clock
     )
     slots, riskiest_last = Slots(ledger), RiskiestLast(policies, workloads, ledger, waiters)
     lines, proposals = Lines(related, policies, waiters), Proposals(rollouts, rechecker)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from updater.decide.canary import UnsafeCanaryError, plan_canary
+from updater.decide.charts import ChartGates, Comparer, one_at_a_time
 from updater.decide.decision import PolicyDecision, considering_window
 from updater.decide.downgrade import DowngradeGate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
@@ -15,6 +16,7 @@ from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
 from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
+from updater.ledger.sets import UpdateSets
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout, TargetName
 from updater.maintenance.maintenance import REQUESTED, WindowState
@@ -24,7 +26,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.time import Clock
-from updater.model.workload import Container
+from updater.model.workload import Container, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
@@ -43,6 +45,7 @@ class Decider:
     ledger: Ledger
     targets: Mapping[TargetName, Target]
     nodes: Nodes
+    charts: Comparer
     clock: Clock
 
     async def decide(
@@ -75,7 +78,7 @@ class Decider:
             decision = (
                 decision if window.trigger else decision.with_remark("`updater now` was for another release")
             )
-        busy = why_busy(state)
+        busy = why_busy(state, self.ledger.sets)
         decision = await self._unless_run_by_another(state, decision)
         if decision.is_due and not busy:
             decision = await self._plan_write(state, decision)
@@ -134,23 +137,50 @@ class Decider:
             else:
                 main = None if version is None else running.get(main_container(workload, running) or "")
                 source = policy.source.narrowed(team.limits, version if moves_together(image, main) else None)
-                platform = PlatformGate(
-                    workload.pod.placement, image, repositories, policy.platforms, self.nodes
-                )
-                downgrade = DowngradeGate(image, repositories, policy.source.allows_downgrade)
-                log = searches[name] = SearchLog(gates.in_order(downgrade=downgrade, platform=platform))
-                finder = ReleaseFinder(
-                    source, image, repositories, [*log.gates.values()], gates.eligible, log
-                )
-                findings[name] = await finder.find()
+                searches[name] = SearchLog()
+                finder = ReleaseFinder(source, image, repositories, (), gates.eligible, searches[name])
+                findings[name] = await self._find(workload, name, finder, gates)
+        outcomes = {name: each.outcome for name, each in findings.items()}
         return PolicyDecision(
             policy,
-            keep_in_lockstep(running, {name: each.outcome for name, each in findings.items()}),
+            one_at_a_time(state, outcomes) if workload.release else keep_in_lockstep(running, outcomes),
             window,
             request,
             notes={name: each.note for name, each in findings.items()},
+            charts={name: each.chart for name, each in findings.items() if each.chart},
             verified=[candidate for each in findings.values() for candidate in each.verified],
             searches=searches,
+        )
+
+    async def _find(
+        self, workload: Workload, name: str, finder: ReleaseFinder, gates: LedgerGates
+    ) -> Finding:
+        """With the gates of an image, or those of a chart."""
+        policy, running, log = gates.policy, finder.running, finder.log
+        if (source := workload.chart(name)) is None:
+            log.gates = gates.in_order(
+                downgrade=DowngradeGate(running, finder.repositories, policy.source.allows_downgrade),
+                platform=PlatformGate(
+                    workload.pod.placement, running, finder.repositories, policy.platforms, self.nodes
+                ),
+            )
+            return await replace(finder, gates=[*log.gates.values()]).find()
+        if reason := policy.reason_to_skip_chart(source):
+            return Finding(Skipped(reason, running.tag))
+        chart = ChartGates(
+            release=workload,
+            source=source,
+            running=running,
+            policy=policy,
+            comparer=self.charts,
+            cluster=self.cluster,
+            registry=self.registry,
+            controls=self.ledger.controls,
+            nodes=self.nodes,
+        )
+        log.gates = gates.in_order(**chart.in_order)
+        return chart.completed(
+            await replace(finder, gates=[*log.gates.values()], why_unusable=chart.why_unusable).find()
         )
 
     async def _unless_run_by_another(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
@@ -172,9 +202,9 @@ class Decider:
             return decision.failed(str(error))
         if isinstance(plan, HoldReason):
             return decision.held(plan)
-        decision = replace(decision, plan=plan)
+        decision, is_noted = replace(decision, plan=plan), plan.tag_only and not state.workload.release
         decision = decision.with_note(plan.note, decision.updates) if plan.note else decision
-        return decision.with_note(_TAG_ONLY, plan.tag_only) if plan.tag_only else decision
+        return decision.with_note(_TAG_ONLY, plan.tag_only) if is_noted else decision
 
     async def _plan_canary(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
         try:
@@ -189,16 +219,23 @@ class Decider:
         return decision.with_note(f"no canary is used, because {plan.why_not}", decision.updates)
 
 
-def why_busy(state: WorkloadState) -> HoldReason | None:
+def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:
     """Under `OnDelete` a rollout may wait for ever, so a newer release replaces it. Any other must end first."""
     if (rollout := state.rollout) is None or (rollout.settings.on_delete and rollout.phase == "rolling"):
+        if other := sets.rollout_on_same_pods(state.workload):
+            return HoldReason(
+                "AwaitingRollout", f"waits for the rollout on {other.key}, which has the same pods"
+            )
         return None
     if rollout.phase == "pending" and rollout.verdict:
         return HoldReason(
-            "AwaitingSync", "waits because Git holds a failed release; `updater rollback` removes it"
+            "AwaitingSync",
+            f"waits because {rollout.written_to} holds a failed release; `updater rollback` removes it",
         )
     if rollout.is_pending and rollout.receipt.commit:
         return HoldReason("AwaitingSync", f"waits for commit {rollout.receipt.commit[:12]} to be deployed")
+    if rollout.is_pending and rollout.is_chart_patch:
+        return HoldReason("AwaitingRollout", "waits for the patch to be deployed")
     return HoldReason("AwaitingRollout", "waits for an earlier rollout on this workload")
 
 

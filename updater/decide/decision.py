@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from updater.decide.finder import Candidate, SearchLog
-from updater.ledger.update_sets import Canary
+from updater.ledger.update_sets import Canary, ChartChange
 from updater.maintenance.maintenance import WindowState
 from updater.model.holds import HoldReason
 from updater.model.outcomes import (
@@ -38,6 +38,8 @@ class PolicyDecision:
     canary: Canary | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
     """By container: what the record of an update should add."""
+    charts: Mapping[str, ChartChange] = field(default_factory=dict)
+    """By chart: what the version that it is offered would change."""
     has_remark: bool = False
     verified: Sequence[Candidate] = ()
     """The candidates whose signature passed. `minAge` counts from the first time that each did."""

@@ -10,6 +10,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from updater.ledger.update_sets import ChartChange
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, describe_versions
@@ -35,7 +36,13 @@ class Candidate(NamedTuple):
     """The tag has since moved on to another digest."""
 
 
-Gate = Callable[[Candidate], Awaitable[HoldReason | None]]
+class Untrusted(NamedTuple):
+    """Something that the candidate brings with it has no trusted signature."""
+
+    reason: str
+
+
+Gate = Callable[[Candidate], Awaitable[HoldReason | Untrusted | None]]
 """Checks a candidate whose signature is verified. None lets it pass."""
 
 Eligible = Callable[[str, ImageRef], Mapping[str, Sequence[str]]]
@@ -48,11 +55,12 @@ class Finding(NamedTuple):
     note: str = ""
     """What was passed over on the way. The outcome's reason ends with it."""
     verified: Sequence[Candidate] = ()
+    chart: ChartChange | None = None
 
 
 @dataclass(slots=True)
 class _Unusable:
-    """The tags that were passed over because they can't be read or are no container images."""
+    """The tags that were passed over because they can't be read, or can't be used."""
 
     reasons: dict[str, str] = field(default_factory=dict)
     any_unreadable: bool = False
@@ -81,6 +89,11 @@ class SearchLog:
     unusable: Mapping[str, str] = field(default_factory=dict)
 
 
+async def why_not_an_image(repository: Repository, tag: str, digest: str) -> str:
+    kind = await repository.artifact_kind(digest)
+    return kind and f"{tag} is {kind}, not a container image"
+
+
 @dataclass(frozen=True, slots=True)
 class ReleaseFinder:
     source: ReleaseSource
@@ -89,6 +102,8 @@ class ReleaseFinder:
     gates: Sequence[Gate] = ()
     eligible: Eligible = lambda _repository, _running: {}
     log: SearchLog = field(default_factory=SearchLog)
+    why_unusable: Callable[[Repository, str, str], Awaitable[str]] = why_not_an_image
+    """Takes a tag and its digest."""
 
     async def find(self) -> Finding:
         # Kept after an error too, or a broken older tag would keep a newer one's `minAge` from starting.
@@ -174,8 +189,8 @@ class ReleaseFinder:
                     return
                 digest = await repository.resolve(tag)
                 any_exists = any_exists or digest is not None
-                if digest and (kind := await repository.artifact_kind(digest)):
-                    unusable.reasons[tag] = f"{tag} is {kind}, not a container image"
+                if digest and (why := await self.why_unusable(repository, tag, digest)):
+                    unusable.reasons[tag] = why
                 elif digest:
                     yield Candidate(ImageRef(located.repository, tag, digest))
                     if earlier := await _earlier_image(repository, digest, eligible.get(tag, ())):
@@ -207,7 +222,9 @@ class ReleaseFinder:
             f"{new} is available to replace {old}", *versions, image=image, verified_by=verdict.detail
         )
         for gate in self.gates:
-            if held := await gate(candidate):
+            if isinstance(held := await gate(candidate), Untrusted):
+                return ImageNotTrusted(held.reason, *versions, image=image)
+            if held:
                 return Held.of(held, update)
         return update
 

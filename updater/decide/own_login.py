@@ -49,4 +49,5 @@ def _names(policy: Policy, image: ImageRef) -> bool:
     source, images = policy.source, policy.selection.images
     base = source.base_image and ImageRef(source.base_image).full_repository
     is_selected = images.names(image.repository, image.full_repository)
-    return is_selected or image.full_repository in {base, *signature_repositories(source.validators)}
+    signatures = signature_repositories([*source.validators, *source.image_validators])
+    return is_selected or image.full_repository in {base, *signatures}

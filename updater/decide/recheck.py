@@ -10,6 +10,7 @@ from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Permission, Rollout
 from updater.maintenance.maintenance import REQUESTED
 from updater.model.errors import CheckError
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.request import Request
 from updater.model.time import Clock
@@ -55,7 +56,8 @@ class Rechecker:
         gates = await self._gates(state, rollout, policy)
         for change in rollout.changes.values():
             for gate in gates.in_order().values():
-                if (held := await gate(Candidate(ImageRef.parse(change.image)))) and held.rule.withdraws:
+                held = await gate(Candidate(ImageRef.parse(change.image)))
+                if isinstance(held, HoldReason) and held.rule.withdraws:
                     return held.reason
         return ""
 
@@ -107,6 +109,15 @@ class Rechecker:
             finder = ReleaseFinder(policy.source, image, self.registry.for_workload(state.workload))
             if why := await finder.why_untrusted(image):
                 raise CheckError(f"the pull request is not merged, because {why}")
+        for each in rollout.chart.images if rollout.chart else ():
+            image, validators = ImageRef.parse(each.pinned), policy.source.image_validators
+            for repository in (image.full_repository, *signature_repositories(validators)):
+                self.registry.invalidate(repository)
+            repositories = self.registry.for_identity(each.identity, state.workload)
+            if not (verdict := await verify_with_any(validators, image, repositories)).trusted:
+                raise CheckError(
+                    f"the pull request is not merged, because {each.image} is no longer trusted: {verdict.detail}"
+                )
 
     def guard(
         self,

@@ -68,6 +68,10 @@ class Cluster:
     def is_connected(self) -> bool:
         return self._connected is not None
 
+    async def version(self) -> str:
+        answer = await self._recent.get("version", lambda: self._api.read("/version"))
+        return str(answer["gitVersion"])
+
     async def workloads_in(self, namespace: str, labels: str = "") -> list[Workload]:
         return [
             kind.read(item)

@@ -1,6 +1,7 @@
 """The one place that changes workloads and pods. Each write names only its own fields, and has a precondition."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -11,7 +12,7 @@ from updater.kube.resources import PODS, Object, Resource
 from updater.kube.workload_cache import WorkloadCache
 from updater.model.errors import CheckError
 from updater.model.pod import Pod
-from updater.model.workload import Workload
+from updater.model.workload import Key, Workload
 
 _ATTEMPTS = 5
 
@@ -49,6 +50,36 @@ class Writer:
                 workload = latest
             else:
                 return self._workloads.update(workload.kind, item)
+
+    async def set_fields(
+        self,
+        resource: Resource,
+        key: Key,
+        parent: Sequence[str | int],
+        expected: Mapping[str, str],
+        new: Mapping[str, str],
+        guard: Guard | None,
+    ) -> None:
+        """In another tool's object, whose status changes too often for a resourceVersion. An empty value is absent."""
+        path, ref = "/" + "/".join(map(str, parent)), (resource, key.namespace, key.name)
+        patch = [
+            {"op": "test", "path": f"{path}/{name}", "value": each} for name, each in expected.items() if each
+        ]
+        for name, each in new.items():
+            patch.append(
+                {"path": f"{path}/{name}"} | ({"op": "add", "value": each} if each else {"op": "remove"})
+            )
+        try:
+            item = await self._api.patch(*ref, patch, strategy=JSON_PATCH, guard=guard)
+        except ApiError as error:
+            # A failed `test`. An admission policy names itself in its causes.
+            if error.status == HTTPStatus.UNPROCESSABLE_ENTITY and not error.causes:
+                raise ConflictError(str(error), HTTPStatus.CONFLICT) from None
+            raise
+        # Or the next server-side apply of that object would fail with a conflict.
+        if positions := conflicting_entries(item):
+            with contextlib.suppress(ApiError):
+                await self._api.patch(*ref, removal_patch(positions), strategy=JSON_PATCH)
 
     async def give_up_ownership(self, workload: Workload) -> Workload:
         """Removes us from `managedFields`. This changes no spec, and so restarts no pod."""

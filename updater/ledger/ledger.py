@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from time import monotonic
 from typing import NoReturn
 
@@ -19,7 +20,7 @@ from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.ledger.workloads import Workloads
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
-from updater.model.workload import Key, Workload
+from updater.model.workload import Container, Key, Workload
 from updater.net.backoff import backoff
 from updater.net.cache import SingleFlightCache
 
@@ -88,6 +89,15 @@ class Ledger:
         entry = entry if entry and entry.uid == workload.uid else None
         rollouts = rollouts_by_key(self.sets.of([key]).values()).get(key, ())
         return WorkloadState(workload, entry or Entry(key=key, uid=workload.uid), rollouts, saved=entry)
+
+    def with_charts(self, workload: Workload) -> Workload:
+        """Gives a release the charts that it last had, for those who don't read them from the cluster."""
+        if workload.release is None or workload.containers:
+            return workload
+        running = self.state_of(workload).entry.running
+        return replace(
+            workload, containers=tuple(Container(name, each.image) for name, each in running.items())
+        )
 
     def states(self, namespaces: Collection[str] | None = None) -> list[WorkloadState]:
         """Every workload that the ledger knows, for those who read no cluster."""

@@ -13,7 +13,7 @@ from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recoun
 from updater.ledger.shard import Shard
 from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.interning import interned
-from updater.model.workload import Key
+from updater.model.workload import Key, Workload
 
 
 class _Summary(NamedTuple):
@@ -106,6 +106,17 @@ class UpdateSets:
             each for _, update in self._decoded(self._charts.get(key, ())) for each in update.rollouts()
         )
         return [each for each in rollouts if each.chart and key in each.chart.workloads]
+
+    def rollout_on_same_pods(self, workload: Workload) -> Rollout | None:
+        """One in flight: of a chart that deploys the workload or, for a chart's release, of one of its workloads."""
+        if workload.release is None:
+            found = self.chart_rollouts_over(workload.key) if workload.key in self._charts else []
+        else:
+            keys = {each.key for each in workload.pod_owners if self.has_rollout(each.key)}
+            found = [
+                each for update in self.of(keys).values() for each in update.rollouts() if each.key in keys
+            ]
+        return next((each for each in found if each.is_in_flight), None)
 
     @property
     def has_unfinished(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from updater.ledger.stored import Stored, shared_default
+from updater.model.chart_diff import HookTime
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.request import Request, Requester
 from updater.model.workload import Key, PullIdentity, Workload
@@ -59,12 +60,17 @@ class ChartChange(Stored):
     """For people."""
     images: tuple[ChartImage, ...] = ()
     known_images: tuple[str, ...] = ()
-    """The other images of both versions."""
+    """Those of the old version, and of the release's workloads before the update."""
     workloads: tuple[Key, ...] = ()
     """Of both versions, and of the release's other charts."""
     changes_crds: bool = False
-    hooks: tuple[Literal["before", "after"], ...] = ()
-    """When hooks that are no tests run pods: before the workloads change, or after."""
+    hooks: tuple[HookTime, ...] = ()
+    """See `ChartDiff`."""
+
+    def has_image(self, image: str) -> bool:
+        return any(
+            is_same_image(image, each) for each in (*(one.image for one in self.images), *self.known_images)
+        )
 
 
 class ChartBaseline(Stored):
@@ -74,7 +80,6 @@ class ChartBaseline(Stored):
     """Of their pods. Any other is the new version's."""
     faults: dict[str, str] = Field(default_factory=dict)
     """By workload: how it was failing."""
-    images: tuple[str, ...] = ()
 
 
 class Change(Stored):
@@ -284,6 +289,11 @@ class Rollout(Stored):
     def is_chart_patch(self) -> bool:
         """Whether it is written to the cluster, and yet another tool deploys it."""
         return self.chart is not None and not any(each.file for each in self.changes.values())
+
+    @property
+    def written_to(self) -> str:
+        """For a sentence about a write that another tool deploys."""
+        return "the spec" if self.is_chart_patch else "Git"
 
     @property
     def is_direct(self) -> bool:

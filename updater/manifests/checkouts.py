@@ -37,7 +37,7 @@ async def open_sources(checkouts: Checkouts, application: Object) -> Opened:
         except NoPlaceError as error:
             opened.append(error)
     commits = dig(application, "status", "sync", "revisions") or ()
-    is_of_use = any(isinstance(each, Files) for each in opened) and len(commits) == len(sources)
+    is_of_use = not all(isinstance(each, NoPlaceError) for each in opened) and len(commits) == len(sources)
     for at, refusal in enumerate(opened) if is_of_use else ():
         if isinstance(refusal, NoPlaceError):
             with contextlib.suppress(NoPlaceError):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import json
+import re
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Differ:
             file = (*place.checkout[:2], place.file)
             reading = [each for each in builds if file in each.reads] or builds
             if place.is_values_file and any(
-                each.tool == "kustomize" and not each.problem for each in reading
+                each.tool == "kustomize" and not (each.problem or each.needs_helm) for each in reading
             ):
                 return [
                     DeployerDiff(
@@ -150,7 +151,7 @@ class Differ:
             builds = [
                 await in_worker(kustomization_build, item, files) if isinstance(files, Files) else problem
             ]
-        return [await self._for_our_cluster(each) if each.tool == "helm" else each for each in builds]
+        return [await self.for_our_cluster(each) if each.tool == "helm" else each for each in builds]
 
     async def _application_builds(
         self, deployer: Deployer, item: Object, checkout: Checkout | None
@@ -204,9 +205,8 @@ class Differ:
         installed = dig(next(iter(dig(item, "status", "history") or ()), None), "chartVersion")
         if source.kind == "OCIRepository":
             ref, (repository, _, name) = dig(found, "spec", "ref") or {}, url.rstrip("/").rpartition("/")
-            if ref.get("digest"):
-                return Chart(repository, f"{name}@{ref['digest']}", "")
-            return Chart(repository, name, str(ref.get("semver") or ref.get("tag") or ""))
+            version = ref.get("semver") or ref.get("tag") or ""
+            return Chart(repository, name, str(version), str(ref.get("digest") or ""))
         return Chart(url, str(dig(template, "chart")), str(installed or dig(template, "version") or ""))
 
     async def _values_from(self, deployer: Deployer, item: Object) -> list[Object | None]:
@@ -217,8 +217,10 @@ class Differ:
                 found.append(await self.reader.get(resource, deployer.key.namespace, str(dig(each, "name"))))
         return found
 
-    async def _for_our_cluster(self, build: RenderSpec) -> RenderSpec:
+    async def for_our_cluster(self, build: RenderSpec) -> RenderSpec:
         version, api_versions = await self.reader.capabilities()
+        # Without a provider's suffix, which Helm would take for a pre-release.
+        version = re.sub(r"[-+].*", "", version)
         # A flag for each, since a cluster may have more than one argument can hold.
         flags = (
             (f"--kube-version={version}", *(f"--api-versions={each}" for each in api_versions))

@@ -6,18 +6,19 @@ An edit parses only the document that it changes, so that many edits to one larg
 import bisect
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal
 
 from cachetools import LRUCache, cached
 
 from updater.git.tree import EditedTree, Tree
 from updater.manifests.address import dotted, follow, position_of
+from updater.manifests.chart_lock import lock_digest
 from updater.manifests.edits import Address, Edit, ValueEdit
 from updater.manifests.files import Parsed, load
 from updater.manifests.manifest import join_image, split_image
 from updater.manifests.nodes import Node, YamlError
-from updater.manifests.place import Field, NoPlaceError, Place
+from updater.manifests.place import Field, NoPlaceError, Place, Role
 from updater.manifests.splice import YamlText, spelling
 from updater.model.image import ImageRef
 
@@ -46,6 +47,7 @@ class Draft:
                 if each.old != each.new:
                     piece, text, at = self._locate(edit.file, each.at)
                     self._changed[piece] = _with_value(text, at, each.new)
+                    self._update_lock(edit, is_revert=False)
 
     def undo(self, edit: Edit) -> None:
         """If the values that it overrode have changed since, it writes out the earlier ones."""
@@ -57,6 +59,7 @@ class Draft:
                     self._changed[piece] = _with_value(text, at, each.inherited)
                 elif each.old != each.new:
                     self._changed[piece] = YamlText.of(text).restore(each.replace(at=at)).text
+                    self._update_lock(edit, is_revert=True)
 
     def make(self, edits: Iterable[Edit], *, is_revert: bool = False) -> bool:
         """Makes all of the edits or none, and returns whether a file changed.
@@ -97,6 +100,17 @@ class Draft:
         missing, last = len(at) + 1 - len(nodes), nodes[-1]
         spelled = spelling(text, last) if new != field.value and not (missing and last.value) else None
         return ValueEdit(at=field.at, old=field.value, new=new, missing=missing, text=spelled)
+
+    def _update_lock(self, edit: Edit, *, is_revert: bool) -> None:
+        if edit.lock is None or edit.lock.file not in self._tree.files:
+            return
+        [version] = edit.lock.values
+        with _refusing(edit.lock.file):
+            piece, text, at = self._locate(edit.lock.file, version.at)
+            text = _with_value(text, at, version.old if is_revert else version.new)
+            _, chart, _ = self._locate(edit.file, edit.values[0].at)
+            digest = lock_digest(*(YamlText.of(each).documents.items[0] for each in (chart, text)))
+            self._changed[piece] = _with_value(text, (at[0], "digest"), digest)
 
     def _open(self, file: str) -> Parsed:
         if file not in self._tree.files:
@@ -215,9 +229,20 @@ def plan_edit(place: Place, image: ImageRef) -> Edit:
             )
             for each in place.fields
         )
-        edit = Edit(file=place.file, values=tuple(values), base=place.base)
-        draft.apply(edit)
-        draft.undo(edit)
-        if draft.is_changed:
-            raise YamlError("is laid out so that an edit could not be undone exactly")
+        return _if_reversible(draft, Edit(file=place.file, values=tuple(values), base=place.base))
+
+
+def plan_version_edit(place: Place, new: Mapping[Role, str], lock: Edit | None) -> Edit:
+    """Of a chart's version. Raises NoPlaceError as `plan_edit` does."""
+    draft = Draft(place.checkout.tree)
+    with _refusing(place.file):
+        values = tuple(draft.plan(place.file, each, new[each.role]) for each in place.fields)
+        return _if_reversible(draft, Edit(file=place.file, values=values, lock=lock))
+
+
+def _if_reversible(draft: Draft, edit: Edit) -> Edit:
+    draft.apply(edit)
+    draft.undo(edit)
+    if draft.is_changed:
+        raise YamlError("is laid out so that an edit could not be undone exactly")
     return edit

@@ -25,12 +25,14 @@ class ValueEdit(Stored):
 
 
 class Edit(Stored):
-    """All that it takes to make, to recognise and to undo the change of one image in one file."""
+    """All that it takes to make, to recognise and to undo the change of one image, or of one chart's version."""
 
     file: str
     values: tuple[ValueEdit, ...] = ()
     base: "Edit | None" = None
     """The values in another file that this edit overrides. If they change, removing ours no longer undoes it."""
+    lock: "Edit | None" = None
+    """For a Chart.yaml: the same version in its Chart.lock. That file's digest is worked out at each write."""
 
     def is_like(self, other: "Edit") -> bool:
         """Whether both set the same values, however the file is laid out."""

@@ -35,7 +35,7 @@ def check_path(path: str) -> None:
         raise ValueError(f"{path!r} must end in a dotted key, such as #api.image")
 
 
-def _expand(path: str, workload: Workload, container: str) -> SearchPath:
+def expand(path: str, workload: Workload, container: str) -> SearchPath:
     values = {"namespace": workload.namespace, "name": workload.name, "container": container}
     file, _, key = _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), path).partition("#")
     return SearchPath(join("", file), key, is_specific="{name}" in path)
@@ -43,7 +43,7 @@ def _expand(path: str, workload: Workload, container: str) -> SearchPath:
 
 async def find_in_paths(checkout: Checkout, paths: Sequence[str], query: Query) -> list[Place]:
     """Raises NoPlaceError."""
-    expanded = [_expand(each, query.workload, query.container) for each in paths]
+    expanded = [expand(each, query.workload, query.container) for each in paths]
     return await in_worker(lambda: search_paths(Files(checkout), expanded, query))
 
 

@@ -213,6 +213,12 @@ def argo_sources(application: Object) -> list[Object]:
     return [each if isinstance(each, dict) else {} for each in sources]
 
 
+def is_in_cluster(destination: Any) -> bool:
+    """Whether it is Argo CD's own cluster, by the address or the name that it has by default."""
+    server = str(dig(destination, "server")).rstrip("/")
+    return server == "https://kubernetes.default.svc" or dig(destination, "name") == "in-cluster"
+
+
 def live_parameters(live: Object, in_git: Object) -> list[Object]:
     """The Helm parameters that someone has added to an Application's source, such as with `argocd app set`."""
     known = [dig(each, "name") for each in listed_at(in_git, "helm", "parameters")]

@@ -22,6 +22,7 @@ from updater.manifests.owner import (
     GIT_REPOSITORIES,
     Reader,
     dig,
+    is_in_cluster,
     key_of,
     owner_of,
     release_of,
@@ -40,7 +41,6 @@ Find = Callable[[Query], Awaitable[list[Place]]]
 
 _MAX_PLACES = 16
 _MAX_READERS = 200
-_IN_CLUSTER = ({"server": "https://kubernetes.default.svc"}, {"name": "in-cluster"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,12 +199,9 @@ class Prover:
         destination = dig(deployer.item, "spec", "destination")
         if (known := self.reader.is_here(destination)) is not None:
             return known
-        ours = (*_IN_CLUSTER, *(dig(each, "spec", "destination") for each in owners[:1]))
-        return any(
-            dig(destination, key) == value
-            for each in ours
-            for key in ("server", "name")
-            if (value := dig(each, key))
+        ours = dig(owners[0], "spec", "destination") if owners else None
+        return is_in_cluster(destination) or any(
+            dig(destination, key) == value for key in ("server", "name") if (value := dig(ours, key))
         )
 
 

@@ -34,17 +34,16 @@ _Search = Callable[[Found | None, bool], list[Place]]
 
 
 @dataclass(frozen=True, slots=True)
-class Tracer:
+class ManifestTracer:
     reader: Reader
     checkouts: Checkouts
-    query: Query
 
     async def _flux_folders(self, kustomization: Object) -> list[Folder]:
         namespace, spec = key_of(kustomization, "").namespace, kustomization.get("spec")
         source = await flux_source(self.reader, dig(spec, "sourceRef"), namespace)
         return [await in_worker(flux_folder, await open_files(self.checkouts, *source), from_json(spec))]
 
-    async def _in_git(self, item: Object, kind: str, reason: NoPlaceError) -> Found:
+    async def in_git(self, item: Object, kind: str, reason: NoPlaceError) -> Found:
         """The manifest of an owner, which has an owner in turn."""
         key, parent = key_of(item, kind), owner_of_object(item, kind)
         if generators := [each.get("kind") for each in dig(item, "metadata", "ownerReferences") or ()]:
@@ -64,12 +63,17 @@ class Tracer:
             raise not_found(folders, key)
         return chosen[1]
 
+
+@dataclass(frozen=True, slots=True)
+class Tracer(ManifestTracer):
+    query: Query
+
     async def _with_inline_values(self, item: Object, kind: str, search: _Search) -> list[Place]:
         try:
             return await in_worker(search, None, True)  # noqa: FBT003 - see the type
         except InlineValuesError as reason:
             try:
-                found = await self._in_git(item, kind, reason)
+                found = await self.in_git(item, kind, reason)
             except NoPlaceError as error:
                 with contextlib.suppress(InlineValuesError):
                     return await in_worker(search, None, False)  # noqa: FBT003 - as above
@@ -80,7 +84,7 @@ class Tracer:
         try:
             return await in_worker(places_in_folders, await self._flux_folders(item), self.query)
         except FluxOverrideError as error:
-            found = await self._in_git(item, "Kustomization", error)
+            found = await self.in_git(item, "Kustomization", error)
             return doubted([await in_worker(_flux_entry_place, found, error, self.query)], found.doubt)
 
     async def helm_release(self, item: Object) -> list[Place]:

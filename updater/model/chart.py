@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import semver
 
-from updater.model.image import HOST, TAG
+from updater.model.image import HOST, TAG, ImageRef
 from updater.model.ranges import Range
 
 _VERSION = re.compile(r"v?(\d{1,18})(?:\.(\d{1,18}))?(?:\.(\d{1,18}))?([-+][-+.0-9A-Za-z]+)?", re.ASCII)
@@ -32,6 +32,12 @@ def parse_chart_version(text: str) -> semver.Version | None:
 def is_exact(text: str) -> bool:
     """In place of a version, Helm takes `1.2` for the range 1.2.x."""
     return bool(parse_chart_version(text) and re.match(r"v?\d+\.\d+\.\d", text))
+
+
+def is_same_version(one: str, other: str) -> bool:
+    """Apart from a `v`, and from what follows a `+`."""
+    version = parse_chart_version(one)
+    return version is not None and version == parse_chart_version(other)
 
 
 def as_tag(version: str) -> str:
@@ -103,13 +109,15 @@ class ChartSource:
 
     address: ChartAddress
     version: str
-    """What the place holds. The deployer may not have got that far."""
+    """What the place holds; empty if that is a digest alone. The deployer may not have got that far."""
     digest: str | None = None
     """What the place pins. None if it has no room for a digest."""
     is_tag: bool = False
     """The place holds an OCI tag, and not a version."""
     at: tuple[str | int, ...] = ()
     """Leads to the version, in the holder or in the file."""
+    beside: tuple[tuple[str, str], ...] = ()
+    """The fields beside the version that name the chart, with their values."""
     holder: tuple[str, str, str] | None = None
     """The kind, namespace and name of the Application, the HelmRelease or the OCIRepository."""
     manager: str = ""
@@ -126,6 +134,18 @@ class ChartSource:
     login_hint: str = ""
     """Why the release's own login couldn't be read."""
 
-    def spell(self, tag: str) -> str:
-        """A version as the place must have it."""
-        return tag if self.is_tag else as_version(tag)
+    @property
+    def values(self) -> dict[str, str]:
+        """What the place holds, by field. An OCIRepository with a digest alone gets no tag."""
+        version = {str(self.at[-1]): self.version} if self.version else {}
+        return version | ({} if self.digest is None else {"digest": self.digest})
+
+    def values_for(self, image: ImageRef) -> dict[str, str]:
+        version = image.tag or "" if self.is_tag else as_version(image.tag or "")
+        return {key: image.digest or "" if key == "digest" else version for key in self.values}
+
+    def names(self, image: ImageRef) -> bool:
+        """Whether the place names this release."""
+        if self.digest and image.digest:
+            return self.digest == image.digest
+        return is_same_version(self.version, image.tag or "")

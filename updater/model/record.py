@@ -146,5 +146,10 @@ class Record:
         return {logged: value for logged, name in names.items() if (value := getattr(self, name)) is not None}
 
 
+def part_of(kind: str) -> str:
+    """What has a version in a workload of this kind. It is also the name of that field."""
+    return "chart" if kind in RELEASE_KINDS else "container"
+
+
 _FIELDS = {each.name: each.name for each in fields(Record)}
 _CHART_FIELDS = {"chart" if each == "container" else each: each for each in _FIELDS}

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from cachetools import LRUCache
 
 from updater.checks.check import MetricCheck
-from updater.ledger.update_sets import NoRollback, Review, Settings, TargetName
+from updater.ledger.update_sets import Change, NoRollback, Review, Settings, TargetName
 from updater.maintenance.maintenance import Maintenance
 from updater.model.chart import ChartSource
 from updater.model.image import ImageRef
@@ -146,15 +146,19 @@ class Policy:
         value = workload.labels.get(self.group.label) if self.group and not self.notify_only else None
         return Key("Group", workload.namespace, value) if value else None
 
-    def settings_for(self, workload: Workload, containers: Collection[str]) -> Settings:
+    def settings_for(self, workload: Workload, changes: Mapping[str, Change]) -> Settings:
         sync_timeout = self.git.sync_timeout if self.git else SYNC_TIMEOUT
-        no_rollback = self.rollout.no_rollback(workload, containers)
+        no_rollback = self.rollout.no_rollback(workload, changes)
+        if workload.release and self.rollout.rollback == "auto":
+            # A chart may leave the workload that has the volume alone. Its rollout shows whether it does.
+            no_rollback = (
+                "crd" if any(each.chart and each.chart.changes_crds for each in changes.values()) else ""
+            )
         return _settings(
             timeout=self.rollout.timeout.total_seconds(),
             soak=self.rollout.soak.total_seconds(),
             max_restarts=self.rollout.max_restarts,
-            # A chart may leave the workload that has the volume alone. Its rollout shows whether it does.
-            no_rollback="" if workload.release and no_rollback == "volume" else no_rollback,
+            no_rollback=no_rollback,
             always_rolls_back=not self.is_direct and self.rollout.rollback is True,
             on_delete=workload.strategy.on_delete,
             deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),

@@ -189,7 +189,7 @@ def _last_gates(decision: PolicyDecision, container: str) -> Iterator[GateAnswer
     if plan and (file := plan.files.get(container)) and hold not in {"sync", "review"}:
         yield GateAnswer("git", "pass", f"{file} on {plan.destination}")
     gates = {
-        "git": ({"sync", "review"}, not policy.is_direct and not plan),
+        "git": ({"sync", "review"}, bool(policy.git) and not plan),
         "rollout": ({"rollout"}, False),
         "group": ({"group"}, bool(policy.group)),
         "unproven": ({"unproven"}, True),

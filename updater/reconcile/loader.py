@@ -13,7 +13,7 @@ from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger, rollouts_by_key
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout
-from updater.model.workload import Key, Workload
+from updater.model.workload import RELEASE_KINDS, Key, Workload
 from updater.reconcile.inheritance import PolicyInheritance
 from updater.report.reporter import Reporter
 from updater.rollout.controller import POD_CHECK_INTERVAL
@@ -70,6 +70,8 @@ class Loader:
         stored = self.ledger.workloads.find(key)
         gone = "the workload was deleted"
         # Only the API server knows for sure that a workload is gone, or whether an unconfirmed write happened.
+        # A release's charts and workloads change without any event on it.
+        fresh = fresh or key.kind in RELEASE_KINDS
         if fresh or any(each.is_unconfirmed for each in rollouts) or (not workload and (stored or rollouts)):
             try:
                 workload = await self.workloads.fetch(key)
@@ -87,6 +89,10 @@ class Loader:
         own = stored if stored and stored.uid == workload.uid else None
         if stored and not own:
             self.recorder.keep_history(stored)
-        state = WorkloadState(workload, own or Entry(key=key, uid=workload.uid), rollouts, saved=own)
+        entry = own or Entry(key=key, uid=workload.uid)
+        # Most Applications have no chart, and need no entry.
+        state = WorkloadState(
+            workload, entry, rollouts, saved=entry if workload.release and not stored else own
+        )
         self.inheritance.carry_pauses(state, stored)
         return state

@@ -66,9 +66,12 @@ def describe_rollout(rollout: Rollout, container: str) -> str:
     if rollout.is_in_canary:
         return f"a canary of {new} runs beside {old}, and is removed if it fails"
     if rollout.is_pending:
-        return f"{new} is on its way through Git, and is judged when it reaches the workload"
+        where = "in its spec" if rollout.is_chart_patch else "on its way through Git"
+        return f"{new} is {where}, and is judged when it reaches the workload"
     kept = why_kept([rollout.replace(has_run=True)], "RolloutFailed")
     if_failed = f"stays, because {kept.describe(rollout.key)}" if kept else f"goes back to {old}"
+    if rollout.chart and not kept and not rollout.settings.always_rolls_back:
+        if_failed += ", unless a hook or a workload with a volume has run it"
     return f"{new} is rolling out; if it fails, it {if_failed}"
 
 
@@ -78,6 +81,7 @@ def _describe_update(decision: PolicyDecision, update: Updated) -> str:
         return f"{version} is only reported, since the policy has mode: notify"
     write = {
         "patch": f"the workload is updated to {version}",
+        "chart_patch": f"its spec is patched to {version}",
         "commit": f"{version} is committed to Git",
         "pull_request": f"{version} is merged by a pull request",
     }[policy.target]

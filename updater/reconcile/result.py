@@ -69,7 +69,7 @@ def _is_idle(state: WorkloadState) -> bool:
 def _subscriptions(
     state: WorkloadState, decisions: Sequence[PolicyDecision]
 ) -> tuple[Subscription, ...] | None:
-    if not _is_idle(state):
+    if state.workload.release or not _is_idle(state):
         return None
     workload, found = state.workload, []
     for decision in decisions:

@@ -16,10 +16,11 @@ from updater.ledger.controls import Control
 from updater.ledger.entries import Running, Soak
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import NO_PROGRESS, Change, Rollout
+from updater.ledger.update_sets import NO_PROGRESS, Change, ChartChange, Rollout
 from updater.model.image import ImageRef, is_same_image
 from updater.model.pod import Pod
 from updater.model.time import Clock
+from updater.model.workload import Workload
 from updater.policy.policy import Policies, Policy
 from updater.rollout.health import judge
 from updater.rollout.observer import Observer
@@ -124,6 +125,16 @@ class RunningImages:
         digests = _digests(await self.observer.pods(workload) or (), container, workload.image_of(container))
         return next(filter(None, (controls.block_of(replace(image, digest=each)) for each in digests)), None)
 
+    async def _digests_in_use(
+        self, workload: Workload, container: str, image: ImageRef, pods: Sequence[Pod]
+    ) -> list[str]:
+        if image.digest:
+            return [image.digest]
+        if source := workload.chart(container):
+            digest = None if source.skip else await self.observer.chart_digest(workload, image)
+            return [digest] if digest else []
+        return _digests(pods, container, workload.image_of(container))
+
     async def _soak(
         self, state: WorkloadState, policy: Policy, container: str, image: ImageRef, before: Soak | None
     ) -> Soak | None:
@@ -133,25 +144,26 @@ class RunningImages:
         has_passed = before.state == "passed" if before else is_proven
         # A pod may pull another build of a tag that isn't pinned, but only when it starts, which the status shows.
         is_calm = not workload.status.short_of_pods and (image.digest or not workload.status.unfinished)
-        is_settled = (has_passed and is_calm) or self.ledger.problem
+        # A crash during an image's rollout says nothing of the chart, nor one during the chart's of the image.
+        is_anothers = self.ledger.sets.rollout_on_same_pods(workload)
+        is_settled = (has_passed and is_calm) or is_anothers or self.ledger.problem
         if is_settled or (pods := await self.observer.pods(workload)) is None:
             return before
-        digests = [image.digest] if image.digest else _digests(pods, container, workload.image_of(container))
-        if not digests:
+        if not (digests := await self._digests_in_use(workload, container, image, pods)):
             return None
         pinned = replace(image, tag=image.effective_tag, digest=digests[0])
         self.ledger.releases.note(policy.name, pinned, now)
         fresh = Soak(policy=policy.name, digest=digests[0], state="passed" if is_proven else "rolling")
         soak = before if before and before.digest == fresh.digest else fresh
-        ran = str(replace(image, digest=soak.digest))
+        ran, chart = str(replace(image, digest=soak.digest)), ChartChange() if workload.release else None
         rollout = Rollout(
             key=state.key,
             uid=workload.uid,
             policy=policy.name,
             phase="done",
-            changes={container: Change(previous="", image=ran, verified_by="", tag_only=True)},
+            changes={container: Change(previous="", image=ran, verified_by="", tag_only=True, chart=chart)},
             started=soak.clocks.healthy_since or now,
-            settings=policy.settings_for(workload, ()),
+            settings=policy.settings_for(workload, {}),
             clocks=soak.clocks,
         )
         seen = Observation(workload=workload, now=now, pods=pods)
@@ -165,7 +177,7 @@ class RunningImages:
                 self.ledger.releases.note(policy.name, pinned, now, crashed_at=now)
             return soak.replace(state="failed", failure=soak.failure or health.failure, clocks=NO_PROGRESS)
         unready = (each for pod in pods if not pod.ready for each in pod.containers)
-        if any(each.crash and each.name == container for each in unready):
+        if any(each.crash and (chart or each.name == container) for each in unready):
             state.requeue(now + _CRASH_CHECK_INTERVAL)
         if soak.state != "passed" and (not health.soaked or digests[1:]):
             clocks = NO_PROGRESS if health.failure or digests[1:] else health.rollout.clocks

@@ -85,6 +85,8 @@ class StatusReporter:
             redeploy = state.entry.holds.redeployed.get(found.image.digest or "") if found.image else None
             details["redeployed_by"] = redeploy.by if redeploy and found.hold == "reverted" else None
         details["file"] = decision.plan.files.get(container) if decision.plan else None
+        if outcome.next_version and (chart := decision.charts.get(container)):
+            details["chart_changes"] = "\n".join(chart.lines)
         proposals = (each for each in state.rollouts if container in each.changes and each.awaits_review)
         details["pull_request"] = next((each.receipt.pull_request for each in proposals), None)
         if isinstance(outcome, Updated) and state.has_started and not decision.policy.notify_only:

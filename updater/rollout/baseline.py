@@ -3,11 +3,11 @@
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
-from updater.ledger.update_sets import Rollout
+from updater.ledger.update_sets import ChartBaseline, Rollout
 from updater.model.image import digest_of, is_same_image
 from updater.model.pod import Pod
 from updater.model.workload import Workload
@@ -16,8 +16,16 @@ from updater.rollout.diagnosis import fails_to_start, find_earlier_fault
 _MIN_START_UP = timedelta(minutes=5)
 
 
-async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout) -> Rollout:
+async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, now: datetime) -> Rollout:
     """Adds to each change what its container ran, and how it was failing. See `Change`."""
+    patience = max(timedelta(seconds=rollout.settings.timeout), _MIN_START_UP)
+    if workload.release:
+        pods = await cluster.pods(workload)
+        # A person's merge may be deployed before we hear of it. The rollout is then as old as its proposal.
+        pods = (
+            [pod for pod in pods if pod.created < rollout.started] if rollout.is_in_place(workload) else pods
+        )
+        return rollout.replace(baseline=_of_chart(pods, now, patience))
     if workload.status.active_jobs or workload.status.last_run:
         fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
         changes = {name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
@@ -30,19 +38,27 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout) 
         for pod in await cluster.pods(workload)
         if not any(each.is_in_place(pod.image_of(name)) for name, each in rollout.changes.items())
     ]
-    patience = max(timedelta(seconds=rollout.settings.timeout), _MIN_START_UP)
     everything, changes = [each.name for each in workload.containers], {}
     for name, change in rollout.changes.items():
         # An init container is blamed for the faults of those after it, so their earlier faults count too.
         suspects = everything if workload.runs_to_completion(name) else [name]
         changes[name] = change.replace(
             previous_digest=_running_digest(pods, name, change.previous),
-            earlier_fault=find_earlier_fault(pods, suspects, rollout.started, patience),
+            earlier_fault=find_earlier_fault(pods, suspects, now, patience),
             could_not_start=any(
                 each.name == name and fails_to_start(each) for pod in pods for each in pod.containers
             ),
         )
     return rollout.replace(changes=changes)
+
+
+def _of_chart(pods: Sequence[Pod], now: datetime, patience: timedelta) -> ChartBaseline:
+    faults = {}
+    for pod in pods:
+        fault = find_earlier_fault([pod], [each.name for each in pod.containers], now, patience)
+        if fault := fault or (pod.unscheduled and f"pod {pod.name} is {pod.unscheduled}"):
+            faults[pod.workload] = fault
+    return ChartBaseline(revisions=tuple(sorted({pod.revision for pod in pods})), faults=faults)
 
 
 def _running_digest(pods: Sequence[Pod], container: str, image: str) -> str:

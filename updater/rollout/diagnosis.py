@@ -49,19 +49,23 @@ class Diagnosis(NamedTuple):
     """The container can't start at all, so an earlier crash loop doesn't excuse it."""
     starting_since: datetime | None = None
     """Set if the container runs, and may only need more time."""
+    workload: str = ""
+    """Whose pod it is, among those of a chart."""
 
 
 def updated_pods(rollout: Rollout, pods: Sequence[Pod]) -> list[Pod]:
-    changes = rollout.changes.items()
-    return [
-        pod
-        for pod in pods
-        if not pod.terminating and all(each.is_in_place(pod.image_of(name)) for name, each in changes)
-    ]
+    return [pod for pod in pods if not pod.terminating and is_updated(rollout, pod)]
+
+
+def is_updated(rollout: Rollout, pod: Pod) -> bool:
+    """A chart may change anything in a pod, so there it goes by the pod's revision."""
+    if rollout.chart:
+        return pod.revision not in rollout.baseline.revisions
+    return all(each.is_in_place(pod.image_of(name)) for name, each in rollout.changes.items())
 
 
 def updated_containers(rollout: Rollout, pod: Pod) -> list[ContainerStatus]:
-    return [each for each in pod.containers if each.name in rollout.changes]
+    return [each for each in pod.containers if each.name in rollout.changes or rollout.chart]
 
 
 def count_exits(rollout: Rollout, pod: Pod) -> int:
@@ -74,24 +78,31 @@ def short_uid(pod: Pod) -> str:
 
 def find_crash(rollout: Rollout, pods: Sequence[Pod]) -> Diagnosis | None:
     """What fails a rollout at once. `pods` are the updated ones."""
-    for pod in (each for each in pods if not each.disruption):
-        # The pod's exits are counted together, so the latest crash is the one to name.
-        for container in sorted(updated_containers(rollout, pod), key=_crashed_at, reverse=True):
-            if _can_never_start(container):
-                return Diagnosis(
-                    _describe(pod, container, " and can never start"), container.name, is_image_defect=True
-                )
-            if _crashed_after_ready(rollout, pod, container):
-                return Diagnosis(_describe(pod, container, " after it had been ready"), container.name)
-            if container.restarts >= rollout.settings.max_restarts and (container.crash or container.fault):
-                return Diagnosis(_describe(pod, container), container.name)
+    # A workload that was failing already must not hide what the chart does to another.
+    for pod in sorted(pods, key=lambda each: each.workload in rollout.baseline.faults):
+        if not pod.disruption and (crash := _crash_in(rollout, pod)):
+            return crash._replace(workload=pod.workload)
+    return None
+
+
+def _crash_in(rollout: Rollout, pod: Pod) -> Diagnosis | None:
+    # The pod's exits are counted together, so the latest crash is the one to name.
+    for container in sorted(updated_containers(rollout, pod), key=_crashed_at, reverse=True):
+        if _can_never_start(container):
+            return Diagnosis(
+                _describe(pod, container, " and can never start"), container.name, is_image_defect=True
+            )
+        if _crashed_after_ready(rollout, pod, container):
+            return Diagnosis(_describe(pod, container, " after it had been ready"), container.name)
+        if container.restarts >= rollout.settings.max_restarts and (container.crash or container.fault):
+            return Diagnosis(_describe(pod, container), container.name)
     return None
 
 
 def find_crash_loop(rollout: Rollout, pods: Sequence[Pod], now: datetime) -> Diagnosis | None:
     for pod in pods:
         for container in (each for each in updated_containers(rollout, pod) if each.is_crash_looping(now)):
-            return Diagnosis(_describe(pod, container), container.name)
+            return Diagnosis(_describe(pod, container), container.name, workload=pod.workload)
     return None
 
 
@@ -101,7 +112,7 @@ def has_run(rollout: Rollout, pods: Sequence[Pod]) -> bool:
         pod.ready or (each.has_run and not _never_started(each))
         for pod in pods
         for each in updated_containers(rollout, pod)
-        if rollout.changes[each.name].is_in_place(each.image)
+        if (is_updated(rollout, pod) if rollout.chart else rollout.changes[each.name].is_in_place(each.image))
     )
 
 
@@ -125,9 +136,18 @@ def with_pull_errors(pod: Pod, errors: Mapping[str, str]) -> Pod:
 
 def why_stuck(rollout: Rollout, status: Status, pods: Sequence[Pod], create_failure: str) -> Diagnosis:
     """Why a rollout makes no progress. A fault of the release comes before any other."""
-    found = [_why_unready(rollout, pod) for pod in updated_pods(rollout, pods) if not pod.ready]
-    if found:
-        return min(found, key=lambda each: (not each.container, each.starting_since is not None, each.text))
+    unready = (pod for pod in updated_pods(rollout, pods) if not pod.ready)
+    if found := [_why_unready(rollout, pod)._replace(workload=pod.workload) for pod in unready]:
+        failing = rollout.baseline.faults
+        return min(
+            found,
+            key=lambda each: (
+                not each.container,
+                each.workload in failing,
+                each.starting_since is not None,
+                each.text,
+            ),
+        )
     return Diagnosis(why_unhealthy(status, pods, create_failure))
 
 

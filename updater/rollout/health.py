@@ -12,6 +12,7 @@ from updater.ledger.update_sets import NO_PROGRESS, Progress, Rollback, Rollout
 from updater.model.pod import Job, Pod
 from updater.model.time import format_duration
 from updater.model.workload import Status, Workload
+from updater.rollout.charts import unchanged_pods, without_earlier_faults
 from updater.rollout.checks import count_measurements
 from updater.rollout.diagnosis import (
     Diagnosis,
@@ -73,6 +74,8 @@ class Health:
 def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     """The workload whose status counts. For a canary it has only the canary's pods."""
     workload = seen.workload
+    if workload.release and rollout.baseline.faults:
+        return without_earlier_faults(rollout, workload, workload.release, seen.pods)
     if rollout.phase != "canary":
         return workload
     if seen.canary_deployment:
@@ -122,6 +125,8 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
     is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
     crash = None if is_done and not is_recent_stall(rollout, seen.now) else find_crash(rollout, pods)
     crash = crash or (find_crash_loop(rollout, pods, seen.now) if is_done else None)
+    if rollout.chart and not is_done:
+        crash = crash or find_crash_loop(rollout, unchanged_pods(rollout, seen.pods), seen.now)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
     if workload.waits_for_a_person or (is_done and (workload.status.unfinished or not pods)):
@@ -181,14 +186,16 @@ def _check_before_stall(stalled: Health, seen: Observation) -> Health:
 def _blame(rollout: Rollout, cause: Diagnosis, reason: str, code: str) -> Health:
     if not cause.container:
         return Health(rollout, code, stall=reason)
-    change = rollout.changes[cause.container]
-    if (earlier := change.earlier_fault) and (change.could_not_start or not cause.is_image_defect):
+    blamed = next(iter(rollout.changes)) if rollout.chart else cause.container
+    change = rollout.changes[blamed]
+    earlier = change.earlier_fault or rollout.baseline.faults.get(cause.workload)
+    if earlier and (change.could_not_start or not cause.is_image_defect):
         stall = f"the workload was failing before the update, which didn't fix it: {reason}"
         # Pods that were ready for a while don't show that such a release has served.
         return Health(
             rollout.replace(clocks=NO_PROGRESS), "FailingBefore", stall=f"{stall}; before, {earlier}"
         )
-    return Health(rollout, code, reason, cause.container)
+    return Health(rollout, code, reason, blamed)
 
 
 def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:

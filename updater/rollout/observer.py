@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from time import monotonic
 
+from updater.checks.check import MetricCheck
 from updater.decide.gates import failure_of, find_block
 from updater.decide.recheck import Rechecker
 from updater.kube.api import ApiError
@@ -18,20 +20,24 @@ from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Permission, Rollback, Rollout
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef, digest_of
+from updater.model.measurement import Measurement
 from updater.model.pod import Job, Pod
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies
 from updater.registry.client import Registry
 from updater.rollout.baseline import with_baseline
+from updater.rollout.charts import worst_of
 from updater.rollout.checks import is_due
 from updater.rollout.diagnosis import hides_pull_error, updated_containers, updated_pods
+from updater.rollout.digests import DigestCheck
 from updater.rollout.health import judged_workload
 from updater.rollout.step import Action, Observation
 from updater.targets.canary_deployment import fetch_canary
 
 _BLOCK_LOOKUP_SECONDS = 2
 _ROLLBACK_LOOKUP_SECONDS = 3
+_DIGEST_LOOKUP_SECONDS = 4
 _PROCESS = secrets.token_hex(4)
 
 
@@ -60,7 +66,7 @@ class Observer:
             and not any(each.is_in_flight for each in seen.others)
         ):
             seen.accepted = await self._accepted(workload, rollout)
-        elif phase == "reverting" and Action.REVERT not in seen.sent:
+        elif phase == "reverting" and Action.REVERT not in seen.sent and not rollout.chart:
             await self._find_pins(rollout, seen)
         elif phase == "done" and not rollout.verdict:
             seen.job = await self._first_job(state, rollout)
@@ -75,6 +81,7 @@ class Observer:
             or rollout.is_left_stalled
         ):
             await self._read_pods(rollout, seen)
+        await self._check_digests(state, rollout, seen, deadline)
         # A slow registry or Prometheus must not delay the verdict on a crash. Its answer serves the next observation.
         if seen.measurements or phase == "canary":
             with contextlib.suppress(TimeoutError):
@@ -89,29 +96,56 @@ class Observer:
         return await self.cluster.pods(workload)
 
     async def with_baseline(self, workload: Workload, rollout: Rollout) -> Rollout:
-        return await with_baseline(self.cluster, workload, rollout)
+        return await with_baseline(self.cluster, workload, rollout, self.clock())
 
     async def find_redeploys(self, rollout: Rollout, seen: Observation) -> None:
         is_patched = rollout.is_direct and (rollout.was_applied or not rollout.has_canary_deployment)
         changing = {name for each in seen.others if each.started > rollout.started for name in each.changes}
         lost = rollout.changes.keys() - rollout.updated_containers(seen.workload) - changing
+        if lost and rollout.phase == "done":
+            seen.changed_by_chart = self._changed_by_chart(rollout, seen.workload, lost)
         for name in lost if is_patched else ():
             seen.redeployed_by[name] = await self.cluster.redeployed_by(seen.workload, name)
 
+    def _changed_by_chart(
+        self, rollout: Rollout, workload: Workload, containers: Collection[str]
+    ) -> set[str]:
+        later = [each for each in self.ledger.sets.chart_rollouts_over(workload.key) if each.was_applied]
+        charts = [each.chart for each in later if each.chart and each.started > rollout.started]
+        if any(each.is_in_flight for each in later):
+            return set(containers)
+        return {
+            name for name in containers if any(each.has_image(workload.image_of(name)) for each in charts)
+        }
+
+    async def chart_digest(self, release: Workload, chart: ImageRef) -> str | None:
+        """What its version names now. None if that can't be told."""
+        with contextlib.suppress(CheckError):
+            return await (await self.registry.for_workload(release)(chart.repository)).resolve(
+                chart.tag or ""
+            )
+        return None
+
     async def measure(self, rollout: Rollout, seen: Observation) -> None:
         """Queries the checks that are due, if the pods are in their soak or the rollout is about to stall."""
-        policy, status = self.policies.named(rollout.policy), judged_workload(rollout, seen).status
-        pods = [pod.name for pod in updated_pods(rollout, seen.pods) if pod.ready]
+        policy, judged = self.policies.named(rollout.policy), judged_workload(rollout, seen)
+        status, pods = (
+            judged.status,
+            _pods_to_measure(rollout, judged if judged.release else seen.workload, seen.pods),
+        )
         is_overdue = status.gave_up or (rollout.clocks.deadline and seen.now >= rollout.clocks.deadline)
         if policy is None or not pods or (status.unfinished and not is_overdue):
             return
         due = [each for each in policy.rollout.checks if is_due(rollout, each.name, each.every, seen.now)]
         last = {name: each.measured_at for name, each in rollout.clocks.checks.items()}
         attempt = rollout.started, rollout.phase
-        queries = {
-            each.name: each.measure(seen.workload, pods, (*attempt, last.get(each.name))) for each in due
-        }
-        seen.measurements |= zip(queries, await asyncio.gather(*queries.values()), strict=True)
+
+        async def on_each_workload(check: MetricCheck) -> Measurement:
+            query_id = (*attempt, last.get(check.name))
+            return worst_of(await asyncio.gather(*(check.measure(*each, query_id) for each in pods)))
+
+        results = await asyncio.gather(*map(on_each_workload, due))
+        seen.measurements |= zip((each.name for each in due), results, strict=True)
 
     async def _accepted(self, workload: Workload, rollout: Rollout) -> Rollout:
         policy = self.policies.named(rollout.policy)
@@ -119,12 +153,11 @@ class Observer:
             rollout = rollout.replace(settings=policy.settings_for(workload, rollout.changes))
         # It may have had a canary, whose verdict is not this rollout's.
         rollout = rollout.replace(canary=None, verdict="", has_run=False, rollback=None, missing_since=None)
-        begun = rollout.replace(
+        return (await self.with_baseline(workload, rollout)).replace(
             uid=workload.uid,
             started=self.clock(),
             permission=Permission(trigger="merge", approver=rollout.permission.approver),
         )
-        return await self.with_baseline(workload, begun)
 
     async def _read_pods(self, rollout: Rollout, seen: Observation) -> None:
         owner = seen.canary_deployment or seen.workload
@@ -142,8 +175,6 @@ class Observer:
                 await self._read_events(owner, rollout, seen)
         if policy and rollout.phase != "recovering":
             seen.measurements = dict.fromkeys(each.name for each in policy.rollout.checks)
-        if rollout.phase == "rolling":
-            seen.wrong_digest = await self._wrong_digest(seen.workload, rollout, seen.pods)
 
     async def _read_events(self, owner: Workload, rollout: Rollout, seen: Observation) -> None:
         """For the causes that no status has."""
@@ -159,20 +190,30 @@ class Observer:
         errors = {name: await self.cluster.pull_error(owner, pod, name) for name, pod in waiting.items()}
         seen.pull_errors = {name: each for name, each in errors.items() if each}
 
-    async def _wrong_digest(
-        self, workload: Workload, rollout: Rollout, pods: Sequence[Pod]
-    ) -> dict[str, str]:
-        """A tag that was written alone may have moved between our check and the kubelet's pull."""
-        unpinned = {name: each for name, each in rollout.changes.items() if each.tag_only}
-        for pod in updated_pods(rollout, pods) if unpinned else ():
-            for each in pod.containers:
-                if (change := unpinned.get(each.name)) and each.running_digest not in {"", change.digest}:
-                    name = ImageRef.parse(change.image).repository
-                    repository = await self.registry.for_workload(workload)(name)
-                    if not await repository.includes(change.digest, each.running_digest):
-                        runs = f"container {each.name} of pod {pod.name} runs {each.running_digest}"
-                        return {each.name: f"{runs}, which is not the digest that was verified"}
-        return {}
+    async def _check_digests(
+        self, state: WorkloadState, rollout: Rollout, seen: Observation, deadline: float | None
+    ) -> None:
+        """A registry that is slow or down keeps the release from passing, and delays no verdict on a crash."""
+        if rollout.phase != "rolling" or not any(
+            each.chart or each.tag_only for each in rollout.changes.values()
+        ):
+            return
+        since, soak = rollout.clocks.healthy_since, timedelta(seconds=rollout.settings.soak)
+        # When the soak begins, and when it is over.
+        asks_again = not judged_workload(rollout, seen).status.unfinished and (
+            not since or seen.now >= since + soak
+        )
+        check, policy = (
+            DigestCheck(self.registry, seen.workload, rollout),
+            self.policies.named(rollout.policy),
+        )
+        try:
+            async with asyncio.timeout_at(deadline and deadline + _DIGEST_LOOKUP_SECONDS):
+                seen.wrong_digest = await check.failures(seen.pods, policy, asks_again=asks_again)
+        except (CheckError, TimeoutError) as error:
+            seen.is_unverified = True
+            why = str(error) or "the registry is slow"
+            state.warnings.append(f"its rollout can't pass while its digests can't be checked: {why}")
 
     async def _first_job(self, state: WorkloadState, rollout: Rollout) -> Job | None:
         status, since = state.workload.status, rollout.finished or rollout.started
@@ -214,7 +255,7 @@ class Observer:
                 Rollback(cause="Blocked", why=why, requester=block.requester, block=block.id)
             )
         if (policy := self.policies.named(rollout.policy)) and rollout.phase == "done":
-            seen.no_rollback = policy.rollout.no_rollback(state.workload, rollout.changes)
+            seen.no_rollback = policy.settings_for(state.workload, rollout.changes).no_rollback
         if rollout.group and rollout.was_applied:
             is_unchanged = policy and (policy.rollout.rollback or rollout.settings.no_rollback == "policy")
             seen.has_left_group = not (policy and policy.group and is_unchanged)
@@ -228,7 +269,7 @@ class Observer:
 
     async def _block_of(self, state: WorkloadState, rollout: Rollout) -> Control | None:
         controls, repositories = self.ledger.controls, self.registry.for_workload(state.workload)
-        images = [ImageRef.parse(each.image) for each in rollout.changes.values()]
+        images = [*map(ImageRef.parse, rollout.images)]
         block = next(filter(None, map(controls.block_of, images)), None)
         # A slow registry must not delay the verdict on the pods. The next reconcile asks again.
         with contextlib.suppress(TimeoutError, CheckError):
@@ -268,3 +309,17 @@ class Observer:
                     elif digest == change.digest and name not in pins:
                         unpinned.add(name)
         seen.pins, seen.unpinned = pins, unpinned.intersection(updated) if rollout.was_applied else ()
+
+
+def _pods_to_measure(
+    rollout: Rollout, workload: Workload, pods: Sequence[Pod]
+) -> list[tuple[Workload, list[str]]]:
+    """The ready ones that have the release. Of a workload that a chart leaves as it was, all ready ones."""
+    found = []
+    for owner in workload.pod_owners:
+        own = [
+            pod for pod in pods if pod.workload in {"", str(owner.key)} and pod.ready and not pod.terminating
+        ]
+        if chosen := updated_pods(rollout, own) or (own if rollout.chart else []):
+            found.append((owner, [pod.name for pod in chosen]))
+    return found

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
 from updater.rollout import canary, rollback
+from updater.rollout.charts import with_volumes
 from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge
 from updater.rollout.step import (
     Action,
@@ -23,7 +24,7 @@ from updater.rollout.step import (
     other_images,
     rejected,
 )
-from updater.rollout.sync import failed_in_sync, keep_waiting, wait_for_success, with_sync
+from updater.rollout.sync import failed_in_sync, keep_waiting, the_write, wait_for_success, with_sync
 
 TIME_TO_COME_BACK = timedelta(seconds=10)
 """For a workload that is replaced: `kubectl replace --force` deletes it first, and some deployers do too."""
@@ -42,6 +43,8 @@ def member_step(rollout: Rollout, seen: Observation) -> Step:
         rollout = rollout.replace(uid=workload.uid, missing_since=None, clocks=clocks, other_images=None)
     if seen.has_left_group:
         rollout = rollout.replace(group="")
+    if rollout.chart and not rollout.is_rolling_back:
+        rollout = with_volumes(rollout, workload, seen.pods)
     if seen.clock:
         rollout = rollout.replace(clocks=correct_for_clock_step(rollout.clocks, seen.clock))
     return _PHASES[rollout.phase](rollout if rollout.is_rolling_back else with_sync(rollout, seen), seen)
@@ -109,7 +112,7 @@ def _pending_without_target(rollout: Rollout, seen: Observation) -> Step:
         return abandon(rollout, seen)
     if rollout.clocks.deadline and seen.now < rollout.clocks.deadline:
         return Step(rollout)
-    reason = f"we stopped following the commit, because {seen.status.detail}; if it arrives, nobody judges it"
+    reason = f"we stopped following {the_write(rollout)}, because {seen.status.detail}; if it arrives, nobody judges it"
     event = Event("RolloutStalled", reason, "WriteLost")
     return Step(enter(rollout, "leaving"), event=event, reverted=rollout.changes)
 
@@ -134,13 +137,24 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
     health = judge(rollout, seen)
     if not health.soaked:
         return health.step("the rollout")
+    if seen.is_unverified:
+        return Step(health.rollout)
     if not seen.sync.has_succeeded:
         return wait_for_success(health.rollout, seen)
-    if workload.status.wanted <= (workload.strategy.partition or 0):
+    return _rolled_out(health.rollout, seen)
+
+
+def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
+    has_pods = seen.workload.status.wanted > (seen.workload.strategy.partition or 0)
+    # A chart that brings no image, such as one of CRDs, has only its sync to be judged by.
+    if not has_pods and (not rollout.chart or rollout.chart.images):
         event = Event("RolledOut", "no pod is due to run the new image yet", "NoPods")
-        return Step(finish(health.rollout, seen.now), event=event)
-    event = Event("RolledOut", "the updated pods are ready and stayed healthy")
-    passed = finish(health.rollout.replace(verdict="passed"), seen.now)
+        return Step(finish(rollout, seen.now), event=event)
+    how = "the updated pods are ready and stayed healthy"
+    if rollout.chart:
+        how = "it is deployed" + ", and its pods are ready and stayed healthy" * has_pods
+    event = Event("RolledOut", how)
+    passed = finish(rollout.replace(verdict="passed"), seen.now)
     return Step(passed, event=event, effects=(Effect.PASSED,))
 
 
@@ -148,16 +162,21 @@ def _undone_in_cluster(rollout: Rollout, seen: Observation) -> Step:
     """The next sync will bring the release back."""
     if seen.status.state == "unknown":
         return Step(rollout)
-    reason = "someone undid the update in the cluster, and Git still holds it"
+    reason = f"someone undid the update in the cluster, and {rollout.written_to} still holds it"
     event = Event("RolloutStalled", f"{reason}; `updater rollback` reverts it there", "UndoneInCluster")
     return Step(enter_pending(rollout.replace(sync=NOT_SYNCED), "pending", seen.now), event=event)
 
 
 def _done(rollout: Rollout, seen: Observation) -> Step:
     """Someone may yet revert it, a newer release may replace it, and a CronJob's verdict is still to come."""
+    # Flux may undo a failed chart that we have left. The write is then still there, and the next step reverts it.
+    is_left = rollout.key.kind == "HelmRelease" and rollout.verdict == "failed" and not rollout.undone
+    if is_left and rollout.is_as_before(seen.workload) and not any(each.is_in_flight for each in seen.others):
+        return Step(enter_pending(rollout.replace(verdict="", has_run=False), "pending", seen.now))
     newer = [each for each in seen.others if each.phase == "done" and each.started > rollout.started]
     changing = {name for each in seen.others if each.is_in_flight for name in each.changes}
-    kept = [name for name in rollout.changes if not any(name in each.changes for each in newer)]
+    replaced = {*seen.changed_by_chart, *(name for each in newer for name in each.changes)}
+    kept = [name for name in rollout.changes if name not in replaced]
     in_place = rollout.updated_containers(seen.workload)
     undone = tuple(
         name for name in kept if (name in rollout.undone if name in changing else name not in in_place)

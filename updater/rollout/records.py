@@ -19,6 +19,7 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
     outcome, rollback = event.outcome, rollout.rollback if rollout.is_rolling_back else None
     on_delete = ON_DELETE_NOTE * (outcome in {"Updated", "RolledBack"} and workload.strategy.on_delete)
     requester = (rollback or rollout.permission).requester if outcome in _ON_REQUEST else None
+    is_write = outcome in {"Proposed", "Committed", "Updated"}
     for name, change in rollout.changes.items():
         is_backwards = rollback and outcome in _GO_BACKWARDS
         before, after = (change.image, change.previous) if is_backwards else (change.previous, change.image)
@@ -38,6 +39,9 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
             commit=rollout.receipt.commit or None,
             pull_request=rollout.receipt.pull_request or None,
             file=change.file,
+            chart_changes="\n".join(change.chart.lines)
+            if change.chart and is_write and not rollback
+            else None,
             unresolved=event.unresolved,
             command=event.command or None,
         ).with_requester(requester)

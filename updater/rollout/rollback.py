@@ -12,7 +12,7 @@ from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
 from updater.model.workload import Key
 from updater.rollout.diagnosis import updated_pods, why_unhealthy
-from updater.rollout.health import track_deadline
+from updater.rollout.health import judged_workload, track_deadline
 from updater.rollout.step import Action, Event, Observation, Step, abandon, enter, enter_pending
 from updater.rollout.sync import keep_waiting
 from updater.targets.status import WriteStatus
@@ -23,6 +23,8 @@ _WHY_KEPT = {
     "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
     "init": "rollback is auto and the new init container may have migrated data",
     "hook": "rollback is auto and a hook with the new image may have migrated data",
+    "chart-hook": "rollback is auto and a hook of the new version ran, which may have migrated data",
+    "crd": "rollback is auto and the new version changed a CRD, whose objects an older one may not read",
     "shared": "other workloads share its line in Git",
     "served": "the pods that could run it became ready",
     "running": "its pods run it",
@@ -30,7 +32,7 @@ _WHY_KEPT = {
 
 
 class Kept(NamedTuple):
-    why: Literal["policy", "volume", "init", "hook", "shared", "served", "running"]
+    why: Literal["policy", "volume", "init", "hook", "chart-hook", "crd", "shared", "served", "running"]
     member: Key | None = None
     """The one that must keep the release, if the reason isn't the whole batch's."""
 
@@ -147,7 +149,8 @@ def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
 def _reverted(rollout: Rollout, seen: Observation) -> Step:
     workload, cause = seen.workload, rollout.rollback
     is_only_canary = rollout.has_canary_deployment and not rollout.was_applied
-    replaces_pods = workload.status.wanted and not workload.strategy.on_delete and not is_only_canary
+    has_pods = workload.status.wanted or workload.release
+    replaces_pods = has_pods and not workload.strategy.on_delete and not is_only_canary
     following = (
         enter(rollout, "recovering", canary=None, clocks=NO_PROGRESS, sync=NOT_SYNCED)
         if replaces_pods
@@ -158,7 +161,8 @@ def _reverted(rollout: Rollout, seen: Observation) -> Step:
 
 
 def recovering(rollout: Rollout, seen: Observation) -> Step:
-    workload, status, timeout = seen.workload, seen.workload.status, rollout.settings.timeout
+    workload, timeout = judged_workload(rollout, seen), rollout.settings.timeout
+    status = workload.status
     if not rollout.is_as_before(workload):
         return Step(None)
     if not status.observed:
@@ -173,7 +177,8 @@ def recovering(rollout: Rollout, seen: Observation) -> Step:
     # The old image is broken too. Waiting would only hold up a fix, unless a stuck pod is still to be deleted.
     reasons = {each.waiting for pod in restored for each in pod.containers}
     is_broken = CRASH_LOOP in reasons or ("ImagePullBackOff" in reasons and waited >= _PULL_PATIENCE)
-    has_stuck_pod = KINDS[workload.kind].blocks_on_unready_pod and any(not pod.ready for pod in failed)
+    can_get_stuck = any(KINDS[each.kind].blocks_on_unready_pod for each in workload.pod_owners)
+    has_stuck_pod = can_get_stuck and any(not pod.ready for pod in failed)
     if waited < limit and (has_stuck_pod or not is_broken):
         return Step(rollout)
     unready = [pod for pod in restored if not pod.ready] or seen.pods

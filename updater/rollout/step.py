@@ -92,6 +92,8 @@ class Observation:
     """For each of the policy's metric checks: its new result, if it has one."""
     wrong_digest: Mapping[str, str] = field(default_factory=dict)
     """By container: how a pod shows that a tag which was written alone names another build than we verified."""
+    is_unverified: bool = False
+    """That can't be checked at present."""
     create_failure: str = ""
     """Why the workload's controller can't create a pod."""
     pull_errors: Mapping[str, str] = field(default_factory=dict)
@@ -101,6 +103,8 @@ class Observation:
     redeployed_by: dict[str, str] = field(default_factory=dict)
     """For each container that has lost our patch: the deploy tool that did it, or "" for a person."""
 
+    changed_by_chart: Collection[str] = ()
+    """The containers that have lost the release to our own update of their chart."""
     withdrawn: str = ""
     """Why a canary must not be promoted any more."""
     permission: Permission | None = None
@@ -147,8 +151,11 @@ def enter_rolling(rollout: Rollout, workload: Workload, detail: str = "") -> Ste
     rolling = enter(rollout, "rolling", clocks=NO_PROGRESS, was_applied=True, other_images=others)
     if rollout.phase == "pending":
         rolling = rolling.replace(sync=NOT_SYNCED, verdict="")
+    # A chart's CRDs and hooks may come before any pod.
+    rolling = rolling.replace(has_run=True) if rollout.chart else rolling
     detail = detail or "the canary was promoted" * bool(rollout.canary)
-    return Step(rolling, event=Event("Updated", detail), effects=(Effect.STARTED,))
+    is_recorded = rollout.is_chart_patch and rollout.phase == "pending"
+    return Step(rolling, event=None if is_recorded else Event("Updated", detail), effects=(Effect.STARTED,))
 
 
 def enter_pending(rollout: Rollout, phase: Phase, now: datetime) -> Rollout:
@@ -162,7 +169,10 @@ def follow_write(rollout: Rollout, seen: Observation) -> Step:
     if rollout.is_in_place(seen.workload):
         return enter_rolling(rollout, seen.workload)
     pending = enter_pending(rollout.replace(was_applied=True), "pending", seen.now)
-    return Step(pending, effects=(Effect.STARTED,))
+    # A commit has a record of its own.
+    return Step(
+        pending, event=Event("Updated") if rollout.is_chart_patch else None, effects=(Effect.STARTED,)
+    )
 
 
 def finish(rollout: Rollout, now: datetime) -> Rollout:
@@ -174,6 +184,7 @@ def finish(rollout: Rollout, now: datetime) -> Rollout:
 def abandon(rollout: Rollout, seen: Observation, reason: str = _CHANGED, code: str = "ImageChanged") -> Step:
     """Leaves the workload to whoever changed it."""
     changed = rollout.changes.keys() - rollout.updated_containers(seen.workload)
+    reason = reason.replace("an image", "a chart's version") if rollout.chart else reason
     return Step(enter(rollout, "leaving"), event=Event("Skipped", reason, code), reverted=changed)
 
 

@@ -6,7 +6,7 @@ template has been fixed since.
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.decision import PolicyDecision, is_failure
@@ -23,7 +23,7 @@ from updater.model.outcomes import Skipped
 from updater.model.pod import Pod
 from updater.model.record import Record
 from updater.model.time import Clock
-from updater.model.workload import Workload
+from updater.model.workload import Key, Workload
 from updater.rollout.observer import Observer
 from updater.rollout.recorder import Recorder
 from updater.targets.target import ClusterWrites, Guard
@@ -90,6 +90,9 @@ class StuckPods:
         """Needs a policy whose maintenance is certainly open, and a reconcile in which no check failed."""
         if not state.workload.status.short_of_pods or self.ledger.problem_for(state.key):
             return
+        # Apart from a chart's rollout, its workloads are not this policy's.
+        if state.workload.release and not state.rollout:
+            return
         decision = next(filter(_may_delete_pod, decisions), None)
         is_recovering = state.rollout and state.rollout.phase == "recovering"
         outcomes = (outcome for each in decisions for outcome in each.outcomes.values())
@@ -110,36 +113,39 @@ class StuckPods:
             self._finish(state, is_gone=all(pod.uid != deletion.uid or pod.terminating for pod in pods))
 
     async def _unblock(self, state: WorkloadState, permission: _Permission) -> None:
-        workload, note = state.workload, ""
-        can_get_stuck = KINDS[workload.kind].blocks_on_unready_pod and not workload.strategy.on_delete
-        if not can_get_stuck or not workload.status.short_of_pods:
-            return
-        pod = await self._find(state, permission)
-        if pod and state.workload.strategy.partition is None:
-            state.workload = await self.cluster.reset_partition(state.workload, permission.guard)
+        for workload in state.workload.pod_owners:
+            can_get_stuck = KINDS[workload.kind].blocks_on_unready_pod and not workload.strategy.on_delete
+            if can_get_stuck and workload.status.short_of_pods:
+                await self._unblock_one(state, workload.key, permission)
+
+    async def _unblock_one(self, state: WorkloadState, key: Key, permission: _Permission) -> None:
+        pod, note = await self._find(state, key, permission), ""
+        if pod and _owner(state, key).strategy.partition is None:
+            _set_owner(state, await self.cluster.reset_partition(_owner(state, key), permission.guard))
             state.is_patched = True
-            self.recorder.log("set partition: 0, to free a stuck pod", state.key)
+            self.recorder.log("set partition: 0, to free a stuck pod", key)
             note = "; first set partition: 0, without which the pod would come back on the old revision"
-            pod = await self._find(state, permission)
+            pod = await self._find(state, key, permission)
         # A crashing pod changes often, so after a conflict it is simply read again.
         for _ in range(_ATTEMPTS):
             if pod is None:
                 break
             await self._store_intent(state, permission, pod, note)
             try:
-                is_gone = await self.cluster.delete_pod(workload, pod, permission.guard)
+                is_gone = await self.cluster.delete_pod(_owner(state, key), pod, permission.guard)
             except ConflictError:
                 is_gone = False
             self._finish(state, is_gone=is_gone)
-            pod = None if is_gone else await self._find(state, permission)
+            pod = None if is_gone else await self._find(state, key, permission)
 
-    async def _find(self, state: WorkloadState, permission: _Permission) -> Pod | None:
+    async def _find(self, state: WorkloadState, key: Key, permission: _Permission) -> Pod | None:
+        workload = _owner(state, key)
         if state.is_patched:
-            generation = state.workload.generation
-            state.workload = await self.workloads.wait_until_observed(state.workload)
-            if state.workload.generation != generation:
+            generation = workload.generation
+            _set_owner(state, workload := await self.workloads.wait_until_observed(workload))
+            if workload.generation != generation:
                 return None
-        workload, deleted = state.workload, _deleted_before(state)
+        deleted = _deleted_before(state)
         if not workload.status.observed or not (pods := await self.observer.pods(workload)):
             return None
         pod = next_to_delete(workload, pods, deleted)
@@ -154,7 +160,7 @@ class StuckPods:
         return pod
 
     async def _store_intent(self, state: WorkloadState, permission: _Permission, pod: Pod, note: str) -> None:
-        revision = state.workload.status.revision
+        revision = _revision(state.workload)
         earlier = list(_deleted_before(state).items())[-_MAX_REMEMBERED:]
         problem = f"in {pod.fault}" if pod.fault else "unready"
         reason = (
@@ -186,6 +192,22 @@ def _may_delete_pod(decision: PolicyDecision) -> bool:
     return not all(isinstance(each, Skipped) for each in decision.outcomes.values())
 
 
+def _owner(state: WorkloadState, key: Key) -> Workload:
+    return next(each for each in state.workload.pod_owners if each.key == key)
+
+
+def _set_owner(state: WorkloadState, owner: Workload) -> None:
+    if release := state.workload.release:
+        workloads = tuple(owner if each.key == owner.key else each for each in release.workloads)
+        state.workload = replace(state.workload, release=replace(release, workloads=workloads))
+    else:
+        state.workload = owner
+
+
+def _revision(workload: Workload) -> str:
+    return " ".join(filter(None, (each.status.revision for each in workload.pod_owners)))
+
+
 def _deleted_before(state: WorkloadState) -> Mapping[str, str]:
     deleted = state.entry.deleted_pods
-    return deleted.uids if deleted.revision == state.workload.status.revision else {}
+    return deleted.uids if deleted.revision == _revision(state.workload) else {}

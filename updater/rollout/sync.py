@@ -20,11 +20,15 @@ def needs_sync(rollout: Rollout) -> bool:
     return is_followed and not rollout.is_direct
 
 
+def the_write(rollout: Rollout) -> str:
+    return "the patch" if rollout.is_chart_patch else "the commit"
+
+
 def after_migration(rollout: Rollout) -> Rollout:
     """A hook with the release's image may change data, as an init container may."""
     settings = rollout.settings
     if not settings.no_rollback and not settings.always_rolls_back:
-        settings = settings.replace(no_rollback="hook")
+        settings = settings.replace(no_rollback="chart-hook" if rollout.chart else "hook")
     return rollout.replace(settings=settings, has_run=True)
 
 
@@ -43,7 +47,7 @@ def failed_in_sync(rollout: Rollout, seen: Observation) -> Step | None:
         return None
     # If the old version runs again already, a revert changes nothing for its data.
     rollout = rollout.replace(has_run=False) if sync.is_undone else rollout
-    code = "Remediated" if sync.is_undone else "HookFailed"
+    code = "Remediated" if sync.is_undone else sync.failure_code
     return Health(rollout, code, sync.failure, sync.blamed).step("the sync")
 
 
@@ -79,7 +83,7 @@ def keep_waiting(rollout: Rollout, seen: Observation) -> Step:
     elif deadline is None and _LATE not in rollout.sync.reported:
         rollout = enter_pending(rollout, rollout.phase, seen.now)
     elif deadline is None or seen.now >= deadline:
-        what = "the revert" if rollout.is_rolling_back else "the commit"
+        what = "the revert" if rollout.is_rolling_back else the_write(rollout)
         late = f"{what} has not reached the workload within {format_duration(_timeout(rollout))}"
         why = "; ".join(filter(None, [late, seen.status.detail, "it is followed when it arrives"]))
         return _stalled(rollout.replace(clocks=NO_PROGRESS), seen, _LATE, why)
@@ -91,13 +95,17 @@ def _why_stuck(rollout: Rollout, seen: Observation) -> tuple[str, str] | None:
     obstacle, is_lasting = seen.sync.obstacle, _waited(rollout, seen.now) >= _PATIENCE
     if rollout.is_rolling_back:
         is_stuck = obstacle and (obstacle != "busy" or is_lasting)
-        return (f"RevertWaits:{obstacle}", "the revert is in Git, and waits") if is_stuck else None
+        return (
+            (f"RevertWaits:{obstacle}", f"the revert is in {rollout.written_to}, and waits")
+            if is_stuck
+            else None
+        )
     if obstacle == "failed" and not rollout.verdict:
-        return "SyncFailed", "the commit can't be deployed, because the sync has failed"
+        return "SyncFailed", f"{the_write(rollout)} can't be deployed, because the sync has failed"
     # A release that failed and stayed keeps its sync waiting, and so its fix.
     is_behind_failure = obstacle == "busy" and any(each.verdict == "failed" for each in seen.others)
     if is_lasting and not rollout.verdict and (obstacle == "blocked" or is_behind_failure):
-        return "SyncBlocked", "the commit waits behind an earlier sync"
+        return "SyncBlocked", f"{the_write(rollout)} waits behind an earlier sync"
     return None
 
 

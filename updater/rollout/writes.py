@@ -151,7 +151,7 @@ class Writes:
         for state, rollout in loaded.members(batch):
             if (policy := self.policies.named(rollout.policy)) is None:
                 raise CheckError(f"policy {rollout.policy} has left the config")
-            images, request = [each.image for each in rollout.changes.values()], rollout.permission.request
+            images, request = rollout.images, rollout.permission.request
             guards.append(self.rechecker.guard(state, policy, rollout.changes, request, images=images))
             if batch.state and rollout.was_applied:
                 await self.rechecker.verify_again(state, rollout, policy)

@@ -26,7 +26,7 @@ PROJECTS = Resource("argoproj.io/v1alpha1", "appprojects", "AppProject")
 
 _SETTINGS = {
     "application.resourceTrackingMethod": "annotation",
-    "kustomize.buildOptions": "--load-restrictor LoadRestrictionsNone",
+    "kustomize.buildOptions": "--load-restrictor LoadRestrictionsNone --enable-helm",
     # As in Argo CD's own manifests. These change all the time.
     "resource.exclusions": json.dumps(
         [{"apiGroups": ["coordination.k8s.io", "discovery.k8s.io"], "kinds": ["Lease", "EndpointSlice"]}]
@@ -139,6 +139,11 @@ def repository_secret(name: str, gitea: LocalGitea, url: str) -> Object:
     return _secret(
         "repository", name, {"url": url, "username": UPDATER, "password": gitea.token_file.read_text()}
     )
+
+
+def chart_registry_secret(name: str, url: str) -> Object:
+    """Tells Argo CD that a chart's `oci://` address is on plain HTTP."""
+    return _secret("repository", name, {"url": url, "type": "oci", "insecureOCIForceHttp": "true"})
 
 
 def _secret(purpose: str, name: str, fields: dict[str, str]) -> Object:

@@ -165,7 +165,7 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
     elif sync.problem:
         shown = "SyncStalled"
     elif rollout.is_pending:
-        shown = "SyncSuspended" if sync.is_suspended else "Syncing"
+        shown = "SyncSuspended" if sync.is_suspended else "Deploying" if rollout.is_chart_patch else "Syncing"
         reason = (
             f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request
         )

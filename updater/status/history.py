@@ -9,13 +9,14 @@ from updater.ledger.controls import controls_name
 from updater.ledger.entries import Entry, HistoryItem
 from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
+from updater.model.record import part_of
 from updater.model.time import format_instant
 from updater.model.workload import Key
 
 FIELDS = (
     *("timestamp", "kind", "namespace", "name", "container", "outcome", "hold", "policy"),
     *("current_version", "next_version", "image", "digest", "verified_by", "commit", "pull_request"),
-    *("requested_by", "request_reason", "unresolved", "deleted_at", "reason"),
+    *("requested_by", "request_reason", "unresolved", "deleted_at", "reason", "chart"),
 )
 
 
@@ -25,6 +26,7 @@ class HistoryRow(NamedTuple):
     deleted_at: datetime | None = None
 
     def fields(self) -> dict[str, str]:
+        stored = self.item.model_dump(exclude={"at"}, exclude_none=True)
         derived = {
             "digest": digest_of(self.item.image or ""),
             "deleted_at": format_instant(self.deleted_at) if self.deleted_at else "",
@@ -32,7 +34,7 @@ class HistoryRow(NamedTuple):
         return (
             {"timestamp": format_instant(self.item.at)}
             | self.key._asdict()
-            | self.item.model_dump(exclude={"at"}, exclude_none=True)
+            | {part_of(self.key.kind) if name == "container" else name: each for name, each in stored.items()}
             | {name: each for name, each in derived.items() if each}
         )
 

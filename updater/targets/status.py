@@ -35,6 +35,7 @@ class Sync(NamedTuple):
     """In the deployer's own words."""
     failure: str = ""
     """What the release did wrong, such as failing a hook."""
+    failure_code: Literal["HookFailed", "SyncFailed"] = "HookFailed"
     blamed: str = ""
     """The container whose image did it. Empty if it may be any of the updated ones."""
     is_undone: bool = False
@@ -44,7 +45,7 @@ class Sync(NamedTuple):
     command: str = ""
     """With which a person can remove the obstacle."""
     migration: Literal["", "running", "done"] = ""
-    """A hook with the release's image, before or beside the workload's own change."""
+    """A hook with the release's image, before or beside the workload's own change. For a chart, any hook."""
     may_deploy_release: bool = False
     """During a rollback: a sync of the release is still running, or is to be retried."""
     needs_request: bool = False

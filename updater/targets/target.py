@@ -1,6 +1,6 @@
 """The seam through which everything is written: an update, its revert, a canary, the deletion of a pod.
 
-A policy chooses its target once: `patch`, `commit` or `pull_request`. The rest of the code asks all three the same
+A policy chooses its target once: `patch`, `chart_patch`, `commit` or `pull_request`. The rest asks each the same
 questions, and stores their `plan` and `state` without reading them. A write may be repeated after a crash, so each
 is idempotent. One that fails raises CheckError, whose `refused` says that it certainly changed nothing.
 """

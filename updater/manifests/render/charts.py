@@ -1,69 +1,55 @@
-"""Fetches a release's chart, or a dependency of it, with `helm pull`. It sends no login."""
+"""Fetches a release's chart, or a dependency of it."""
 
-import os
-import re
-import tempfile
-from collections.abc import Container
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
 
 from updater.manifests.remote import without_credentials
-from updater.manifests.render.programs import ProgramError, run_program, without_secrets
+from updater.manifests.render.archive import read_archive
 from updater.manifests.render.spec import Chart, RenderError
+from updater.manifests.worker import in_worker
+from updater.model.chart import ChartAddress
+from updater.model.errors import CheckError
+from updater.model.image import TAG
 from updater.net.cache import SingleFlightCache
+from updater.registry.charts import ChartRepository
+from updater.registry.errors import UnreadableError
 
-_MAX_ARCHIVE_BYTES = 8 << 20
-_MAX_INDEX_MIB = 64
-# A range may name another version by then, and a failure may have passed.
+# A range may name another version by then.
 _KEEP_SECONDS = 600
-_NAME = re.compile(r"\w[\w./@:-]*")
-_NETWORK_SETTINGS = re.compile(r"(https?|no)_proxy|ssl_cert_(file|dir)", re.IGNORECASE)
+
+
+class Archive(NamedTuple):
+    content: bytes
+    files: Mapping[str, bytes]
+    """See `read_archive`."""
 
 
 class Charts:
-    def __init__(self, plain_http_hosts: Container[str] = ()) -> None:
-        self._plain_http_hosts = plain_http_hosts
+    def __init__(self, open_public: Callable[[ChartAddress], Awaitable[ChartRepository]]) -> None:
+        self._open_public = open_public
         self._recent = SingleFlightCache(max_age=_KEEP_SECONDS)
 
-    async def archive(self, chart: Chart) -> bytes:
-        """Raises RenderError."""
-        fetched = await self._recent.get(chart, lambda: self._fetch(chart), len)
-        if isinstance(fetched, str):
-            raise RenderError(f"chart {without_credentials(chart.name, 100)} can't be fetched: {fetched}")
-        return fetched
-
-    async def _fetch(self, chart: Chart) -> bytes | str:
-        # Argo CD writes an OCI registry without a scheme.
-        url = chart.repository if "://" in chart.repository else f"oci://{chart.repository}"
+    async def archive(self, chart: Chart) -> Archive:
+        """Raises CheckError for a chart that is `opened`, and RenderError for any other."""
         try:
-            address = urlsplit(url)
-        except ValueError:
-            return "its repository is no URL"
-        is_named = _NAME.fullmatch(chart.name) and not chart.repository.startswith(("@", "alias:"))
-        if (
-            address.scheme not in {"http", "https", "oci"}
-            or not address.netloc
-            or "@" in address.netloc
-            or not is_named
-        ):
-            return "its repository is no plain HTTP or OCI address"
-        command = ["helm", "pull", "--destination=.", f"--version={chart.version}"]
-        if address.scheme == "oci":
-            command += ["--plain-http"] * (address.netloc in self._plain_http_hosts)
-            command.append(f"{url.rstrip('/')}/{chart.name}")
-        else:
-            command += [f"--repo={url}", chart.name]
-        env = {name: each for name, each in os.environ.items() if _NETWORK_SETTINGS.fullmatch(name)}
-        with tempfile.TemporaryDirectory(prefix="updater-render-") as folder:
-            try:
-                await run_program(command, Path(folder), env, _MAX_INDEX_MIB)
-            except RenderError as error:
-                return str(without_secrets(error, ()) if isinstance(error, ProgramError) else error)
-            return _read_archive(Path(folder))
+            return await self._recent.get(chart, lambda: self._fetch(chart), _size)
+        except CheckError as error:
+            if chart.opened:
+                raise
+            name = without_credentials(chart.name, 100)
+            raise RenderError(f"chart {name} can't be fetched: {error}") from None
+
+    async def _fetch(self, chart: Chart) -> Archive:
+        repository = chart.opened or await self._open_public(chart.address)
+        # An OCIRepository may follow a tag that is no version, such as `latest`.
+        tag = chart.version if chart.digest else await repository.best_match(chart.version) or chart.version
+        if not (digest := chart.digest or (TAG.fullmatch(tag) and await repository.resolve(tag))):
+            raise UnreadableError(
+                f"{repository.name} has no version {without_credentials(chart.version, 100)}"
+            )
+        content = await repository.archive(tag, digest)
+        return Archive(content, await in_worker(read_archive, content, f"{repository.name} {tag}".strip()))
 
 
-def _read_archive(folder: Path) -> bytes | str:
-    archive = next(folder.glob("*.tgz"), None)
-    if archive is None or archive.stat().st_size > _MAX_ARCHIVE_BYTES:
-        return f"it is no archive of at most {_MAX_ARCHIVE_BYTES >> 20} MiB"
-    return archive.read_bytes()
+def _size(archive: Archive) -> int:
+    return len(archive.content) + sum(map(len, archive.files.values()))

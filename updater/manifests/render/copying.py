@@ -14,7 +14,7 @@ from updater.manifests.render.spec import RenderError, RenderSpec
 _MAX_INPUT_MIB = 64
 
 
-def copy_files(build: RenderSpec, folder: Path, archives: Mapping[str, bytes]) -> None:
+def copy_files(build: RenderSpec, folder: Path, fetched: Mapping[str, bytes]) -> None:
     """Raises RenderError."""
     size, made = 0, {folder}
 
@@ -27,7 +27,7 @@ def copy_files(build: RenderSpec, folder: Path, archives: Mapping[str, bytes]) -
         return file
 
     try:
-        for path, content in _contents(build, archives):
+        for path, content in _contents(build, fetched):
             if (size := size + len(content)) > _MAX_INPUT_MIB << 20:
                 raise RenderError(f"it reads more than {_MAX_INPUT_MIB} MiB")
             new(path).write_bytes(content)
@@ -43,10 +43,10 @@ def copy_files(build: RenderSpec, folder: Path, archives: Mapping[str, bytes]) -
         raise RenderError(f"its files can't be copied: {cause}") from None
 
 
-def _contents(build: RenderSpec, archives: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
+def _contents(build: RenderSpec, fetched: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
     yield from ((path, read_file(each.checkout.tree, each.path)) for path, each in build.files.items())
     yield from ((path, each.encode()) for path, each in build.generated.items())
-    yield from archives.items()
+    yield from fetched.items()
 
 
 def _add_settings(folder: Path, settings: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from updater.manifests.releases import release_name
 from updater.manifests.render.inputs import Inputs, kustomize_build, plain_build
 from updater.manifests.render.spec import Chart, File, RenderSpec
 
-_CHART, _ARCHIVE = "chart", "chart.tgz"
+CHART, ARCHIVE = "chart", "chart.tgz"
 
 
 @dataclass
@@ -27,13 +28,14 @@ class HelmBuild:
     files: dict[str, File] = field(default_factory=dict)
     charts: dict[str, Chart] = field(default_factory=dict)
     generated: dict[str, str] = field(default_factory=dict)
+    from_archive: dict[str, tuple[str, bool]] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def chart_in(self, files: Files, folder: str) -> None:
         def read() -> Inputs:
             inputs = Inputs(files)
-            inputs.add_chart(folder, _CHART)
+            inputs.add_chart(folder, CHART)
             return inputs
 
         inputs = files.once(("chart", folder), read)
@@ -41,12 +43,15 @@ class HelmBuild:
         self.charts |= inputs.charts
         self.problems += inputs.problems
 
-    def file(self, flag: str, files: Files | None, path: str) -> None:
-        """`flag` ends where the file's name belongs."""
+    def file(self, flag: str, files: Files | None, path: str, *, is_optional: bool = False) -> None:
+        """`flag` ends where the file's name belongs. Without `files`, it is in the chart's archive."""
         if files and files.has_file(path):
             self.files[name := f"values/{len(self.flags)}"] = File(files.checkout, files.resolve(path)[0])
             self.flags.append(flag + name)
-        elif _ARCHIVE not in self.charts or path != "values.yaml":
+        elif files is None and ARCHIVE in self.charts and "://" not in path:
+            self.from_archive[name := f"values/{len(self.flags)}"] = path, is_optional
+            self.flags.append(flag + name)
+        else:
             self.problems.append("one of its values files can't be read")
 
     def text(self, flag: str, text: str) -> None:
@@ -56,10 +61,11 @@ class HelmBuild:
     def build(self, name: str, namespace: str) -> RenderSpec:
         return RenderSpec(
             tool="helm",
-            folder=_ARCHIVE if _ARCHIVE in self.charts else _CHART,
+            folder=ARCHIVE if ARCHIVE in self.charts else CHART,
             files=self.files,
             charts=self.charts,
             generated=self.generated,
+            from_archive=self.from_archive,
             arguments=(*self.flags, "--skip-tests", f"--namespace={namespace or 'default'}", "--", name),
             problem=min(self.problems, default=""),
         )
@@ -127,15 +133,17 @@ def _image_entry(text: str) -> dict[str, str]:
 def _argo_helm(application: Node, source: Node, repositories: Mapping[str, Files | None]) -> RenderSpec:
     helm, settings = HelmBuild(), source.get("helm")
     if source.get("chart").text:
-        helm.charts[_ARCHIVE] = Chart(
-            *(source.get(key).text for key in ("repoURL", "chart", "targetRevision"))
-        )
+        url, name, version = (source.get(key).text for key in ("repoURL", "chart", "targetRevision"))
+        helm.charts[ARCHIVE] = Chart(url, name, version)
     elif files := repositories[""]:
         helm.chart_in(files, argocd.folder_of(source))
     else:
         helm.problems.append("the repository of its chart can't be read")
+    references = {each.text.partition("/")[0] for each in settings.get("valueFiles").items}
+    if any(name in references and name and files is None for name, files in repositories.items()):
+        helm.problems.append("one of its values files can't be read")
     for each in argocd.value_files(application, source, repositories):
-        helm.file("--values=", *each)
+        helm.file("--values=", *each, is_optional=settings.get("ignoreMissingValueFiles").text == "true")
     inline = settings.get("valuesObject")
     helm.text(
         "--values=", settings.get("values").text if inline.value is None else json.dumps(inline.to_json())
@@ -155,6 +163,39 @@ def _argo_helm(application: Node, source: Node, repositories: Mapping[str, Files
 def _key(text: str) -> str:
     """With a comma or an equals sign, it could name another file."""
     return re.sub(r"[,=]|\\(?!\.)", "_", text)
+
+
+def helm_chart_build(files: Files, file: str, entry: Node, chart: Chart | None) -> RenderSpec:
+    """Of an entry in a kustomization's `helmCharts`. Without `chart`, that is in the repository."""
+    helm, folder = HelmBuild(), posixpath.dirname(file)
+    if chart:
+        helm.charts[ARCHIVE] = chart
+    else:
+        helm.chart_in(files, local_chart(files, file, entry))
+    inline, merge = json.dumps(entry.get("valuesInline").to_json() or {}), entry.get("valuesMerge").text
+    if merge == "merge":
+        helm.text("--values=", inline)
+    if (values := entry.get("valuesFile").text) and not (
+        merge == "replace" and entry.get("valuesInline").fields
+    ):
+        helm.file("--values=", files, join(folder, values))
+    elif merge == "merge" and chart:
+        helm.file("--values=", None, "values.yaml", is_optional=True)
+    if merge != "merge":
+        helm.text("--values=", inline)
+    for each in entry.get("additionalValuesFiles").items:
+        helm.file("--values=", files, join(folder, each.text))
+    switches = {"includeCRDs": "--include-crds", "skipHooks": "--no-hooks"}
+    helm.flags += [flag for key, flag in switches.items() if entry.get(key).text == "true"]
+    return helm.build(entry.get("releaseName").text or "release-name", entry.get("namespace").text)
+
+
+def local_chart(files: Files, file: str, entry: Node) -> str:
+    """The folder from which Kustomize takes an entry of `helmCharts`, if the repository has it."""
+    home = files.first_document(file).get("helmGlobals", "chartHome").text or "charts"
+    name, version = entry.get("name").text, entry.get("version").text
+    pulled = f"{name}-{version}/" if version and entry.get("repo").text else ""
+    return join(posixpath.dirname(file), f"{home}/{pulled}{name}")
 
 
 def kustomization_build(item: Object, files: Files) -> RenderSpec:
@@ -177,13 +218,17 @@ def helm_release_build(
     if isinstance(chart, Files):
         helm.chart_in(chart, join("", template.get("chart").text.lstrip("/")))
     elif isinstance(chart, Chart):
-        helm.charts[_ARCHIVE] = chart
+        helm.charts[ARCHIVE] = chart
     else:
         helm.problems.append(chart)
     for each in template.get("valuesFiles").items:
         # Unlike in Helm, these replace the chart's values.yaml.
-        helm.files.pop(f"{_CHART}/values.yaml", None)
-        helm.file("--values=", chart if isinstance(chart, Files) else None, join("", each.text))
+        helm.files.pop(f"{CHART}/values.yaml", None)
+        files, is_optional = (
+            chart if isinstance(chart, Files) else None,
+            template.get("ignoreMissingValuesFiles"),
+        )
+        helm.file("--values=", files, join("", each.text), is_optional=is_optional.text == "true")
     for position, reference in enumerate(spec.get("valuesFrom").items):
         try:
             _add_values_from(helm, reference, values_from[position])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from updater.kube.resources import Object
 from updater.manifests.manifest import CONTAINER_KEYS, WORKLOAD_KINDS
 from updater.manifests.nodes import Node, YamlError, parse_rendered
-from updater.manifests.render.spec import RenderError
+from updater.manifests.render.spec import RefusedError
 from updater.model.workload import Key
 
 Path = tuple[str, ...]
@@ -40,7 +40,7 @@ def diffs_between(
 ) -> list[ObjectDiff]:
     """What also differs between `before` and `again`, a second render of the same, is left out."""
     old, new = _differing(before, after), _differing(after, before)
-    repeated = None if again is None else _objects(again)
+    repeated = None if again is None else objects_in(again)
     # An object with a random name is in neither of the other renders.
     random_kinds = {key.kind for key in old if repeated is not None and key not in repeated}
     found = []
@@ -96,14 +96,14 @@ def _problems(key: Key, values: Mapping[Path, tuple[str, str]]) -> Iterator[str]
 def _differing(texts: Sequence[str], others: Sequence[str]) -> dict[Key, Node]:
     """Most documents are the same text in both renders, and need no parsing."""
     same = set(others)
-    return _objects([each for each in texts if each not in same])
+    return objects_in([each for each in texts if each not in same])
 
 
-def _objects(texts: Sequence[str]) -> dict[Key, Node]:
+def objects_in(texts: Sequence[str]) -> dict[Key, Node]:
     try:
         documents = [document for text in texts for document in parse_rendered(text)]
     except YamlError as error:
-        raise RenderError(f"its output {error}") from None
+        raise RefusedError(f"its output {error}") from None
     items = (
         item
         for each in documents

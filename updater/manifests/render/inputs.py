@@ -69,6 +69,7 @@ class Inputs:
     charts: dict[str, Chart] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     needs_own_run: bool = False
+    needs_helm: str = ""
     _links_followed: int = 0
 
     def copy_of(self, path: str) -> str:
@@ -106,13 +107,15 @@ class Inputs:
         for key, reference in _references(kustomization):
             self.needs_own_run |= key in _GLOBAL
             with self.noting(reference if "\n" not in reference else file):
-                if key in _NEEDS_HELM or reference == "HelmChartInflationGenerator":
+                if key == "helmcharts":
+                    self.needs_helm = file
+                elif key in _NEEDS_HELM or reference == "HelmChartInflationGenerator":
                     self.problems.append(f"{file} has Helm charts")
                 elif key in _INCLUDES | _PLUGINS | _FILES:
                     self._add_reference(file, key, reference, depth)
 
     def _add_helm_charts(self, file: str, kustomization: Node) -> None:
-        """They are never rendered, but whoever edits their files must know of this reader."""
+        """Kustomize never renders them for us, but whoever edits their files must know of this reader."""
         folder = posixpath.dirname(file)
         home = join(folder, kustomization.get("helmGlobals", "chartHome").text or "charts")
         for number, each in enumerate(kustomization.get("helmCharts").items):
@@ -166,12 +169,13 @@ class Inputs:
                 or self.source.first_document(join(folder, "requirements.yaml")).get("dependencies").items
             )
             pinned = self.source.first_document(join(folder, "Chart.lock")).get("dependencies").items
+            added = set[Chart]()
             for each in pinned if len(pinned) == len(declared) else declared:
-                chart = Chart(*(each.get(key).text for key in ("repository", "name", "version")))
-                if any(name == chart.name or _is_archive_of(name, chart) for name in vendored):
+                chart = Chart(each.get("repository").text, each.get("name").text, each.get("version").text)
+                if chart in added or any(is_copy_of(name, chart.name) for name in vendored):
                     continue
-                target = f"{copy}/charts/dependency-{len(vendored)}"
-                vendored |= {chart.name, target}
+                target = f"{copy}/charts/dependency-{len(added)}"
+                added.add(chart)
                 if chart.repository.startswith("file://"):
                     self.add_chart(join(folder, chart.repository.removeprefix("file://")), target, depth + 1)
                 else:
@@ -222,9 +226,9 @@ def _references(kustomization: Node) -> Iterator[tuple[str, str]]:
             yield names[0], ""
 
 
-def _is_archive_of(name: str, chart: Chart) -> bool:
-    version = name.removeprefix(f"{chart.name}-").lstrip("v")
-    return name.startswith(f"{chart.name}-") and version[:1].isdecimal() and name.endswith(".tgz")
+def is_copy_of(name: str, chart: str) -> bool:
+    """Whether a name in a chart's `charts` is the folder or the archive of that dependency."""
+    return name == chart or bool(re.fullmatch(rf"{re.escape(chart)}-v?\d.*\.tgz", name))
 
 
 def kustomize_build(files: Files, file: str, kustomization: Node) -> RenderSpec:
@@ -249,6 +253,7 @@ def kustomize_build(files: Files, file: str, kustomization: Node) -> RenderSpec:
         links=inputs.links,
         generated=generated,
         may_share_a_run=not inputs.needs_own_run and not changes,
+        needs_helm=inputs.needs_helm,
         problem=min(inputs.problems, default=""),
     )
 

@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -14,11 +14,13 @@ from cachetools import LRUCache
 from updater.manifests.files import read_file
 from updater.manifests.folders import substitute
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_rendered, split_documents
-from updater.manifests.render.charts import Charts
+from updater.manifests.render.archive import is_self_contained
+from updater.manifests.render.charts import Archive, Charts
 from updater.manifests.render.copying import copy_files
 from updater.manifests.render.programs import ProgramError, run_program, without_secrets
-from updater.manifests.render.spec import File, RenderError, RenderSpec
+from updater.manifests.render.spec import File, RefusedError, RenderError, RenderSpec
 from updater.manifests.worker import Batcher, in_worker
+from updater.model.text import excerpt
 
 Documents = tuple[str, ...]
 """The text of each document."""
@@ -29,12 +31,13 @@ _FILES_PER_RUN = 200
 _CACHED_CHARACTERS = 8 << 20
 _KUSTOMIZE = ["kustomize", "build", "--load-restrictor=LoadRestrictionsNone"]
 _MARK = re.compile(r"^apiVersion: build/(\d+)\n", re.MULTILINE)
+_SCHEMA = "values.schema.json"
 _DEFAULTS_TEMPLATE = "templates/updater-defaults.yaml"
 
 
 class Renderer:
     def __init__(self, charts: Charts) -> None:
-        self._charts = charts
+        self.charts = charts
         self._runs = asyncio.Semaphore(_PARALLEL_RUNS)
         self._overlays = Batcher(self._render_overlays)
         self._outputs: LRUCache[bytes, Documents] = LRUCache(
@@ -43,8 +46,8 @@ class Renderer:
 
     async def render(self, build: RenderSpec, *, again: bool = False) -> Documents:
         """Raises RenderError, or CheckError if a file can't be read."""
-        if build.problem:
-            raise RenderError(build.problem)
+        if build.problem or build.needs_helm:
+            raise RenderError(build.problem or f"{build.needs_helm} has Helm charts")
         if again or (output := self._outputs.get(build.key)) is None:
             result = await (self._overlays.submit(build) if build.may_share_a_run else self._render(build))
             if isinstance(result, RenderError):
@@ -88,10 +91,11 @@ class Renderer:
 
     async def _render(self, build: RenderSpec) -> Documents | RenderError:
         try:
-            archives = {path: await self._charts.archive(each) for path, each in build.charts.items()}
+            archives = {path: await self.charts.archive(each) for path, each in build.charts.items()}
+            validates = build.validates_values and await in_worker(_can_validate, build, archives)
             async with self._folder() as folder:
-                await in_worker(copy_files, build, folder, archives)
-                return tuple(split_documents(await _run(build, folder)))
+                await in_worker(copy_files, build, folder, _fetched(build, archives))
+                return tuple(split_documents(await _run(build, folder, validates=validates)))
         except ProgramError as error:
             return without_secrets(error, await in_worker(lambda: list(_secrets(build))))
         except RenderError as error:
@@ -166,13 +170,27 @@ def _joined(builds: Sequence[RenderSpec]) -> RenderSpec:
     return RenderSpec(tool="kustomize", folder=".", files=files, links=links, generated=generated)
 
 
-async def _run(build: RenderSpec, folder: Path) -> str:
+def _fetched(build: RenderSpec, archives: Mapping[str, Archive]) -> dict[str, bytes]:
+    found = {path: each.content for path, each in archives.items()}
+    for copy, (path, is_optional) in build.from_archive.items():
+        if (content := archives[build.folder].files.get(path)) is None and not is_optional:
+            raise RefusedError(f"the chart has no values file {excerpt(path)}")
+        found[copy] = content or b""
+    return found
+
+
+def _can_validate(build: RenderSpec, archives: Mapping[str, Archive]) -> bool:
+    if any(path.endswith((_SCHEMA, ".tgz")) for path in build.files):
+        return False
+    files = (pair for each in archives.values() for pair in each.files.items())
+    return all(is_self_contained(content) for path, content in files if path.endswith(_SCHEMA))
+
+
+async def _run(build: RenderSpec, folder: Path, *, validates: bool) -> str:
     if build.tool == "kustomize":
         return await run_program([*_KUSTOMIZE, f"./{build.folder}"], folder)
-    # A schema may refer to any URL or file.
-    text = await run_program(
-        ["helm", "template", "--skip-schema-validation", *build.arguments, f"./{build.folder}"], folder
-    )
+    flags = () if validates else ("--skip-schema-validation",)
+    text = await run_program(["helm", "template", *flags, *build.arguments, f"./{build.folder}"], folder)
     for each in build.post_renderers:
         post = RenderSpec(
             tool="kustomize", generated={"post/chart.yaml": text, "post/kustomization.yaml": each}

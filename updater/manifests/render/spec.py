@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 from updater.git.tree import EditedTree
 from updater.manifests.place import Checkout
+from updater.model.chart import ChartAddress
+from updater.registry.charts import ChartRepository
 
 FileId = tuple[str, str, str]
 """The repository, the branch and the path."""
@@ -15,6 +17,10 @@ FileId = tuple[str, str, str]
 
 class RenderError(Exception):
     """Why a build has no output. It quotes no Secret."""
+
+
+class RefusedError(RenderError):
+    """The program has refused its input, so another try gives the same."""
 
 
 class File(NamedTuple):
@@ -26,12 +32,20 @@ class File(NamedTuple):
         return self.checkout.repository, self.checkout.branch, self.path
 
 
-class Chart(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Chart:
     """In a Helm repository, or in an OCI registry."""
 
     repository: str
     name: str
     version: str
+    digest: str = ""
+    opened: ChartRepository | None = field(default=None, repr=False)
+    """With a release's login. Without it, the chart is fetched with none."""
+
+    @property
+    def address(self) -> ChartAddress:
+        return ChartAddress(self.repository, self.name)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,12 +62,18 @@ class RenderSpec:
     """What the deployer would add to the files, such as inline values. It may hold secrets."""
     charts: Mapping[str, Chart] = field(default_factory=dict)
     """To fetch, by where each one's archive goes."""
+    from_archive: Mapping[str, tuple[str, bool]] = field(default_factory=dict)
+    """Values files in the chart's own archive, by where each goes: its path there, and whether it may be missing."""
     arguments: tuple[str, ...] = ()
+    validates_values: bool = False
+    """Against the charts' schemas, unless one of those refers to another file."""
     post_renderers: tuple[str, ...] = ()
     """Kustomizations for Helm's output."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """Flux's, for the output."""
     may_share_a_run: bool = False
+    needs_helm: str = ""
+    """A kustomization with `helmCharts`, which must be replaced by their output first."""
     problem: str = ""
     """Why it can't be rendered. `files` then has what is known to be read."""
 

@@ -4,8 +4,10 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from updater.charts.application import revision_of
 from updater.kube.resources import Object
 from updater.manifests.owner import argo_branch, argo_sources, dig, key_of
+from updater.model.chart import is_same_version
 from updater.model.time import format_instant
 from updater.targets.git.member_write import MemberWrite, quoted
 from updater.targets.git.sync_windows import Denial
@@ -103,8 +105,11 @@ class ArgoApplication:
         if self._operation.get("finishedAt"):
             is_of_release = await self._has_release(self._synced, write)
             return "waited to try the release again" if is_of_release else ""
+        is_chart = write.rollout.chart is not None
         ours = (
-            each for each in self._results if _key(each) == write.workload.key and not each.get("hookType")
+            each
+            for each in self._results
+            if (is_chart or _key(each) == write.workload.key) and not each.get("hookType")
         )
         if not any(each.get("hookPhase") == "Running" for each in ours):
             return ""
@@ -189,6 +194,8 @@ class ArgoApplication:
         )
 
     def _judge_hooks(self, sync: Sync, write: MemberWrite) -> Sync:
+        if write.rollout.chart:
+            return self._judge_chart(sync, write)
         # Before 3.1, Argo CD doesn't say which images a hook has. It may then have ours.
         lists_images = any("images" in each for each in self._results)
 
@@ -217,10 +224,30 @@ class ArgoApplication:
             is_after = hook["hookType"] != "PreSync" and write.is_in_place
             tests_it = is_after and not is_anothers and not write.plan.was_hook_failing
             if tests_it or (has_image(hook) and (lists_images or write.plan.has_early_hook)):
-                what = f"{hook['hookType']} hook {hook.get('kind')} {hook.get('name')} of {self.key}"
-                failure = quoted(f"the {what} failed: {hook.get('message') or 'no message'}")
-                return sync._replace(failure=failure, blamed=write.container_of(hook.get("images")))
+                return sync._replace(
+                    failure=self._failure_of(hook), blamed=write.container_of(hook.get("images"))
+                )
         return sync
+
+    def _judge_chart(self, sync: Sync, write: MemberWrite) -> Sync:
+        """All that is synced is the chart's, so each hook that has begun counts, and so does any fault of the sync."""
+        begun = (each for each in self._hooks if each.get("hookPhase") and each.get("status") != "SyncFailed")
+        if any(each.get("kind") in _RUN_PODS for each in begun):
+            sync = sync._replace(migration="done")
+        for hook in self._failed_hooks():
+            if hook["hookType"] == "PreSync" or not write.plan.was_hook_failing:
+                return sync._replace(failure=self._failure_of(hook))
+        # An `Error` is Argo CD's own, such as a repository that it can't reach.
+        if self._phase == "Failed" and not self._was_ended() and not self._failed_hooks():
+            failure = quoted(
+                f"the sync of {self.key} failed: {self._operation.get('message') or 'no message'}"
+            )
+            return sync._replace(failure=failure, failure_code="SyncFailed")
+        return sync
+
+    def _failure_of(self, hook: Object) -> str:
+        what = f"{hook['hookType']} hook {hook.get('kind')} {hook.get('name')} of {self.key}"
+        return quoted(f"the {what} failed: {hook.get('message') or 'no message'}")
 
     async def _has_succeeded(self, write: MemberWrite, *, is_current: bool) -> bool:
         status = self.item.get("status")
@@ -272,6 +299,10 @@ class ArgoApplication:
     async def _has_release(self, sync: Any, write: MemberWrite) -> bool | None:
         """`sync` is a comparison, a sync's result or an entry of the history."""
         position, revisions = self._position(write), _revisions(sync)
+        if self.key == write.workload.key and write.chart:
+            source, image = write.chart
+            version = revision_of(sync, self.item, source.position)
+            return is_same_version(version, image.tag or "") if version else None
         if write.plan.is_inline and self.key == (write.plan.owners or [None])[0]:
             used = dig(sync, "comparedTo") or sync
             sources = dig(used, "sources") or [dig(used, "source")]

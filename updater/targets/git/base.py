@@ -39,7 +39,7 @@ class GitTarget:
         return await self.syncs.status(workload, rollout)
 
     async def request_sync(self, write: Write) -> Mapping[Key, str]:
-        return {each.key: await self.syncs.request(write.workloads[each.key], each) for each in write.members}
+        return await self.syncs.request_all(write)
 
     async def _on_branch(self, write: Write, plan: GitPlan, commit: str = "") -> WriteStatus:
         """Judges by the files, since a squash or a rebase changes the commit. `commit` is ours, if that is known."""

@@ -2,9 +2,11 @@
 
 import shlex
 from datetime import datetime
+from typing import Literal
 
 from updater.kube.resources import Object
 from updater.manifests.owner import dig, key_of
+from updater.model.chart import is_same_version
 from updater.model.time import format_instant
 from updater.targets.git.member_write import MemberWrite, quoted
 from updater.targets.status import Sync
@@ -74,9 +76,9 @@ class FluxObject:
         sync = Sync(detail=self.describe())
         if is_owner and not write.is_revert:
             if self.key.kind == "HelmRelease" and (failure := self._helm_failure(write)):
-                return failure
+                return failure if failure.is_undone else failure._replace(migration=self._late_hook(write))
             if write.is_in_place and await self._has_succeeded(write):
-                return Sync(has_succeeded=True)
+                return Sync(has_succeeded=True, migration=self._late_hook(write))
         if self.why_manual:
             return sync._replace(obstacle="manual", command=self.manual_command)
         is_current = attempted != write.is_revert and self._is_observed
@@ -108,14 +110,12 @@ class FluxObject:
     def _revision(self, which: str, write: MemberWrite) -> str:
         """Such as `main@sha1:4f1c…`. Empty if it is no commit of our branch."""
         revision = str(self._status.get(f"{which}Revision") or "")
-        return (
-            revision
-            if revision.partition("@sha1:")[0].removeprefix("refs/heads/") == write.plan.branch
-            else ""
-        )
+        return revision if revision.partition("@sha1:")[0].removeprefix("refs/heads/") == write.branch else ""
 
     async def _has_succeeded(self, write: MemberWrite) -> bool:
         applied = await write.is_in_commit(self._revision("lastApplied", write))
+        if write.workload.release and write.workload.release.unfinished:
+            return False
         is_at_a_later_one = self._revision("lastApplied", write) != self._revision("lastAttempted", write)
         return (self._is("Ready") and self._is_observed and applied is not False) or (
             bool(applied) and is_at_a_later_one
@@ -129,6 +129,9 @@ class FluxObject:
             generation,
         }:
             return False
+        if write.chart:
+            attempted = str(self._status.get("lastAttemptedRevision"))
+            return is_same_version(attempted, write.chart[1].tag or "")
         if write.plan.is_inline:
             return self.has_values(write)
         # The version of a chart from Git ends in its commit.
@@ -155,4 +158,14 @@ class FluxObject:
             write.is_in_place and (failed == "TestSuccess" or "post-upgrade hooks failed" in message)
         ):
             return Sync(failure=quoted(f"a hook of {self.key} failed: {message}"))
+        if write.rollout.chart:
+            return Sync(
+                failure=quoted(f"the upgrade of {self.key} failed: {message}"), failure_code="SyncFailed"
+            )
         return None
+
+    def _late_hook(self, write: MemberWrite) -> Literal["", "done"]:
+        """Helm runs a chart's post-upgrade hooks once the rest has succeeded."""
+        has_hook = write.rollout.chart and "after" in write.rollout.chart.hooks
+        has_failed = "post-upgrade hooks failed" in str(dig(self._conditions.get("Released"), "message"))
+        return "done" if has_hook and (has_failed or self._is("Released")) else ""

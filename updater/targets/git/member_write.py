@@ -11,10 +11,12 @@ from updater.git.branches import Branches
 from updater.ledger.update_sets import Rollout
 from updater.manifests.editing import Draft
 from updater.manifests.remote import same_remote, without_credentials
+from updater.model.chart import ChartSource
 from updater.model.errors import CheckError
+from updater.model.image import ImageRef
 from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache
-from updater.targets.git.plan import GitPlan
+from updater.targets.git.plan import GitPlan, SyncPlan
 
 _MAX_QUOTED = 300
 _COMMIT = re.compile(r"[0-9a-f]{40}$")
@@ -24,7 +26,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}$")
 class MemberWrite:
     workload: Workload
     rollout: Rollout
-    plan: GitPlan
+    plan: SyncPlan
     branches: Branches
     cache: SingleFlightCache
 
@@ -39,9 +41,24 @@ class MemberWrite:
     @property
     def migration(self) -> Literal["", "done"]:
         """By the render alone, for when no sync's result shows the hooks."""
-        return "done" if self.plan.has_early_hook and self.is_in_place else ""
+        has_early_hook = (
+            "before" in self.rollout.chart.hooks if self.rollout.chart else self.plan.has_early_hook
+        )
+        return "done" if has_early_hook and self.is_in_place else ""
+
+    @property
+    def branch(self) -> str | None:
+        return self.plan.branch if isinstance(self.plan, GitPlan) else None
+
+    @property
+    def chart(self) -> tuple[ChartSource, ImageRef] | None:
+        """Its place and its new version, if an object in the cluster holds that."""
+        sources = ((self.workload.chart(name), each) for name, each in self.rollout.changes.items())
+        return next(((one, ImageRef.parse(each.image)) for one, each in sources if one and one.holder), None)
 
     def is_written_to(self, url: str, branch: str) -> bool:
+        if not isinstance(self.plan, GitPlan):
+            return False
         remote = self.branches.remotes.get(self.plan.repository)
         return (
             remote is not None and same_remote(remote.settings.url, url) and branch in {"", self.plan.branch}
@@ -49,13 +66,15 @@ class MemberWrite:
 
     def container_of(self, images: Any) -> str:
         """The container whose new image is among these, if any."""
-        changes = self.rollout.changes.items()
+        changes = () if self.rollout.chart else self.rollout.changes.items()
         return next(
             (name for name, each in changes if any(each.is_in_place(str(one)) for one in images or ())), ""
         )
 
     def is_in_values(self, values: Any) -> bool:
         """Whether inline values, from an object in the cluster, have the release."""
+        if not isinstance(self.plan, GitPlan) or self.rollout.chart:
+            return bool(self.chart and self.chart[0].names(self.chart[1]))
         text = json.dumps(values)
         written = (
             value.new for edit in self.plan.edits.values() for value in edit.values if value.new != value.old
@@ -64,14 +83,14 @@ class MemberWrite:
 
     async def is_in_commit(self, revision: Any) -> bool | None:
         """Whether a commit of our branch has the release. None if that can't be told."""
-        if (commit := _COMMIT.search(str(revision))) is None:
+        if (commit := _COMMIT.search(str(revision))) is None or not isinstance(plan := self.plan, GitPlan):
             return None
         if commit[0] == self.rollout.receipt.commit:
             return not self.is_revert
-        edits = [self.plan.edits[name] for name in self.rollout.changes]
+        edits = [plan.edits[name] for name in self.rollout.changes]
 
         async def states() -> set[str]:
-            tree = await self.branches.remote(self.plan.repository).tree(self.plan.branch, commit[0])
+            tree = await self.branches.remote(plan.repository).tree(plan.branch, commit[0])
             return await asyncio.to_thread(lambda: set(map(Draft(tree).state, edits)))
 
         try:

@@ -48,7 +48,7 @@ def pull_request_body(members: Sequence[Rollout], review: Review) -> str:
 def _move(change: Change, *, is_revert: bool) -> str:
     image = ImageRef.parse(change.image)
     old, new = describe_versions(ImageRef.parse(change.previous), image)
-    return f"{image.path.rpartition('/')[2]} to {old if is_revert else new}"
+    return f"{'chart ' * bool(change.chart)}{image.path.rpartition('/')[2]} to {old if is_revert else new}"
 
 
 def _details(members: Sequence[Rollout]) -> str:
@@ -61,6 +61,13 @@ def _details_of(rollout: Rollout) -> str:
         before, after = (change.image, change.previous) if rollback else (change.previous, change.image)
         trust = f"Verified by: {change.verified_by}" if change.verified_by else "No longer trusted"
         why = f"Because: {rollback.why}" if rollback else trust
-        lines.append(excerpt(f"{rollout.key}, container {name} (policy {rollout.policy})", 600))
+        lines.append(
+            excerpt(
+                f"{rollout.key}, {'chart' if change.chart else 'container'} {name} (policy {rollout.policy})",
+                600,
+            )
+        )
         lines += [f"  {excerpt(each, 600)}" for each in (f"From: {before}", f"To: {after}", why)]
+        if change.chart and not rollback:
+            lines += ["  Changes:", *(f"    {each}" for each in change.chart.lines)]
     return "\n".join(lines)

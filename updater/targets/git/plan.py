@@ -10,14 +10,9 @@ from updater.model.workload import Key
 from updater.targets.target import Write
 
 
-class GitPlan(Stored):
-    """A member's `plan`. The edits hold the bytes for the revert too."""
+class SyncPlan(Stored):
+    """What it takes to follow a write through Argo CD or Flux."""
 
-    repository: str
-    branch: str
-    edits: dict[str, Edit]
-    """By container."""
-    labels: tuple[str, ...] = ()
     owners: tuple[Key, ...] | None = None
     """The Application, Kustomization or HelmRelease that deploys it, then what deploys that. None if not looked up."""
     is_inline: bool = False
@@ -28,6 +23,16 @@ class GitPlan(Stored):
     """A hook that runs after the workloads failed in that sync."""
     has_early_hook: bool = False
     """A hook that runs before the workload changes, or beside that, gets the new image too."""
+
+
+class GitPlan(SyncPlan):
+    """A member's `plan`. The edits hold the bytes for the revert too."""
+
+    repository: str
+    branch: str
+    edits: dict[str, Edit]
+    """By container."""
+    labels: tuple[str, ...] = ()
 
     @classmethod
     def of_member(cls, rollout: Rollout) -> Self:

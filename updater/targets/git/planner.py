@@ -19,6 +19,8 @@ from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.workload import Workload
 from updater.policy.policy import GitSettings, Policies
+from updater.targets.chart_readers import ChartReaders
+from updater.targets.git.chart_prover import ChartProver
 from updater.targets.git.locator import Locator
 from updater.targets.git.plan import GitPlan
 from updater.targets.git.readers import ReaderFinder, SharedError
@@ -35,6 +37,7 @@ class Planner:
     policies: Policies
     locator: Locator
     readers: ReaderFinder
+    chart_readers: ChartReaders
     comparer: Comparer
     syncs: Syncs
     _proved_on: TTLCache[str, str] = field(default_factory=lambda: TTLCache(_MAX_PROOFS, _PROOF_SECONDS))
@@ -72,13 +75,20 @@ class Planner:
                 )
 
     async def _plan(self, workload: Workload, settings: GitSettings, images: Mapping[str, ImageRef]) -> Plan:
-        reader, find = self.locator.reader, partial(self.locator.find, settings)
-        prover = Prover(reader, Differ(reader, self.locator.checkouts(settings), self.comparer))
-        owners, proofs, readers = await owners_of(reader, workload), {}, {}
+        reader, checkouts = self.locator.reader, self.locator.checkouts(settings)
+        prover, find = (
+            Prover(reader, Differ(reader, checkouts, self.comparer)),
+            partial(self.locator.find, settings),
+        )
+        owners, proofs, readers = [] if workload.release else await owners_of(reader, workload), {}, {}
         for name, image in images.items():
-            query = Query.of(workload, name)
-            proofs[name] = await prover.prove(find, query, image, owners)
-            readers[name] = await self.readers.readers_of(proofs[name], query, settings)
+            if workload.release:
+                chart = ChartProver(prover, checkouts, self.chart_readers, settings, workload, name)
+                proofs[name], owners, readers[name] = await chart.prove(image)
+            else:
+                query = Query.of(workload, name)
+                proofs[name] = await prover.prove(find, query, image, owners)
+                readers[name] = await self.readers.readers_of(proofs[name], query, settings)
         checkout = _only_branch([*proofs.values()])
         self._check_signing(checkout, (await prover.in_cluster(owners)).items.get(GIT_REPOSITORIES.kind, ()))
         is_inline = any(each.place.release for each in proofs.values())

@@ -285,5 +285,6 @@ def _unmerged(url: str) -> WriteStatus:
 
 def _checksum(base: Head, plan: GitPlan) -> str:
     """It changes with the edits, and when someone changes one of their files, which could cause a conflict."""
-    texts = [f"{each.encode()} {base.tree.files.get(each.file)}" for each in plan.edits.values()]
+    edits = (one for each in plan.edits.values() for one in (each, each.lock) if one)
+    texts = [f"{each.encode()} {base.tree.files.get(each.file)}" for each in edits]
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]

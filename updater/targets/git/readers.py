@@ -106,7 +106,7 @@ class ReaderFinder:
         for workload in (*self._workloads, *(self._workloads.unselected or {}).values()):
             writers = self._writers(workload)
             is_deployed = CANARY_LABEL not in workload.labels and (workload.manager or workload.deploy_tool)
-            for each in workload.containers:
+            for each in () if workload.release else workload.containers:
                 if each.name in writers or is_deployed:
                     reader = Reader(workload.key, each.name, writers.get(each.name))
                     found.setdefault(_name(each.image), []).append((workload, reader))

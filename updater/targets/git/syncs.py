@@ -32,9 +32,10 @@ from updater.net.cache import SingleFlightCache
 from updater.targets.git.argocd import REFRESH, ArgoApplication
 from updater.targets.git.flux import FluxObject, reconcile_request
 from updater.targets.git.member_write import MemberWrite, quoted
-from updater.targets.git.plan import GitPlan
+from updater.targets.git.plan import GitPlan, SyncPlan
 from updater.targets.git.sync_windows import Denial, denial
 from updater.targets.status import NO_SYNC, Sync
+from updater.targets.target import Write
 
 DeployerObject = ArgoApplication | FluxObject
 
@@ -88,21 +89,25 @@ class Syncs:
             detail = f"the status of its sync can't be read: {str(error) or 'it timed out'}"
             return Sync(detail=detail, migration=write.migration)
 
-    async def request(self, workload: Workload, rollout: Rollout) -> str:
+    async def request_all(self, write: Write) -> dict[Key, str]:
+        return {each.key: await self._request(write.workloads[each.key], each) for each in write.members}
+
+    async def _request(self, workload: Workload, rollout: Rollout) -> str:
         """Says which sync it has ended, if any. What is refused shows in the next `status`."""
         write = self._write(workload, rollout)
-        if not rollout.receipt.commit:
+        if not rollout.receipt.commit and not rollout.is_chart_patch:
             return ""
         with contextlib.suppress(CheckError, TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 owners = await self._owners(write)
-                for each in owners[-1:]:
+                for each in owners[-1:] if rollout.receipt.commit else ():
                     await self._refresh(each, write)
                 return await self._end_sync(owners[0].key, write) if owners and write.is_revert else ""
         return ""
 
     def _write(self, workload: Workload, rollout: Rollout) -> MemberWrite:
-        return MemberWrite(workload, rollout, GitPlan.of_member(rollout), self.branches, self._commits)
+        plan = SyncPlan.model_validate(rollout.plan) if rollout.is_chart_patch else GitPlan.of_member(rollout)
+        return MemberWrite(workload, rollout, plan, self.branches, self._commits)
 
     async def _owners(self, write: MemberWrite) -> list[DeployerObject]:
         """The workload's own, and its parent if that is the one that reads the edited file."""
@@ -125,8 +130,10 @@ class Syncs:
         if isinstance(acting, ArgoApplication):
             sync = await acting.sync(write, await self._denial(acting), is_owner=acting is own)
         else:
-            sync = (await acting.sync(write, is_owner=acting is own))._replace(migration=write.migration)
-        if not write.rollout.is_pending or not (commit := write.rollout.receipt.commit):
+            sync = await acting.sync(write, is_owner=acting is own)
+            sync = sync._replace(migration=sync.migration or write.migration)
+        commit = write.rollout.receipt.commit
+        if not write.rollout.is_pending or not (commit or write.rollout.is_chart_patch):
             return sync
         if write.is_revert and isinstance(own, ArgoApplication) and await own.why_to_end_sync(write):
             refusal = self._refusals.get((own.key, own.last_sync))
@@ -136,7 +143,7 @@ class Syncs:
                 (is_with_parent or own is reader) and not sync.obstacle and await reader.is_behind(write)
             )
             return _not_refreshed(sync, reader, refusal, is_urgent=write.is_revert) if is_behind else sync
-        return sync._replace(needs_request=request not in self._refreshed)
+        return sync._replace(needs_request=bool(commit) and request not in self._refreshed)
 
     async def _denial(self, application: ArgoApplication) -> Denial | None:
         project = await get_if_allowed(self.recent, _PROJECTS, *application.project)

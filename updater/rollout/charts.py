@@ -1,0 +1,52 @@
+"""What is particular to the verdict on a chart, whose workloads are judged as one. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from updater.ledger.update_sets import Rollout
+from updater.model.measurement import Measurement
+from updater.model.pod import Pod
+from updater.model.workload import ChartRelease, Workload
+from updater.rollout.diagnosis import has_run, updated_pods
+
+
+def without_earlier_faults(
+    rollout: Rollout, workload: Workload, release: ChartRelease, pods: Sequence[Pod]
+) -> Workload:
+    """Leaves out each workload that was failing before and that the chart hasn't changed."""
+    changed = {pod.workload for pod in updated_pods(rollout, pods)}
+
+    def counts(member: Workload) -> bool:
+        is_changing = not member.status.observed or member.status.updated < member.status.existing
+        return str(member.key) not in rollout.baseline.faults or str(member.key) in changed or is_changing
+
+    judged = replace(release, workloads=tuple(filter(counts, release.workloads)))
+    return replace(workload, release=judged, status=judged.status)
+
+
+def unchanged_pods(rollout: Rollout, pods: Sequence[Pod]) -> list[Pod]:
+    """Those that were healthy. A chart can break them too, such as through a ConfigMap or a role."""
+    before = rollout.baseline
+    return [
+        pod
+        for pod in pods
+        if pod.revision in before.revisions and pod.workload not in before.faults and not pod.terminating
+    ]
+
+
+def with_volumes(rollout: Rollout, workload: Workload, pods: Sequence[Pod]) -> Rollout:
+    """Notes that a workload with a volume has run the release."""
+    settings = rollout.settings
+    if settings.no_rollback or settings.always_rolls_back:
+        return rollout
+    with_volume = {str(each.key) for each in workload.pod_owners if each.pod.claims}
+    if not has_run(rollout, [pod for pod in pods if pod.workload in with_volume]):
+        return rollout
+    return rollout.replace(settings=settings.replace(no_rollback="volume"), has_run=True)
+
+
+def worst_of(measurements: Sequence[Measurement]) -> Measurement:
+    """Of one check on each workload. A pass comes before no data, since not every workload has every metric."""
+    return max(
+        measurements, key=lambda each: (each.result == "breach", each.is_outage, each.result == "pass")
+    )
