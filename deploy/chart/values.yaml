@@ -40,10 +40,12 @@ resources:
 rbac:
   # If given, the only Secrets that it may read: pull secrets and schedules.
   secretNames: []
-  # If a policy writes to Git: where it may ask Argo CD and Flux to look at a new commit. "" grants nothing.
+  # Where it may ask Argo CD and Flux to look at a new commit, and set an Application's chart version. "" grants nothing.
   # An admission policy confines these rights; see docs/security.md.
   argocdNamespace: argocd
   fluxNamespace: flux-system
+  # For charts in private repositories. It lets the updater read every Secret in argocdNamespace.
+  readArgocdLogins: false
 # Ties the name in each request to the user who sends it. Needs Kubernetes 1.30.
 admissionPolicy:
   # auto: if config.namespaces is not set and the cluster can, or if one of the lists below is given.

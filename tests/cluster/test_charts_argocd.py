@@ -58,6 +58,20 @@ async def test_a_signed_chart_goes_in_and_a_crashing_one_goes_back(scene, repo, 
     assert (await scene.settled("Deployment", "web")).image_of("app").endswith(":1.1.0")
 
 
+async def test_a_registry_that_argo_cd_names_without_a_scheme(scene, repo, shop):
+    shop.push("1.0.0")
+    async with shop.with_tls(f"http://{scene.box.registry.host}") as front:
+        url = f"{front.host}/{scene.namespace}/charts"
+        await shop.register(repo, url, enableOCI="true", insecure="true")
+        app = await deployed(scene, repo, shop.source() | {"repoURL": url})
+        shop.push("1.1.0+build.7", templates(web=workload("web", shop.image("1.1.0"))))
+        shop.configure(verify=scene.policy()["verify"])
+
+        await scene.daemon().says("RolledOut")
+
+    assert await version_of(app) == "1.1.0+build.7"
+
+
 async def test_nothing_is_written_unless_the_chart_and_each_new_image_pass(scene, repo, shop):
     shop.push("1.0.0", signed=False)
     app = await deployed(scene, repo, await shop.oci_source(repo))
@@ -113,7 +127,10 @@ async def test_plan_and_explain_show_what_changes_and_no_secret(scene, repo, sho
     def files(values, verbs, password, description, **more):
         head = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "reader"}}
         role = head | {"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": verbs}]}
-        secret = f"{{apiVersion: v1, kind: Secret, metadata: {{name: login}}, stringData: {{a: {password}, b: '{{{{ .Values.token }}}}'}}}}"
+        data = {"own": password, "given": "{{ .Values.token }}"}
+        secret = yaml.safe_dump(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": data}
+        )
         return templates(
             web=workload("web", VALUES_TEMPLATE), role=yaml.safe_dump(role), secret=secret, **more
         ) | {

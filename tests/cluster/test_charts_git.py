@@ -98,32 +98,35 @@ async def test_a_persons_merge_is_followed(scene, repo, shop):
 
 
 async def test_a_dependency_with_a_lock_that_helm_accepts(scene, repo, shop, tmp_path):
+    """Argo CD builds a locked dependency only from HTTPS."""
     shop.publish("1.0.0")
     shop.publish("1.0.0", templates(db=workload("db", shop.image("1", "db"))), name="db")
-    needs = [
-        {"name": "db", "version": ">=1.0.0 <2", "repository": shop.index.url, "tags": ["störage"]},
-        {
-            "name": "shop",
-            "alias": "front",
-            "version": "1.0.0",
-            "repository": shop.index.url,
-            "condition": "front.on",
-        },
-    ]
-    chart = yaml.safe_dump({"apiVersion": "v2", "name": "all", "version": "1.0.0", "dependencies": needs})
-    (tmp_path / "all").mkdir()
-    (tmp_path / "all/Chart.yaml").write_text(chart)
-    await helm(tmp_path, "repo", "add", "shop", shop.index.url)
-    await helm(tmp_path, "dependency", "update", tmp_path / "all")
-    repo.publish({"all/Chart.yaml": chart, "all/Chart.lock": (tmp_path / "all/Chart.lock").read_text()})
-    await repo.application("shop", {"path": "all"})
-    await scene.settled("Deployment", "web")
-    shop.configure(repo=repo)
+    async with shop.with_tls(shop.index.url) as front:
+        needs = [
+            {"name": "db", "version": ">=1.0.0 <2", "repository": front.url, "tags": ["störage"]},
+            {
+                "name": "shop",
+                "alias": "front",
+                "version": "1.0.0",
+                "repository": front.url,
+                "condition": "front.on",
+            },
+        ]
+        chart = yaml.safe_dump({"apiVersion": "v2", "name": "all", "version": "1.0.0", "dependencies": needs})
+        (tmp_path / "all").mkdir()
+        (tmp_path / "all/Chart.yaml").write_text(chart)
+        await helm(tmp_path, "repo", "add", "shop", front.url, f"--ca-file={shop.ca_file}")
+        await helm(tmp_path, "dependency", "update", tmp_path / "all")
+        repo.publish({"all/Chart.yaml": chart, "all/Chart.lock": (tmp_path / "all/Chart.lock").read_text()})
+        await shop.register(repo, front.url, insecure="true")
+        await repo.application("shop", {"path": "all"})
+        await scene.settled("Deployment", "web")
+        shop.configure(repo=repo)
 
-    edited, _ = await there_and_back(scene, repo, shop, "all/Chart.yaml", "all/Chart.lock")
+        edited, _ = await there_and_back(scene, repo, shop, "all/Chart.yaml", "all/Chart.lock")
 
+        await helm(tmp_path, "dependency", "build", repo.clone / "all")
     assert edited == chart.replace("  version: 1.0.0", "  version: 1.1.0")
-    await helm(tmp_path, "dependency", "build", repo.clone / "all")
     assert sorted(each.name for each in (repo.clone / "all/charts").iterdir()) == [
         "db-1.0.0.tgz",
         "shop-1.1.0.tgz",
@@ -204,7 +207,7 @@ async def test_a_version_in_the_values_of_a_parent_chart_is_named_by_its_key(sce
     await app_of_apps(scene, repo, files)
     shop.publish("1.1.0")
     for paths, words in (([], "writeTo.git.paths"), (["apps/values.yaml#versions.other"], "doesn't change")):
-        shop.configure(repo=repo, writeTo={"git": {"paths": paths}})
+        shop.configure(repo=repo, writeTo={"git": {"paths": paths} if paths else {}})
         assert words in (await scene.once(status=1)).records("CheckFailed")[0]["reason"]
     shop.configure(repo=repo, writeTo={"git": {"paths": "apps/values.yaml#versions.{container}"}})
 

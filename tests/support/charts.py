@@ -6,9 +6,10 @@ import hashlib
 import yaml
 from aiohttp import web
 
+from tests.support.certificates import Authority
 from tests.support.proxy import proxy
 from tests.support.scene import tagged
-from updater.sandbox.argocd import chart_registry_secret
+from updater.sandbox.argocd import chart_repository_secret
 from updater.sandbox.charts import package_chart, push_chart
 from updater.sandbox.namespace import manifest
 
@@ -82,7 +83,7 @@ class Shop:
     """The chart `shop`, whose version N has the Deployment `web` on image N unless a test says otherwise."""
 
     def __init__(self, scene, index):
-        self.scene, self.index = scene, index
+        self.scene, self.index, self.ca_file, self._tls_hosts = scene, index, scene.directory / "ca.pem", []
         self.oci_url = f"oci://{scene.box.registry.host}/{scene.namespace}/charts/shop"
 
     def image(self, version, name="web", **options):
@@ -103,8 +104,20 @@ class Shop:
     def source(self, version="1.0.0", name="shop", **helm):
         return {"repoURL": self.index.url, "chart": name, "targetRevision": version, "helm": helm}
 
+    async def register(self, repo, url=None, **fields):
+        secret = chart_repository_secret(f"{self.scene.namespace}-helm", url or self.index.url, **fields)
+        await repo.create_in_argocd(secret)
+
+    @contextlib.asynccontextmanager
+    async def with_tls(self, upstream):
+        """A server in front of it, whose certificate `configure` then trusts."""
+        self.ca_file.write_text((authority := Authority()).pem)
+        async with proxy(upstream, tls=authority.server(self.scene.directory)) as front:
+            self._tls_hosts.append({"host": front.host, "caFile": str(self.ca_file)})
+            yield front
+
     async def oci_source(self, repo, version="1.0.0"):
-        await repo.create_in_argocd(chart_registry_secret(f"{self.scene.namespace}-oci", self.oci_url))
+        await repo.create_in_argocd(chart_repository_secret(f"{self.scene.namespace}-oci", self.oci_url))
         return {"repoURL": self.oci_url, "path": ".", "targetRevision": version}
 
     def policy(self, **fields):
@@ -117,7 +130,7 @@ class Shop:
         scene, hosts = self.scene, (self.scene.box.registry.host, self.index.host)
         config = {
             "namespaces": [scene.namespace, "argocd"],
-            "registries": [{"host": each, "plainHttp": True} for each in hosts],
+            "registries": [{"host": each, "plainHttp": True} for each in hosts] + self._tls_hosts,
         }
         if repo:
             token = str(repo.gitea.token_file)

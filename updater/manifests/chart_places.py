@@ -42,10 +42,6 @@ def in_manifest(found: Found, source: ChartSource, running: ImageRef) -> Place:
             f"{manifest.file} has another chart there than {manifest.kind} {manifest.name} has"
         )
     place = _place(found.files, parent, source, running)
-    if locked := found.why_locked(place.file):
-        raise NoPlaceError(
-            f"its version can't be edited: {locked}; set it in a patch that only this cluster deploys"
-        )
     return replace(place, release=(manifest.kind, manifest.name), doubt=manifest.doubt)
 
 
@@ -74,7 +70,9 @@ def in_paths(files: Files, paths: Sequence[SearchPath], source: ChartSource, run
         raise NoPlaceError(
             f"{holder} is not in {where}; point writeTo.git.paths at its manifest, or at FILE#KEY"
         )
-    return found.popitem()[1]()
+    if not in_scope((place := found.popitem()[1]()).file):
+        raise NoPlaceError(f"its version is set in {place.file}, which is outside writeTo.git.paths")
+    return place
 
 
 def lock_edit(place: Place, source: ChartSource, new: Mapping[str, str]) -> Edit | None:

@@ -141,9 +141,10 @@ def repository_secret(name: str, gitea: LocalGitea, url: str) -> Object:
     )
 
 
-def chart_registry_secret(name: str, url: str) -> Object:
-    """Tells Argo CD that a chart's `oci://` address is on plain HTTP."""
-    return _secret("repository", name, {"url": url, "type": "oci", "insecureOCIForceHttp": "true"})
+def chart_repository_secret(name: str, url: str, **fields: str) -> Object:
+    """Argo CD takes charts over plain HTTP only from a repository that it knows."""
+    kind = {"type": "oci", "insecureOCIForceHttp": "true"} if url.startswith("oci://") else {"type": "helm"}
+    return _secret("repository", name, {"name": name, "url": url} | kind | fields)
 
 
 def _secret(purpose: str, name: str, fields: dict[str, str]) -> Object:

@@ -20,7 +20,12 @@ def package_chart(name: str, version: str, files: Mapping[str, str], **metadata:
         for path, text in {"Chart.yaml": chart, **files}.items():
             (file := Path(directory, name, path)).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text)
-        command = [program("helm"), "package", Path(directory, name), f"--destination={directory}"]
+        command: list[str | Path] = [
+            program("helm"),
+            "package",
+            Path(directory, name),
+            f"--destination={directory}",
+        ]
         run(command, environment(Path(directory)))
         return Path(directory, f"{name}-{version}.tgz").read_bytes()
 
@@ -32,7 +37,13 @@ def push_chart(
     staging, _, name = f"staging/{path}".rpartition("/")
     with tempfile.TemporaryDirectory(prefix="updater-chart-") as directory:
         (file := Path(directory, "chart.tgz")).write_bytes(archive)
-        command = [program("helm"), "push", "--plain-http", file, f"oci://{registry.host}/{staging}"]
+        command: list[str | Path] = [
+            program("helm"),
+            "push",
+            "--plain-http",
+            file,
+            f"oci://{registry.host}/{staging}",
+        ]
         run(command, environment(Path(directory)))
     manifest = registry.request("GET", f"{staging}/{name}/manifests/{as_tag(version)}")
     chart = ImageRef(f"{registry.host}/{path}", as_tag(version), hash_of(manifest))

@@ -24,6 +24,15 @@
 - apiGroups: [flagger.app]
   resources: [canaries]
   verbs: [list]
+{{- if include "updater.selectsCharts" . }}
+# What deploys the charts that a policy selects.
+- apiGroups: [argoproj.io]
+  resources: [applications]
+  verbs: [get, list, watch]
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
+  verbs: [get, list, watch]
+{{- end }}
 # Pull secrets and schedules, by name only.
 - apiGroups: [""]
   resources: [secrets]
@@ -116,7 +125,7 @@
 {{- end }}
 
 {{- define "updater.rules.argocd" -}}
-# To ask for a refresh, and to terminate an automated sync. An admission policy allows nothing else.
+# To ask for a refresh, to terminate an automated sync, or to set a chart's version. An admission policy allows nothing else.
 - apiGroups: [argoproj.io]
   resources: [applications]
   verbs: [patch]
@@ -130,6 +139,35 @@
 - apiGroups: [kustomize.toolkit.fluxcd.io]
   resources: [kustomizations]
   verbs: [patch]
+{{- end }}
+
+{{- define "updater.rules.flux-charts" -}}
+# To set a chart's version. An admission policy allows nothing else.
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
+  verbs: [patch]
+- apiGroups: [source.toolkit.fluxcd.io]
+  resources: [ocirepositories]
+  verbs: [patch]
+{{- end }}
+
+{{- define "updater.rules.argocd-logins" -}}
+# Argo CD's logins to chart repositories are found by a label, and RBAC can't be kept to one.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list]
+{{- end }}
+
+{{- define "updater.selectsCharts" -}}
+{{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
+{{- if (.select).charts }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "updater.patchesCharts" -}}
+{{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
+{{- if and (.select).charts (not .writeTo) (ne (toString .mode) "notify") }}true{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "updater.writesToGit" -}}

@@ -24,6 +24,12 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [cronjobs, cronjobs/status]
+      {{- if include "updater.selectsCharts" . }}
+      - apiGroups: [argoproj.io, helm.toolkit.fluxcd.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [applications, helmreleases, helmreleases/status]
+      {{- end }}
   # A request names the workload's UID, so none can be valid when a workload is created.
   matchConditions:
     - name: has-a-request

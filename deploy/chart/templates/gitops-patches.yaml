@@ -1,17 +1,19 @@
 {{- /* Whoever may patch these objects can deploy anything, so each Role comes with a policy that confines it. */}}
 {{- $has := .Capabilities.APIVersions }}
-{{- if and (include "updater.writesToGit" .) ($has.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
+{{- $patchesCharts := include "updater.patchesCharts" . }}
+{{- if and (or (include "updater.writesToGit" .) $patchesCharts) ($has.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy") }}
 {{- $namespaces := dict }}
 {{- if and ($has.Has "argoproj.io/v1alpha1/Application") (not .Values.config.argocd) }}
 {{- $_ := set $namespaces "argocd" .Values.rbac.argocdNamespace }}
 {{- end }}
-{{- if $has.Has "source.toolkit.fluxcd.io/v1/GitRepository" }}
+{{- if and (include "updater.writesToGit" .) ($has.Has "source.toolkit.fluxcd.io/v1/GitRepository") }}
 {{- $_ := set $namespaces "flux" .Values.rbac.fluxNamespace }}
 {{- end }}
 {{- range $tool, $namespace := $namespaces }}
 {{- if and $namespace (include "updater.mayExist" (dict "root" $ "namespace" $namespace)) }}
 {{- $name := printf "%s.%s.%s" $.Release.Namespace $.Release.Name $tool | quote }}
 {{- $isArgoCD := eq $tool "argocd" }}
+{{- $setsVersions := and $isArgoCD (ne $patchesCharts "") }}
 {{- $annotation := $isArgoCD | ternary "argocd.argoproj.io/refresh" "reconcile.fluxcd.io/requestedAt" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -48,9 +50,29 @@ spec:
     - name: operationState
       expression: variables.status.map(each, each.?operationState.orValue({}))
     {{- end }}
+    {{- if $setsVersions }}
+    - name: spec
+      expression: variables.objects.map(each, each.?spec.orValue({}))
+    - name: sources
+      expression: variables.spec.map(each, [each.?source.orValue({})] + each.?sources.orValue([]))
+    {{- end }}
   validations:
+    {{- if $setsVersions }}
+    # Before Kubernetes 1.33, CEL has no loop over a list's positions.
     - expression: >-
-        {{ include "updater.sameBut" (list "objects" "metadata" ($isArgoCD | ternary "status" "")) }} &&
+        {{ include "updater.sameBut" (list "spec" "source" "sources") }} &&
+        (variables.sources[0] == variables.sources[1] ||
+          variables.sources[0].size() == variables.sources[1].size() && variables.sources[0].size() <= 32 &&
+          {{ until 32 | toJson }}.filter(at, at < variables.sources[0].size())
+            .map(at, [variables.sources[0][at], variables.sources[1][at]])
+            .all(pair, pair[0] == pair[1] ||
+              (pair[0].?chart.orValue("") != "" || pair[0].?repoURL.orValue("").startsWith("oci://")) &&
+              pair.all(side, side.all(key, key == "targetRevision" || pair[0][?key] == pair[1][?key]))))
+      message: the image updater may change a spec only in a chart's version
+      reason: Forbidden
+    {{- end }}
+    - expression: >-
+        {{ include "updater.sameBut" (list "objects" "metadata" ($isArgoCD | ternary "status" "") ($setsVersions | ternary "spec" "")) }} &&
         {{ include "updater.sameBut" (list "metadata" "annotations" "generation" "managedFields" "resourceVersion") }} &&
         {{ include "updater.sameBut" (list "annotations" $annotation) }}
       message: the image updater may change only the annotation {{ $annotation }}{{ if $isArgoCD }}, and the phase of a sync{{ end }}

@@ -12,8 +12,11 @@ metadata:
 {{- include "updater.grant" (dict "root" $ "purpose" "workloads" "namespace" .) }}
 {{- end }}
 {{- end }}
-{{- if include "updater.writesToGit" . }}
+{{- if or (include "updater.writesToGit" .) (include "updater.selectsCharts" .) }}
 {{- include "updater.grant" (dict "root" . "purpose" "gitops" "namespace" "") }}
+{{- end }}
+{{- if and .Values.rbac.readArgocdLogins .Values.rbac.argocdNamespace }}
+{{- include "updater.grant" (dict "root" . "purpose" "argocd-logins" "namespace" .Values.rbac.argocdNamespace) }}
 {{- end }}
 
 {{- $withAliases := list }}
