@@ -96,7 +96,7 @@ async def test_one_request_a_poll_serves_all_releases_and_nothing_is_fetched_twi
         ("a page", "is no index of charts"),
         ("no archive", "is damaged"),
         ("other bytes", "doesn't match its digest"),
-        ("large archive", "8 MiB"),
+        ("large archive", "limit of 8,388,608 bytes"),
         ("bomb", "32 MiB unpacked"),
     ],
 )

@@ -86,7 +86,7 @@ async def run_git_demo(output: DemoOutput, *, keep: bool = False) -> None:
             await _deploy(shop, gitea, url, chart)
             await shop.settled("Deployment", "web")
             output.paragraph(
-                "Argo CD has deployed web 1.0.0, from a Kustomize overlay on a protected branch, and the chart cache 1.0.0."
+                "Argo CD has deployed the overlay of web 1.0.0 and the chart cache 1.0.0, from a protected branch."
             )
             await _update_image(output, shop, gitea, url)
             await _update_chart(output, shop, gitea)
