@@ -18,7 +18,7 @@ from tests.support.helm_releases import (
     from_repository,
 )
 from tests.support.in_process import components_of
-from tests.support.scene import closed
+from tests.support.scene import Scene, closed
 from updater.daemon.once import run_once
 from updater.kube.api import Api, ApiError
 from updater.kube.login import KubeconfigFlags, Login
@@ -141,6 +141,25 @@ async def test_flux_lends_its_login_only_to_the_release_that_has_it(scene, shop)
 
     assert (records["shop"]["outcome"], records["shop-other"]["outcome"]) == ("WouldUpdate", "CheckFailed")
     assert "has no login" in records["shop-other"]["reason"]
+
+
+async def test_a_login_in_another_namespace_is_used_only_once_flux_has_accepted_the_source(scene, shop, box):
+    shop.publish("1.0.0")
+    await (flux := HelmController(shop)).install(from_repository(shop))
+    shop.publish("1.1.0")
+    shop.index.hook = needs_login
+    shop.configure()
+    async with Scene.open(box) as other:
+        login = ["--from-literal=username=u", f"--from-literal=password={PASSWORD}"]
+        other.kubectl("create", "secret", "generic", "login", *login)
+        source, _ = from_repository(shop, repository={"secretRef": {"name": "login"}})
+        other.kubectl("create", "--filename=-", stdin=json.dumps(source))
+        moved = {"spec": {"chart": {"spec": {"sourceRef": {"namespace": other.namespace}}}}}
+        await scene.api.patch(HELM_RELEASES, scene.namespace, "shop", moved)
+
+        assert "Flux has yet to accept its source" in (await plan(scene))["shop"]["reason"]
+        await flux.upgrade()
+        assert (await plan(scene))["shop"]["outcome"] == "WouldUpdate"
 
 
 async def test_values_that_the_schema_refuses_are_held_and_not_shown(scene, shop):

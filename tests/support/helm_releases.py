@@ -70,6 +70,7 @@ class HelmController:
         await self._set_status(
             name,
             lastAttemptedRevision=version,
+            lastAttemptedGeneration=item["metadata"]["generation"],
             lastAttemptedRevisionDigest=digest,
             history=[latest | {"status": "failed" if failure else "deployed"}, *history],
             conditions=[condition(each, state, message=failure) for each in ("Ready", "Released")],

@@ -66,17 +66,27 @@ def revision_of(sync: Any, item: Object, position: int) -> str:
     return str((dig(then, "targetRevision") if is_oci else revisions[position]) or "")
 
 
-def is_syncing(item: Object) -> bool:
+def why_syncing(item: Object) -> str:
+    if dig(item, "status", "sync", "status") in {None, "Unknown"} and not listed_at(
+        item, "status", "resources"
+    ):
+        return "Argo CD lists none of its resources"
+    return "its sync is still running" if _is_syncing(item) else ""
+
+
+def _is_syncing(item: Object) -> bool:
     return dig(item, "status", "operationState", "phase") in {"Running", "Terminating"}
 
 
 def application_workloads(item: Object) -> list[Key]:
+    # While Argo CD can't render an Application, it marks all of its resources for pruning.
+    is_compared = dig(item, "status", "sync", "status") != "Unknown"
     return [
         Key(each["kind"], str(each.get("namespace")), str(each.get("name")))
         for each in listed_at(item, "status", "resources")
         if (kind := KINDS.get(dig(each, "kind")))
         and kind.resource.api_version.startswith(f"{each.get('group')}/")
-        if not each.get("hook") and not each.get("requiresPruning")
+        if not each.get("hook") and not (is_compared and each.get("requiresPruning"))
     ]
 
 
@@ -88,7 +98,7 @@ def _last_syncs(item: Object) -> Iterator[Any]:
     is_applied = all(
         dig(each, "status") in {"Synced", None} or each.get("requiresPruning") for each in resources
     )
-    if not is_syncing(item) and (state == "Synced" or (state == "OutOfSync" and resources and is_applied)):
+    if not _is_syncing(item) and (state == "Synced" or (state == "OutOfSync" and resources and is_applied)):
         yield dig(status, "sync")
     asked = dig(status, "operationState", "operation", "sync")
     if not dig(asked, "dryRun"):

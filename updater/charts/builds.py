@@ -1,5 +1,6 @@
 """Describes how a release would be rendered with a given version of one of its charts."""
 
+import contextlib
 import copy
 import json
 import posixpath
@@ -15,9 +16,9 @@ from updater.manifests.differ import Differ
 from updater.manifests.files import Files
 from updater.manifests.nodes import Node, YamlError
 from updater.manifests.owner import argo_sources, dig
-from updater.manifests.render.deployments import ARCHIVE, CHART, helm_chart_build, local_chart
+from updater.manifests.render.deployments import ARCHIVE, CHART, SKIP_TESTS, helm_chart_build, local_chart
 from updater.manifests.render.renderer import Documents
-from updater.manifests.render.spec import Chart, RenderError, RenderSpec
+from updater.manifests.render.spec import Chart, RefusedError, RenderError, RenderSpec
 from updater.manifests.splice import YamlText
 from updater.manifests.worker import in_worker
 from updater.model.chart import ChartAddress, ChartSource, as_version
@@ -68,6 +69,12 @@ class Builder:
 
     async def render(self, build: Build) -> Documents:
         renderer = self.differ.comparer.renderer
+        # Flux upgrades, where Argo CD renders an install. Some charts refuse an upgrade without the cluster's Secrets.
+        if self.deployer.key.kind == "HelmRelease":
+            with contextlib.suppress(RefusedError):
+                return await renderer.render(
+                    replace(build.helm, arguments=("--is-upgrade", *build.helm.arguments))
+                )
         if build.overlay is None:
             return await renderer.render(build.helm)
         outputs = {path: "".join(await renderer.render(each)) for path, each in build.helm_charts}
@@ -75,7 +82,7 @@ class Builder:
 
     def _as_deployed(self, build: RenderSpec) -> RenderSpec:
         """With what the proof of an image's edit does without: CRDs, tests, the schema and logins."""
-        item, flags = self.deployer.item or {}, build.arguments
+        item, flags = self.deployer.item or {}, _with_tests(build)
         if self.deployer.key.kind == "Application":
             settings = dig(argo_sources(item)[self.source.position], "helm")
             has_crds, validates = not dig(settings, "skipCrds"), not dig(settings, "skipSchemaValidation")
@@ -83,8 +90,6 @@ class Builder:
             settings = dig(item, "spec", "upgrade")
             has_crds = dig(settings, "crds") in {"Create", "CreateReplace"}
             validates = not dig(settings, "disableSchemaValidation")
-            if dig(item, "spec", "test", "enable"):
-                flags = tuple(each for each in flags if each != "--skip-tests")
         return replace(
             build,
             arguments=("--include-crds",) * has_crds + flags,
@@ -139,7 +144,7 @@ class Builder:
                 helm = helm_chart_build(
                     files, file, entry, chart if is_own else self._other(files, file, entry)
                 )
-                helm = replace(helm, validates_values=True)
+                helm = replace(helm, validates_values=True, arguments=_with_tests(helm))
                 own += [helm] * is_own
                 outputs.append(f"helm-chart-{position}.rendered.yaml")
                 entries.append((posixpath.join(posixpath.dirname(copy_path), outputs[-1]), helm))
@@ -164,6 +169,11 @@ class Builder:
         return self._with_login(
             Chart(entry.get("repo").text, entry.get("name").text, entry.get("version").text)
         )
+
+
+def _with_tests(build: RenderSpec) -> tuple[str, ...]:
+    """The flag would also leave out a hook that is both a test and a part of the upgrade."""
+    return tuple(each for each in build.arguments if each != SKIP_TESTS)
 
 
 def _with_classic_sources(item: Object) -> Object:

@@ -22,7 +22,7 @@ def diff_of(
 ) -> ChartDiff:
     """`own_images` are the new chart's defaults. `unknown` is why there is no old render, if there is none."""
     before, after = _images(old), _images(new)
-    uses = (use for each in new.values() for use in each.images.values() if use.image not in before)
+    uses = (use for each in new.values() for use in each.images if use.image not in before)
     crds = {
         key: "changed" if key in old else "added"
         for key in new
@@ -59,7 +59,7 @@ def diff_of(
 
 
 def _images(objects: Objects) -> set[str]:
-    return {use.image for each in objects.values() for use in each.images.values()}
+    return {use.image for each in objects.values() for use in each.images}
 
 
 def _image_lines(gone: set[str], come: set[str]) -> Iterator[str]:

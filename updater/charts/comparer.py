@@ -15,7 +15,7 @@ from updater.manifests.differ import Differ
 from updater.manifests.manifest import split_image
 from updater.manifests.owner import DEPLOYERS, Reader
 from updater.manifests.render.deployments import ARCHIVE, HelmBuild
-from updater.manifests.render.spec import Chart, RefusedError, RenderError
+from updater.manifests.render.spec import Chart, LimitError, RefusedError, RenderError
 from updater.manifests.worker import in_worker
 from updater.model.chart import ChartSource
 from updater.model.chart_diff import ChartDiff
@@ -37,14 +37,14 @@ class ChartComparer:
     fresh: Reader
     """Its answers are never cached."""
     registry: Registry
-    _known: LRUCache[Hashable, ChartDiff | HoldReason] = field(
+    _known: LRUCache[Hashable, ChartDiff | HoldReason | str] = field(
         default_factory=lambda: LRUCache(_MAX_REMEMBERED)
     )
 
     async def compare(
         self, release: Workload, source: ChartSource, old: ImageRef, new: ImageRef
     ) -> ChartDiff | HoldReason:
-        """Raises UnreadableError for a broken archive, and another CheckError if no version could be rendered."""
+        """Raises UnreadableError for a fault of this version, another CheckError for one of all versions."""
         builder = await self._builder(release, source)
         before, after = (
             Chart(*source.address, each.tag or "", each.digest or "", builder.opened[source.address])
@@ -56,6 +56,8 @@ class ChartComparer:
                 found = self._known[key] = await self._compare(builder, builds, before, after)
         except RenderError as error:
             raise CheckError(f"{new.tag} can't be rendered, so its images are unknown: {error}") from None
+        if isinstance(found, str):
+            raise UnreadableError(found)
         return found
 
     async def _builder(self, release: Workload, source: ChartSource) -> Builder:
@@ -68,22 +70,25 @@ class ChartComparer:
 
     async def _compare(
         self, builder: Builder, builds: tuple[Build, Build], before: Chart, after: Chart
-    ) -> ChartDiff | HoldReason:
-        charts, namespace = self.differ.comparer.renderer.charts, builder.deployer.namespace
+    ) -> ChartDiff | HoldReason | str:
+        """A string says which limit the new version's render is past."""
+        charts, deployer = self.differ.comparer.renderer.charts, builder.deployer
         files = (await charts.archive(after)).files
         try:
-            new = await in_worker(read_objects, await builder.render(builds[1]), namespace)
+            new = await in_worker(read_objects, await builder.render(builds[1]), deployer)
         except RefusedError as error:
             return HoldReason(
                 "DoesNotRender", f"{after.version} doesn't render with the release's values: {error}"
             )
+        except LimitError as error:
+            return str(error)
         old: Objects = {}
         try:
             old_files, unknown = (await charts.archive(before)).files, ""
-            old = await in_worker(read_objects, await builder.render(builds[0]), namespace)
-        except (RefusedError, UnreadableError) as error:
+            old = await in_worker(read_objects, await builder.render(builds[0]), deployer)
+        except (RefusedError, LimitError, UnreadableError) as error:
             old_files, unknown = {}, f"{before.version} can't be rendered: {error}"
-        in_default_render = await self._default_images(after)
+        in_default_render = await self._default_images(after, deployer)
 
         def compare() -> ChartDiff:
             prefix, defaults = builds[1].values_key, (defaults_of(old_files), defaults_of(files))
@@ -95,10 +100,12 @@ class ChartComparer:
 
         return await in_worker(compare)
 
-    async def _default_images(self, chart: Chart) -> list[tuple[str, str]]:
+    async def _default_images(self, chart: Chart, deployer: Deployer) -> list[tuple[str, str]]:
         """The repositories and tags that it has without the release's values, if it renders without them."""
         build = await self.differ.for_our_cluster(HelmBuild(charts={ARCHIVE: chart}).build("defaults", ""))
-        with contextlib.suppress(RefusedError):
-            objects = await in_worker(read_objects, await self.differ.comparer.renderer.render(build), "")
-            return [split_image(use.image)[:2] for each in objects.values() for use in each.images.values()]
+        with contextlib.suppress(RefusedError, LimitError):
+            objects = await in_worker(
+                read_objects, await self.differ.comparer.renderer.render(build), deployer
+            )
+            return [split_image(use.image)[:2] for each in objects.values() for use in each.images]
         return []

@@ -57,7 +57,6 @@ async def helm_release_charts(item: Object, source: Object | None, git: ChartsIn
         return []
     if dig(item, "spec", "suspend") is not True and dig(source, "spec", "suspend") is True:
         skip = f"{key} is suspended"
-    # Flux may forbid a source of another namespace, and with it the use of that one's login.
     if condition(item, "Ready").get("reason") == "AccessDenied" or not _attempted(item):
         skip = skip or "Flux has not installed it"
     return [each._replace(source=replace(each.source, skip=each.source.skip or skip)) for each in found]

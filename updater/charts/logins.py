@@ -49,6 +49,10 @@ class Logins:
         try:
             if release["kind"] == "Application":
                 return replace(chart, logins=await self._of_argocd(release, chart.address))
+            if flux_source and not _is_allowed(release, flux_source):
+                return replace(
+                    chart, login_hint="Flux has yet to accept its source, which is in another namespace"
+                )
             logins = await self._of_flux(flux_source, chart.address) if flux_source and chart.holder else ()
             return replace(chart, logins=logins)
         except CheckError as error:
@@ -103,3 +107,9 @@ class Logins:
             return (*basic, *(ChartLogin(each.username, each.password) for each in found))
 
         return await self.cache.get((identity, address), read)
+
+
+def _is_allowed(release: Object, source: Object) -> bool:
+    """Flux may forbid a source of another namespace. It has not if it has tried the release as that is now."""
+    is_tried = dig(release, "status", "lastAttemptedGeneration") == dig(release, "metadata", "generation")
+    return is_tried or key_of(release, "").namespace == key_of(source, "").namespace

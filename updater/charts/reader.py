@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
-from updater.charts.application import application_charts, application_workloads, is_syncing
+from updater.charts.application import application_charts, application_workloads, why_syncing
 from updater.charts.found import ChartsInGit, by_name
 from updater.charts.helm_release import helm_release_charts, inventory, read_source, why_unfinished
 from updater.charts.logins import Logins
@@ -34,7 +34,7 @@ class ReleaseReader:
         item, source = item | {"kind": release.kind}, None
         if release.kind == "Application":
             found = await application_charts(item, self.git)
-            unfinished = "its sync is still running" if is_syncing(item) else ""
+            unfinished = why_syncing(item)
         else:
             source = await read_source(item, self.objects)
             found, unfinished = (

@@ -3,26 +3,34 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from updater.kube.kinds import KINDS
+from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node
+from updater.manifests.owner import dig
 from updater.manifests.query import parse_image
-from updater.manifests.render.diff import objects_in
+from updater.manifests.render.diff import items_in
 from updater.model.chart_diff import HookTime, ImageUse
 from updater.model.platform import Placement
 from updater.model.workload import Key, PullIdentity
 
 CRD = "CustomResourceDefinition"
 _RBAC_GROUP = "rbac.authorization.k8s.io/"
-_HOOKS: dict[HookTime, str] = {"before": r"pre-upgrade|\b(Pre)?Sync\b", "after": "post-upgrade|PostSync"}
+_HOOKS: dict[HookTime, set[str]] = {
+    "before": {"pre-upgrade", "PreSync", "Sync"},
+    "after": {"post-upgrade", "PostSync"},
+}
+# Argo CD runs these at each sync.
+_INSTALL_HOOKS = {"pre-install": "PreSync", "post-install": "PostSync"}
+_TESTS = {"test", "test-success", "test-failure"}
 
 
 class Rendered(NamedTuple):
-    images: dict[str, ImageUse]
-    """By where each is named in the object."""
+    images: tuple[ImageUse, ...] = ()
     is_workload: bool = False
     checksum: bytes = b""
     """Of a CRD's spec."""
@@ -31,48 +39,59 @@ class Rendered(NamedTuple):
     hooks: tuple[HookTime, ...] = ()
 
 
-def read_objects(documents: Sequence[str], namespace: str) -> dict[Key, Rendered]:
-    """One document at a time, since CRDs are large. Raises RenderError."""
-    found = {}
-    for text in documents:
-        for key, item in objects_in([text]).items():
-            in_namespace = key._replace(namespace=key.namespace or namespace)
-            found[in_namespace] = _read(in_namespace, item)
+def read_objects(documents: Sequence[str], deployer: Deployer) -> dict[Key, Rendered]:
+    """Those that it would deploy. One document at a time, since CRDs are large. Raises RenderError."""
+    found, seen = {}, Counter[Key]()
+    for rendered_key, item in (pair for text in documents for pair in items_in(text)):
+        hooks = _hooks_of(item, deployer)
+        if hooks and hooks <= _TESTS and not dig(deployer.item, "spec", "test", "enable"):
+            continue
+        key = rendered_key._replace(namespace=rendered_key.namespace or deployer.namespace)
+        # Hooks may share a name, or a `generateName`.
+        seen[key] += 1
+        found[key._replace(name=f"{key.name} ({seen[key]})") if seen[key] > 1 else key] = _read(
+            key, item, hooks
+        )
     return found
 
 
-def _read(key: Key, item: Node) -> Rendered:
+def _hooks_of(item: Node, deployer: Deployer) -> set[str]:
+    annotations = item.get("metadata", "annotations")
+    helm, argo = (
+        set(re.findall(r"[\w-]+", annotations.get(each).text))
+        for each in ("helm.sh/hook", "argocd.argoproj.io/hook")
+    )
+    return (
+        argo or {_INSTALL_HOOKS.get(each, each) for each in helm}
+        if deployer.key.kind == "Application"
+        else helm
+    )
+
+
+def _read(key: Key, item: Node, hooks: set[str]) -> Rendered:
     api_version = item.get("apiVersion").text
     if key.kind == CRD:
         # A chart may make a new certificate at each render.
-        values = sorted(
-            (keys, each.text)
-            for keys, each in item.get("spec").walk()
-            if "caBundle" not in keys and each.text
-        )
-        return Rendered({}, checksum=hashlib.sha256(json.dumps(values).encode()).digest())
+        values = sorted((keys, each.text) for keys, each in item.get("spec").walk() if "caBundle" not in keys)
+        return Rendered(checksum=hashlib.sha256(json.dumps(values).encode()).digest())
     if api_version.startswith(_RBAC_GROUP):
-        return Rendered({}, rights=frozenset(_rights(item)))
+        return Rendered(rights=frozenset(_rights(item)))
     is_workload = key.kind in KINDS and KINDS[key.kind].resource.api_version == api_version
-    images = dict(_images(item.get("spec"), key, is_built_in=is_workload or key.kind in {"Job", "Pod"}))
-    annotations = item.get("metadata", "annotations")
-    marks = " ".join(annotations.get(each).text for each in ("helm.sh/hook", "argocd.argoproj.io/hook"))
-    hooks = tuple(when for when, pattern in _HOOKS.items() if images and re.search(pattern, marks))
-    return Rendered(images, is_workload and not marks.strip(), hooks=hooks)
+    images = tuple(_images(item.get("spec"), key, is_built_in=is_workload or key.kind in {"Job", "Pod"}))
+    times = tuple(when for when, names in _HOOKS.items() if images and hooks & names)
+    return Rendered(images, is_workload and not hooks, hooks=times)
 
 
-def _images(spec: Node, key: Key, *, is_built_in: bool) -> Iterator[tuple[str, ImageUse]]:
+def _images(spec: Node, key: Key, *, is_built_in: bool) -> Iterator[ImageUse]:
     """Those of every pod template. An operator's resource may also have an `image` anywhere in its spec."""
     for keys, node in spec.walk():
-        for container in (each for group in CONTAINER_KEYS for each in node.get(group).items):
-            if image := container.get("image").text:
-                yield container.get("name").text, _use(image, key, node)
-        for volume in node.get("volumes").items:
-            if image := volume.get("image", "reference").text:
-                yield f"volume {volume.get('name').text}", _use(image, key, node)
-        image, is_container = node.get("image").text, not set(keys[-2:-1]).isdisjoint(CONTAINER_KEYS)
-        if not is_built_in and not is_container and parse_image(image) and any(split_image(image)[1:]):
-            yield ".".join(keys), _use(image, key, node)
+        images = [each.get("image").text for group in CONTAINER_KEYS for each in node.get(group).items]
+        images += [each.get("image", "reference").text for each in node.get("volumes").items]
+        own, is_container = node.get("image").text, not set(keys[-2:-1]).isdisjoint(CONTAINER_KEYS)
+        # Without a tag, the operator may add one of its own.
+        if not is_built_in and not is_container and parse_image(own) and any(split_image(own)[1:]):
+            images.append(own)
+        yield from (_use(each, key, node) for each in images if each)
 
 
 def _use(image: str, key: Key, pod: Node) -> ImageUse:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import reduce
 
-from updater.manifests.files import read_file
 from updater.manifests.manifest import split_image
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_rendered
 from updater.manifests.patches import merge
@@ -44,12 +43,9 @@ def keys_set(build: RenderSpec) -> Iterator[Keys]:
     """Of every value that the release sets. Those of a chart in Git count too, for its dependencies."""
     paths = [each.removeprefix("--values=") for each in build.arguments if each.startswith("--values=")]
     for path in (f"{CHART}/values.yaml", *paths):
-        with contextlib.suppress(YamlError):
-            file = build.files.get(path)
-            content = (
-                read_file(file.checkout.tree, file.path) if file else build.generated.get(path, "").encode()
-            )
-            yield from (keys for keys, each in _document(content).walk() if keys and not each.fields)
+        yield from (
+            keys for keys, each in _document(build.text(path).encode()).walk() if keys and not each.fields
+        )
     for each in build.arguments:
         if each.startswith("--set"):
             yield tuple(re.split(r"(?<!\\)\.", each.split("=")[1].partition("[")[0]))

@@ -79,7 +79,9 @@ class ChartBaseline(Stored):
     revisions: tuple[str, ...] = ()
     """Of their pods. Any other is the new version's."""
     faults: dict[str, str] = Field(default_factory=dict)
-    """By workload: how it was failing."""
+    """By workload: how its pods were failing."""
+    unhealthy: dict[str, int] = Field(default_factory=dict)
+    """The generation of each workload that was failing, or short of pods for any reason."""
 
 
 class Change(Stored):

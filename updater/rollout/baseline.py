@@ -20,12 +20,10 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, 
     """Adds to each change what its container ran, and how it was failing. See `Change`."""
     patience = max(timedelta(seconds=rollout.settings.timeout), _MIN_START_UP)
     if workload.release:
-        pods = await cluster.pods(workload)
-        # A person's merge may be deployed before we hear of it. The rollout is then as old as its proposal.
-        pods = (
-            [pod for pod in pods if pod.created < rollout.started] if rollout.is_in_place(workload) else pods
-        )
-        return rollout.replace(baseline=_of_chart(pods, now, patience))
+        # A person's merge may be deployed before we hear of it. Its proposal has the baseline then.
+        if rollout.is_in_place(workload):
+            return rollout
+        return rollout.replace(baseline=_of_chart(workload, await cluster.pods(workload), now, patience))
     if workload.status.active_jobs or workload.status.last_run:
         fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
         changes = {name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
@@ -52,13 +50,20 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, 
     return rollout.replace(changes=changes)
 
 
-def _of_chart(pods: Sequence[Pod], now: datetime, patience: timedelta) -> ChartBaseline:
+def _of_chart(release: Workload, pods: Sequence[Pod], now: datetime, patience: timedelta) -> ChartBaseline:
     faults = {}
     for pod in pods:
         fault = find_earlier_fault([pod], [each.name for each in pod.containers], now, patience)
-        if fault := fault or (pod.unscheduled and f"pod {pod.name} is {pod.unscheduled}"):
+        if fault := fault or (
+            pod.fault * (now - pod.since > patience) and f"pod {pod.name} is in {pod.fault}"
+        ):
             faults[pod.workload] = fault
-    return ChartBaseline(revisions=tuple(sorted({pod.revision for pod in pods})), faults=faults)
+    unhealthy = (each for each in release.pod_owners if each.status.unfinished or str(each.key) in faults)
+    return ChartBaseline(
+        revisions=tuple(sorted({pod.revision for pod in pods})),
+        faults=faults,
+        unhealthy={str(each.key): each.generation for each in unhealthy},
+    )
 
 
 def _running_digest(pods: Sequence[Pod], container: str, image: str) -> str:

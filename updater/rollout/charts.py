@@ -10,18 +10,31 @@ from updater.model.workload import ChartRelease, Workload
 from updater.rollout.diagnosis import has_run, updated_pods
 
 
-def without_earlier_faults(
-    rollout: Rollout, workload: Workload, release: ChartRelease, pods: Sequence[Pod]
-) -> Workload:
-    """Leaves out each workload that was failing before and that the chart hasn't changed."""
-    changed = {pod.workload for pod in updated_pods(rollout, pods)}
-
-    def counts(member: Workload) -> bool:
-        is_changing = not member.status.observed or member.status.updated < member.status.existing
-        return str(member.key) not in rollout.baseline.faults or str(member.key) in changed or is_changing
-
-    judged = replace(release, workloads=tuple(filter(counts, release.workloads)))
+def without_earlier_faults(rollout: Rollout, workload: Workload, release: ChartRelease) -> Workload:
+    """Leaves out each workload that was unhealthy before, and that the chart hasn't changed."""
+    counted = (
+        each for each in release.workloads if rollout.baseline.unhealthy.get(str(each.key)) != each.generation
+    )
+    judged = replace(release, workloads=tuple(counted))
     return replace(workload, release=judged, status=judged.status)
+
+
+def waiting_for_a_person(workload: Workload) -> str:
+    """Which of a chart's workloads has pods that don't run it yet, and won't by themselves."""
+    waiting = (each for each in workload.pod_owners if workload.release and each.waits_for_a_person)
+    return next(
+        (
+            f"{each.key} {'is paused' if each.paused else 'waits for its pods to be deleted'}"
+            for each in waiting
+        ),
+        "",
+    )
+
+
+def has_served(rollout: Rollout, workload: Workload, pods: Sequence[Pod]) -> bool:
+    """Whether each of a chart's workloads that is stuck has a ready pod of the new version."""
+    serving = {pod.workload for pod in updated_pods(rollout, pods) if pod.ready}
+    return all(str(each.key) in serving for each in workload.pod_owners if each.status.unfinished)
 
 
 def unchanged_pods(rollout: Rollout, pods: Sequence[Pod]) -> list[Pod]:
@@ -30,7 +43,7 @@ def unchanged_pods(rollout: Rollout, pods: Sequence[Pod]) -> list[Pod]:
     return [
         pod
         for pod in pods
-        if pod.revision in before.revisions and pod.workload not in before.faults and not pod.terminating
+        if pod.revision in before.revisions and pod.workload not in before.unhealthy and not pod.terminating
     ]
 
 

@@ -140,6 +140,8 @@ class RolloutController:
                 guard = await self.writes.guard(attempt.loaded, batch) if is_new else None
                 if is_new and batch.members[0].phase == "starting":
                     batch = await self._with_baselines(attempt, batch)
+                elif action is Action.PROPOSE and batch.members[0].chart:
+                    batch = await self._read_baselines(attempt, batch)
                 has_begun = True
                 if status := await self.writes.send(attempt, batch, action, guard):
                     attempt.status, attempt.is_revert = status, batch.is_rolling_back
@@ -155,11 +157,14 @@ class RolloutController:
         attempt.sent.add(action)
 
     async def _with_baselines(self, attempt: Attempt, batch: Batch) -> Batch:
+        if (read := await self._read_baselines(attempt, batch)) != batch:
+            self.writes.put(attempt, read)
+        return read
+
+    async def _read_baselines(self, attempt: Attempt, batch: Batch) -> Batch:
         members = attempt.loaded.members(batch)
-        read = tuple(await _all(self.observer.with_baseline(state.workload, each) for state, each in members))
-        if read != batch.members:
-            self.writes.put(attempt, batch := batch.replace(members=read))
-        return batch
+        read = await _all(self.observer.with_baseline(state.workload, each) for state, each in members)
+        return batch.replace(members=tuple(read))
 
     def _conclude(self, attempt: Attempt) -> None:
         """Notes what went wrong, and when to look again."""

@@ -10,6 +10,7 @@ from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Status
 
 _NEVER_STARTS = {"InvalidImageName", "StartError", "ContainerCannotRun"}
+_CONFIG_ERROR = "CreateContainerConfigError"
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff"}
 # The kubelet passes on the runtime's errors as text alone.
 _IMAGE_DEFECTS = (
@@ -233,7 +234,11 @@ def _why_unready(rollout: Rollout, pod: Pod) -> Diagnosis:
             each in culprit.message.replace(culprit.image, "").lower() for each in _REGISTRY_OUTAGES
         )
         cant_pull = culprit in updated and culprit.waiting in _PULL_ERRORS and not is_outage
-        return Diagnosis(text, culprit.name if cant_pull else "", is_image_defect=cant_pull)
+        # A chart, unlike an image, also says which Secrets and ConfigMaps a container needs.
+        is_misconfigured = rollout.chart and culprit.waiting == _CONFIG_ERROR
+        return Diagnosis(
+            text, culprit.name if cant_pull or is_misconfigured else "", is_image_defect=cant_pull
+        )
     # An updated init container may have prepared something that breaks a later container.
     earlier = pod.containers[: pod.containers.index(culprit)]
     suspects = [each for each in updated if each is culprit or (each.runs_to_completion and each in earlier)]

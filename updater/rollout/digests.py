@@ -1,10 +1,11 @@
 """Checks that what runs is what was verified, where a tag stands alone and so may have moved."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from updater.ledger.update_sets import Rollout
+from updater.ledger.update_sets import ChartChange, Rollout
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Workload
@@ -82,10 +83,25 @@ class DigestCheck:
             return ""
         for owner in self.workload.pod_owners:
             repositories = self.registry.for_identity(owner.pull_identity, self.workload)
-            for text in (each.image for each in owner.containers if not chart.has_image(each.image)):
+            for text in (each.image for each in owner.containers if _is_unexpected(chart, each.image)):
                 if why := await _why_untrusted(text, policy, repositories):
                     return f"{owner.key} has the image {text}, which the render didn't show, and {why}"
         return ""
+
+
+def _is_unexpected(chart: ChartChange, image: str) -> bool:
+    """Another version of an image that the chart leaves alone comes from someone's change to the values."""
+    name = _repository(image)
+    is_left_alone = name in map(_repository, chart.known_images) and all(
+        _repository(each.image) != name for each in chart.images
+    )
+    return not chart.has_image(image) and not is_left_alone
+
+
+def _repository(image: str) -> str:
+    with contextlib.suppress(ValueError):
+        return ImageRef.parse(image).full_repository
+    return image
 
 
 async def _why_untrusted(text: str, policy: Policy, repositories: Repositories) -> str:

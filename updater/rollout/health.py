@@ -12,7 +12,7 @@ from updater.ledger.update_sets import NO_PROGRESS, Progress, Rollback, Rollout
 from updater.model.pod import Job, Pod
 from updater.model.time import format_duration
 from updater.model.workload import Status, Workload
-from updater.rollout.charts import unchanged_pods, without_earlier_faults
+from updater.rollout.charts import has_served, unchanged_pods, waiting_for_a_person, without_earlier_faults
 from updater.rollout.checks import count_measurements
 from updater.rollout.diagnosis import (
     Diagnosis,
@@ -74,8 +74,8 @@ class Health:
 def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     """The workload whose status counts. For a canary it has only the canary's pods."""
     workload = seen.workload
-    if workload.release and rollout.baseline.faults:
-        return without_earlier_faults(rollout, workload, workload.release, seen.pods)
+    if workload.release and rollout.baseline.unhealthy:
+        return without_earlier_faults(rollout, workload, workload.release)
     if rollout.phase != "canary":
         return workload
     if seen.canary_deployment:
@@ -129,7 +129,8 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
         crash = crash or find_crash_loop(rollout, unchanged_pods(rollout, seen.pods), seen.now)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
-    if workload.waits_for_a_person or (is_done and (workload.status.unfinished or not pods)):
+    is_incomplete = workload.status.unfinished or not pods or waiting_for_a_person(workload)
+    if workload.waits_for_a_person or (is_done and is_incomplete):
         return Health(rollout.replace(clocks=Progress(ready_pods=rollout.clocks.ready_pods)))
     clocks = rollout.clocks
     if not is_done:
@@ -171,6 +172,8 @@ def _unfinished(rollout: Rollout, workload: Workload, seen: Observation) -> Heal
     if started and now - started < started - last_progress and now < deadline + timeout:
         return Health(rollout)
     health = _blame(rollout, cause, f"{limit}: {cause.text}", "NoProgress")
+    if rollout.chart and not has_served(rollout, workload, seen.pods):
+        return replace(health, rollout=health.rollout.replace(clocks=NO_PROGRESS))
     return _check_before_stall(health, seen) if is_any_ready and not cause.container else health
 
 

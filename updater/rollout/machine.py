@@ -139,7 +139,7 @@ def _asked(
     if not all(after.phase in _MAY_GO_BACK and not after.missing_since for _, after in members):
         return
     beside = (other for move, after in members if after.phase == "done" for other in move.seen.others)
-    if any(each.is_in_flight for each in beside):
+    if any(each.is_in_flight for each in beside) or any(move.seen.is_beside_rollout for move, _ in members):
         return
     if all(len(after.undone) == len(after.changes) for _, after in members):
         return

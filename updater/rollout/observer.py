@@ -38,6 +38,7 @@ from updater.targets.canary_deployment import fetch_canary
 _BLOCK_LOOKUP_SECONDS = 2
 _ROLLBACK_LOOKUP_SECONDS = 3
 _DIGEST_LOOKUP_SECONDS = 4
+_RECHECK = timedelta(seconds=5)
 _PROCESS = secrets.token_hex(4)
 
 
@@ -75,6 +76,10 @@ class Observer:
         if phase in {"canary", "pending", "rolling", "done"}:
             await self.find_redeploys(rollout, seen)
             await self._find_rollbacks(state, rollout, seen)
+            seen.is_beside_rollout = (
+                phase == "done" and self.ledger.sets.rollout_on_same_pods(workload) is not None
+            )
+            state.requeue(seen.now + _RECHECK if seen.is_beside_rollout and seen.rollbacks else None)
         if (
             phase in {"rolling", "recovering"}
             or (phase == "canary" and rollout.canary)
@@ -211,8 +216,7 @@ class Observer:
             async with asyncio.timeout_at(deadline and deadline + _DIGEST_LOOKUP_SECONDS):
                 seen.wrong_digest = await check.failures(seen.pods, policy, asks_again=asks_again)
         except (CheckError, TimeoutError) as error:
-            seen.is_unverified = True
-            why = str(error) or "the registry is slow"
+            why = seen.why_unverified = str(error) or "the registry is slow"
             state.warnings.append(f"its rollout can't pass while its digests can't be checked: {why}")
 
     async def _first_job(self, state: WorkloadState, rollout: Rollout) -> Job | None:

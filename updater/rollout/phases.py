@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
 from updater.rollout import canary, rollback
-from updater.rollout.charts import with_volumes
+from updater.rollout.charts import waiting_for_a_person, with_volumes
 from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge
 from updater.rollout.step import (
     Action,
@@ -24,7 +24,14 @@ from updater.rollout.step import (
     other_images,
     rejected,
 )
-from updater.rollout.sync import failed_in_sync, keep_waiting, the_write, wait_for_success, with_sync
+from updater.rollout.sync import (
+    failed_in_sync,
+    keep_waiting,
+    the_write,
+    wait_for_digests,
+    wait_for_success,
+    with_sync,
+)
 
 TIME_TO_COME_BACK = timedelta(seconds=10)
 """For a workload that is replaced: `kubectl replace --force` deletes it first, and some deployers do too."""
@@ -137,8 +144,8 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
     health = judge(rollout, seen)
     if not health.soaked:
         return health.step("the rollout")
-    if seen.is_unverified:
-        return Step(health.rollout)
+    if seen.why_unverified:
+        return wait_for_digests(health.rollout, seen)
     if not seen.sync.has_succeeded:
         return wait_for_success(health.rollout, seen)
     return _rolled_out(health.rollout, seen)
@@ -149,6 +156,9 @@ def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
     # A chart that brings no image, such as one of CRDs, has only its sync to be judged by.
     if not has_pods and (not rollout.chart or rollout.chart.images):
         event = Event("RolledOut", "no pod is due to run the new image yet", "NoPods")
+        return Step(finish(rollout, seen.now), event=event)
+    if waiting := waiting_for_a_person(seen.workload):
+        event = Event("RolledOut", f"it is deployed, and not judged, because {waiting}", "NoPods")
         return Step(finish(rollout, seen.now), event=event)
     how = "the updated pods are ready and stayed healthy"
     if rollout.chart:

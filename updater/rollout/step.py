@@ -92,8 +92,8 @@ class Observation:
     """For each of the policy's metric checks: its new result, if it has one."""
     wrong_digest: Mapping[str, str] = field(default_factory=dict)
     """By container: how a pod shows that a tag which was written alone names another build than we verified."""
-    is_unverified: bool = False
-    """That can't be checked at present."""
+    why_unverified: str = ""
+    """Why that can't be checked at present."""
     create_failure: str = ""
     """Why the workload's controller can't create a pod."""
     pull_errors: Mapping[str, str] = field(default_factory=dict)
@@ -111,6 +111,8 @@ class Observation:
     """None while a canary may not be promoted."""
     is_approved: bool = False
 
+    is_beside_rollout: bool = False
+    """Another rollout is in flight on its pods: of their chart, or of an image in its chart."""
     rollbacks: list[Rollback] = field(default_factory=list)
     """What asks for the release to go back, apart from its own verdict."""
     has_left_group: bool = False

@@ -66,6 +66,14 @@ def wait_for_success(rollout: Rollout, seen: Observation) -> Step:
     return Step(_waiting(rollout, seen))
 
 
+def wait_for_digests(rollout: Rollout, seen: Observation) -> Step:
+    """For a release whose pods have passed, while the registry doesn't say that they run what was verified."""
+    if (seen.now - (rollout.clocks.healthy_since or seen.now)).total_seconds() < rollout.settings.timeout:
+        return Step(rollout)
+    why = f"the pods are healthy, but their digests can't be checked: {seen.why_unverified}"
+    return _stalled(rollout, seen, "DigestUnknown", why)
+
+
 def keep_waiting(rollout: Rollout, seen: Observation) -> Step:
     """For a write that has yet to reach the workload. It may still come, so a stall ends nothing."""
     sync, deadline, is_written = seen.sync, rollout.clocks.deadline, seen.status.state == "written"

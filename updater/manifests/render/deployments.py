@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from updater.kube.resources import Object
 from updater.manifests import argocd
@@ -18,6 +19,7 @@ from updater.manifests.releases import release_name
 from updater.manifests.render.inputs import Inputs, kustomize_build, plain_build
 from updater.manifests.render.spec import Chart, File, RenderSpec
 
+SKIP_TESTS = "--skip-tests"
 CHART, ARCHIVE = "chart", "chart.tgz"
 
 
@@ -66,7 +68,7 @@ class HelmBuild:
             charts=self.charts,
             generated=self.generated,
             from_archive=self.from_archive,
-            arguments=(*self.flags, "--skip-tests", f"--namespace={namespace or 'default'}", "--", name),
+            arguments=(*self.flags, SKIP_TESTS, f"--namespace={namespace or 'default'}", "--", name),
             problem=min(self.problems, default=""),
         )
 
@@ -229,12 +231,18 @@ def helm_release_build(
             template.get("ignoreMissingValuesFiles"),
         )
         helm.file("--values=", files, join("", each.text), is_optional=is_optional.text == "true")
+    given = []
     for position, reference in enumerate(spec.get("valuesFrom").items):
         try:
-            _add_values_from(helm, reference, values_from[position])
+            given += [
+                (reference.get("targetPath").text, each)
+                for each in _values_from(reference, values_from[position])
+            ]
         except (IndexError, YamlError):
             helm.problems.append(f"valuesFrom of HelmRelease {metadata.get('name')} can't be read")
-    helm.text("--values=", json.dumps(spec.get("values").to_json() or {}))
+    given.append(("", json.dumps(spec.get("values").to_json() or {})))
+    for target, text in sorted(given, key=lambda each: bool(each[0])):
+        helm.text(*(_at_target(target, text) if target else ("--values=", text)))
     namespace = spec.get("targetNamespace").text or metadata.get("namespace") or ""
     settings = (each.get("kustomize") for each in spec.get("postRenderers").items)
     return replace(
@@ -243,15 +251,27 @@ def helm_release_build(
     )
 
 
-def _add_values_from(helm: HelmBuild, reference: Node, item: Object | None) -> None:
+def _values_from(reference: Node, item: Object | None) -> list[str]:
+    """Its text, or nothing if it is optional and missing."""
     text = ((item or {}).get("data") or {}).get(reference.get("valuesKey").text or "values.yaml")
     if text is None:
         if reference.get("optional").text != "true":
             raise YamlError("is missing")
-        return
-    text = base64.b64decode(text).decode(errors="replace") if reference.get("kind").text == "Secret" else text
-    target = reference.get("targetPath").text
-    helm.text(f"--set-file={_key(target)}=" if target else "--values=", text)
+        return []
+    return [
+        base64.b64decode(text).decode(errors="replace") if reference.get("kind").text == "Secret" else text
+    ]
+
+
+def _at_target(target: str, text: str) -> tuple[str, str]:
+    """A flag and its file. Flux reads the text as `--set` does, and an argument would show it to other processes."""
+    if re.fullmatch(r"true|false|null|0|-?[1-9]\d{0,17}", text.lower()) and not re.search(r"[\[\\]", target):
+        value = json.loads(text.lower())
+        return "--values=", json.dumps(
+            reduce(lambda inner, key: {key: inner}, reversed(target.split(".")), value)
+        )
+    is_quoted = text[1:] and text[0] == text[-1] and text[0] in "'\""
+    return f"--set-file={_key(target)}=", text[1:-1] if is_quoted else text
 
 
 def _post_renderer(settings: Node) -> str:

@@ -40,7 +40,7 @@ def diffs_between(
 ) -> list[ObjectDiff]:
     """What also differs between `before` and `again`, a second render of the same, is left out."""
     old, new = _differing(before, after), _differing(after, before)
-    repeated = None if again is None else objects_in(again)
+    repeated = None if again is None else _objects(again)
     # An object with a random name is in neither of the other renders.
     random_kinds = {key.kind for key in old if repeated is not None and key not in repeated}
     found = []
@@ -96,20 +96,22 @@ def _problems(key: Key, values: Mapping[Path, tuple[str, str]]) -> Iterator[str]
 def _differing(texts: Sequence[str], others: Sequence[str]) -> dict[Key, Node]:
     """Most documents are the same text in both renders, and need no parsing."""
     same = set(others)
-    return objects_in([each for each in texts if each not in same])
+    return _objects([each for each in texts if each not in same])
 
 
-def objects_in(texts: Sequence[str]) -> dict[Key, Node]:
+def _objects(texts: Sequence[str]) -> dict[Key, Node]:
+    return dict(pair for text in texts for pair in items_in(text))
+
+
+def items_in(text: str) -> Iterator[tuple[Key, Node]]:
+    """The objects in a part of a render. Raises RenderError."""
     try:
-        documents = [document for text in texts for document in parse_rendered(text)]
+        documents = parse_rendered(text)
     except YamlError as error:
         raise RefusedError(f"its output {error}") from None
-    items = (
-        item
-        for each in documents
-        for item in (each.get("items").items if each.get("kind").text.endswith("List") else [each])
-    )
-    return {_key(each): each for each in items if each.get("kind").text}
+    for each in documents:
+        items = each.get("items").items if each.get("kind").text.endswith("List") else [each]
+        yield from ((_key(item), item) for item in items if item.get("kind").text)
 
 
 def _key(item: Node) -> Key:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from updater.git.process import run
 from updater.manifests.remote import without_credentials
-from updater.manifests.render.spec import RefusedError, RenderError
+from updater.manifests.render.spec import LimitError, RefusedError, RenderError
 
 PROGRAMS = ("helm", "kustomize")
 SECONDS = 60
@@ -58,13 +58,13 @@ async def run_program(command: list[str], folder: Path) -> str:
 
 def _output(name: str, folder: Path, code: int) -> str:
     if (folder / "output").stat().st_size >= OUTPUT_MIB << 20:
-        raise RenderError(f"{name} wrote more than {OUTPUT_MIB} MiB")
+        raise LimitError(f"{name} wrote more than {OUTPUT_MIB} MiB")
     if code == 0:
         return (folder / "output").read_text(errors="replace")
     with (folder / "errors").open(errors="replace") as errors:
         words = errors.read(_MAX_ERROR_BYTES)
     if re.search("out of memory|cannot allocate memory", words):
-        raise RenderError(f"{name} needed more than {MEMORY_MIB} MiB")
+        raise LimitError(f"{name} needed more than {MEMORY_MIB} MiB")
     raise ProgramError(name, words.replace(f"{folder}/", ""))
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from updater.manifests.files import read_file
 from updater.manifests.folders import substitute
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_rendered, split_documents
 from updater.manifests.render.archive import is_self_contained
@@ -202,12 +201,15 @@ async def _run(build: RenderSpec, folder: Path, *, validates: bool) -> str:
 
 def _secrets(build: RenderSpec) -> Iterator[str]:
     """Every value that Helm is given, and for kustomize whatever may end up in a Secret."""
-    texts = [*build.generated.values()]
-    for path, each in build.files.items():
-        if "/templates/" not in path and not path.endswith(("Chart.yaml", ".tgz")):
-            with contextlib.suppress(YamlError):
-                texts.append(read_file(each.checkout.tree, each.path).decode(errors="replace"))
+    given = (
+        path
+        for path in build.files
+        if "/templates/" not in path and not path.endswith(("Chart.yaml", ".tgz"))
+    )
+    texts = [build.text(path) for path in (*build.generated, *given)]
     yield from (each.split("=", 2)[-1] for each in build.arguments if each.startswith("--set"))
+    whole = (each.rpartition("=")[2] for each in build.arguments if each.startswith("--set-file="))
+    yield from (build.text(path).strip() for path in whole)
     for text in texts:
         documents = []
         with contextlib.suppress(YamlError):

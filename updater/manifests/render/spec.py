@@ -1,5 +1,6 @@
 """One run of a deployer's tool, as a value: all that it reads, and so all that its output depends on."""
 
+import contextlib
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from updater.git.tree import EditedTree
+from updater.manifests.files import read_file
+from updater.manifests.nodes import YamlError
 from updater.manifests.place import Checkout
 from updater.model.chart import ChartAddress
 from updater.registry.charts import ChartRepository
@@ -21,6 +24,10 @@ class RenderError(Exception):
 
 class RefusedError(RenderError):
     """The program has refused its input, so another try gives the same."""
+
+
+class LimitError(RenderError):
+    """It needs too much memory, or its output is too large."""
 
 
 class File(NamedTuple):
@@ -86,6 +93,13 @@ class RenderSpec:
     @cached_property
     def reads(self) -> frozenset[FileId]:
         return frozenset(each.id for each in self.files.values())
+
+    def text(self, path: str) -> str:
+        """Of one of its files. Empty if there is none, or it is too large. It blocks."""
+        with contextlib.suppress(YamlError):
+            if file := self.files.get(path):
+                return read_file(file.checkout.tree, file.path).decode(errors="replace")
+        return self.generated.get(path, "")
 
     def with_edits(self, checkout: Checkout, edited: EditedTree) -> "RenderSpec":
         """Itself, if it reads none of the edited files."""

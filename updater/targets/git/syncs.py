@@ -131,7 +131,11 @@ class Syncs:
             sync = await acting.sync(write, await self._denial(acting), is_owner=acting is own)
         else:
             sync = await acting.sync(write, is_owner=acting is own)
-            sync = sync._replace(migration=sync.migration or write.migration)
+            sync = (
+                sync
+                if sync.is_undone and write.rollout.chart
+                else sync._replace(migration=sync.migration or write.migration)
+            )
         commit = write.rollout.receipt.commit
         if not write.rollout.is_pending or not (commit or write.rollout.is_chart_patch):
             return sync
