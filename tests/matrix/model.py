@@ -208,15 +208,16 @@ class Model:
             related.note(workload)
         targets, reporter = Targets({"patch": patch} | self._git_targets(), patch), Reporter(self.log)
         outside = Outside(
-            self.cluster,
-            self.cluster,
-            None,
-            self._registry,
-            targets,
-            ledger,
-            reporter,
-            lambda: self.now,
-            OwnLogin(self._policies, self.cluster, ledger),
+            workloads=self.cluster,
+            cluster=self.cluster,
+            nodes=None,
+            registry=self._registry,
+            charts=None,
+            targets=targets,
+            ledger=ledger,
+            reporter=reporter,
+            clock=lambda: self.now,
+            own_login=OwnLogin(self._policies, self.cluster, ledger),
         )
         return Daemon(build_reconciler(outside, self._policies, related, dry_run=False), related, ledger)
 
