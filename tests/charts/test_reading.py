@@ -38,6 +38,13 @@ async def charts_of(sources, status=None, files=None):
 
 HISTORY = {"history": [{"revision": "0.9.0"}, {"revision": "1.0.0"}]}
 WAITS = compared("OutOfSync", "1.1.0") | HISTORY | {"resources": [{"status": "OutOfSync"}]}
+BEFORE, AFTER = "2027-01-01T00:00:00Z", "2027-01-01T00:00:09Z"
+
+
+def automated(version):
+    status = operation("Succeeded", version)
+    status["operationState"] |= {"startedAt": BEFORE, "operation": {"initiatedBy": {"automated": True}}}
+    return status
 
 
 @pytest.mark.parametrize(
@@ -53,6 +60,9 @@ WAITS = compared("OutOfSync", "1.1.0") | HISTORY | {"resources": [{"status": "Ou
         (WAITS | {"resources": [{"status": "OutOfSync", "requiresPruning": True}]}, "1.1.0"),
         (compared("Unknown", "1.1.0") | HISTORY, "1.0.0"),
         (compared("Synced", "1.0.0") | operation("Running", "1.1.0"), "1.1.0"),
+        (compared("Synced", "1.0.0") | {"reconciledAt": BEFORE} | automated("1.1.0"), "1.1.0"),
+        (compared("Synced", "1.0.0") | {"reconciledAt": AFTER} | automated("1.1.0"), "1.0.0"),
+        (compared("Synced", "1.1.0") | {"reconciledAt": BEFORE} | automated("1.2.0"), "1.1.0"),
         (None, "1.1.0"),
     ],
 )

@@ -6,12 +6,22 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from updater.charts.application import application_workloads
-from updater.ledger.update_sets import Batch, Change, ChartChange, Rollback, Rollout, Settings, UpdateSet
+from updater.ledger.update_sets import (
+    Batch,
+    Change,
+    ChartChange,
+    Progress,
+    Rollback,
+    Rollout,
+    Settings,
+    UpdateSet,
+)
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import ChartRelease, Container, Status, Strategy, Workload
 from updater.rollout.baseline import with_baseline
 from updater.rollout.machine import next_step
 from updater.rollout.step import Observation
+from updater.targets.status import Sync
 
 START, CHART = datetime(2027, 1, 1, tzinfo=UTC), "charts.example.com/web"
 READY = Status(wanted=1, existing=1, ready=1, updated=1)
@@ -164,3 +174,14 @@ def test_an_application_that_cannot_be_compared_keeps_its_workloads(state, count
     assert (
         len(application_workloads({"status": {"sync": {"status": state}, "resources": [resource]}})) == count
     )
+
+
+async def test_a_failed_sync_is_not_judged_before_the_release_shows_its_version():
+    rollout = (await begun()).replace(
+        phase="pending", clocks=Progress(deadline=START + timedelta(minutes=15))
+    )
+    seen = Observation(workload=release("1.0.0"), now=START, sync=Sync(failure="the upgrade failed"))
+
+    _, actions, [move] = next_step(UpdateSet(batches={"0": Batch(members=(rollout,))}), {"0": [seen]})
+
+    assert (actions, move.step.event, move.step.rollout) == ({}, None, rollout)

@@ -161,6 +161,7 @@ async def test_plan_and_explain_show_what_changes_and_no_secret(scene, repo, sho
         f"image added: {queue}",
         "added: Deployment queue",
         "removed: ConfigMap later",
+        "changed: Deployment cache, Secret login",
         f"CRDs changed: widgets.{group}",
         "RBAC: Role reader gains delete pods",
         "values that the release sets and the chart no longer has: legacy",
@@ -246,6 +247,40 @@ async def test_a_sync_that_the_api_server_refuses_is_a_failure(scene, repo, shop
     await daemon.says("RolledBack")
     assert await version_of(app) == "1.0.0"
 
+    await status_shows(scene, "Release failed")
+    await scene.ask("retry", f"app/{app.name}", "-n", "argocd")
+
+    assert (
+        f"argocd app sync {app.name}" in (await daemon.says("Held", reason_code="SyncNotRetried"))["reason"]
+    )
+    await status_shows(scene, "won't sync this version again")
+    await app.sync_by_hand()
+    await until(lambda: len(daemon.records("RolloutFailed")) == 2, "the retry's own sync")
+
+
+async def test_a_revert_to_a_version_that_is_gone_is_a_problem_and_no_rollback(scene, repo, shop):
+    old = shop.push("1.0.0")
+    await deployed(scene, repo, await shop.oci_source(repo))
+    scene.box.registry.request("DELETE", f"{old.path}/manifests/{old.digest}")
+    shop.push("1.1.0", fault=CRASH)
+    shop.configure()
+    daemon = scene.daemon()
+
+    stalled = await daemon.says("RolloutStalled", reason_code="RevertWaits")
+
+    assert "failed to resolve revision" in stalled["reason"]
+    assert daemon.records("RolledBack") == []
+
+
+async def test_a_rollback_names_what_argo_cd_does_not_prune(scene, repo, shop):
+    shop.publish("1.0.0")
+    await deployed(scene, repo, shop.source(), syncPolicy={"automated": {}})
+    queue = workload("queue", shop.image("1", "queue", fault=CRASH))
+    shop.publish("1.1.0", templates(web=workload("web", shop.image("1.1.0")), queue=queue))
+    shop.configure()
+
+    assert "it keeps Deployment queue" in (await scene.daemon().says("RolledBack"))["reason"]
+
 
 @pytest.mark.parametrize("is_reported", [True, False])
 async def test_an_image_whose_tag_moves_before_the_pull_fails_the_chart(scene, repo, shop, box, is_reported):
@@ -292,7 +327,11 @@ async def test_a_workload_that_was_failing_and_is_left_alone_does_not_fail_the_c
     shop.publish("1.1.0", sick | templates(web=workload("web", shop.image("1.1.0"))))
     shop.configure()
 
-    await scene.daemon().says("RolledOut")
+    daemon = scene.daemon()
+
+    assert "sick was unhealthy before" in (await daemon.says("RolledOut"))["reason"]
+    await daemon.says("NoNewVersion", current_version="1.1.0")
+    assert [each for each in daemon.records() if "crash loop" in each.get("reason", "")] == []
 
 
 async def test_two_charts_of_one_application_take_turns(scene, repo, shop):

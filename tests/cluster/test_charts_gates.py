@@ -1,4 +1,6 @@
-"""A chart's version meets the checks and the promotion that an image's does."""
+"""A chart's version meets the checks, the promotion and the verdict on a CronJob that an image's does."""
+
+import json
 
 import pytest
 
@@ -55,3 +57,41 @@ async def test_production_takes_a_chart_only_after_staging(scene, shop, is_stage
     await flux.upgrade("staging")
 
     await until(lambda: daemon.records("Updated", name="production", next_version="1.1.0"))
+
+
+@pytest.mark.parametrize(("has_deployment", "succeeds"), [(True, False), (False, False), (False, True)])
+async def test_a_charts_cron_job_is_judged_by_its_first_job(scene, shop, has_deployment, succeeds):
+    def files(version):
+        web = templates(web=workload("web", shop.image(version))) if has_deployment else {}
+        return web | templates(nightly=workload("nightly", shop.image(version, "tool"), "CronJob"))
+
+    flux = HelmController(shop)
+    shop.publish("1.0.0", files("1.0.0"))
+    await flux.install(from_repository(shop))
+    shop.publish("1.1.0", files("1.1.0"))
+    shop.configure()
+    daemon = scene.daemon()
+    await daemon.says("Updated")
+    await flux.upgrade()
+    await daemon.says("RolledOut")
+
+    status = {"lastScheduleTime": "2999-01-01T00:00:00Z"}
+    status |= {"lastSuccessfulTime": "2999-01-01T00:01:00Z"} if succeeds else {}
+    scene.kubectl(
+        "patch",
+        "cronjob/nightly",
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        json.dumps({"status": status}),
+    )
+
+    if succeeds:
+        await scene.ledger_says(lambda state: any(each.verdict == "passed" for each in state.rollouts))
+    else:
+        await daemon.says("RolloutFailed", reason_code="JobFailed")
+        await until(lambda: is_reverted(flux))
+
+
+async def is_reverted(flux):
+    return (await flux.get())["spec"]["chart"]["spec"]["version"] == "1.0.0"

@@ -19,6 +19,7 @@ from updater.model.chart import ChartAddress, ChartSource
 from updater.model.workload import Key
 
 _NAMES_A_CHART = ("repoURL", "chart")
+_MAX_MESSAGE = 300
 
 
 def chart_address(source: Object) -> ChartAddress | None:
@@ -33,7 +34,7 @@ def chart_address(source: Object) -> ChartAddress | None:
 async def application_charts(item: Object, git: ChartsInGit) -> list[FoundChart]:
     found = []
     for position, source in enumerate(argo_sources(item)):
-        revisions = (revision_of(each, item, position) for each in _last_syncs(item))
+        revisions = (revision_of(each, item, position) for each in last_syncs(item))
         revision = next(filter(None, revisions), "")
         if address := chart_address(source):
             found.append(_in_source(item, position, address, revision))
@@ -71,7 +72,10 @@ def why_syncing(item: Object) -> str:
         item, "status", "resources"
     ):
         return "Argo CD lists none of its resources"
-    return "its sync is still running" if _is_syncing(item) else ""
+    if not _is_syncing(item):
+        return ""
+    message = without_credentials(str(dig(item, "status", "operationState", "message") or ""), _MAX_MESSAGE)
+    return "its sync is still running" + f": {message}" * bool(message)
 
 
 def _is_syncing(item: Object) -> bool:
@@ -90,7 +94,18 @@ def application_workloads(item: Object) -> list[Key]:
     ]
 
 
-def _last_syncs(item: Object) -> Iterator[Any]:
+def left_over(item: Object) -> list[str]:
+    """The objects that its charts no longer have, and that Argo CD won't delete."""
+    if (
+        dig(item, "spec", "syncPolicy", "automated", "prune")
+        or dig(item, "status", "sync", "status") == "Unknown"
+    ):
+        return []
+    resources = (each for each in listed_at(item, "status", "resources") if not dig(each, "hook"))
+    return [f"{dig(each, 'kind')} {dig(each, 'name')}" for each in resources if dig(each, "requiresPruning")]
+
+
+def last_syncs(item: Object) -> Iterator[Any]:
     """What may tell which revisions are deployed, the best first."""
     status = item.get("status")
     resources, state = listed_at(status, "resources"), dig(status, "sync", "status")
@@ -98,7 +113,8 @@ def _last_syncs(item: Object) -> Iterator[Any]:
     is_applied = all(
         dig(each, "status") in {"Synced", None} or each.get("requiresPruning") for each in resources
     )
-    if not _is_syncing(item) and (state == "Synced" or (state == "OutOfSync" and resources and is_applied)):
+    is_in_sync = state == "Synced" or (state == "OutOfSync" and resources and is_applied)
+    if is_in_sync and not _is_syncing(item) and not _is_compared_too_early(item):
         yield dig(status, "sync")
     asked = dig(status, "operationState", "operation", "sync")
     if not dig(asked, "dryRun"):
@@ -108,6 +124,23 @@ def _last_syncs(item: Object) -> Iterator[Any]:
         )
         yield from () if is_by_hand else (dig(status, "operationState", "syncResult"), asked)
     yield from listed_at(status, "history")[-1:]
+
+
+def _is_compared_too_early(item: Object) -> bool:
+    """Argo CD starts an automated sync before it stores the comparison that led to it."""
+    operation, compared = (
+        dig(item, "status", "operationState"),
+        str(dig(item, "status", "reconciledAt") or ""),
+    )
+    if not compared or not dig(operation, "operation", "initiatedBy", "automated"):
+        return False
+    if compared != (started := str(dig(operation, "startedAt") or "")):
+        return compared < started
+    # The times have whole seconds.
+    then = argo_sources({"spec": dig(item, "status", "sync", "comparedTo")})
+    return [each.get("targetRevision") for each in then] != [
+        each.get("targetRevision") for each in argo_sources(item)
+    ]
 
 
 def _in_source(item: Object, position: int, address: ChartAddress, deployed: str) -> FoundChart:

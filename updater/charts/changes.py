@@ -29,12 +29,18 @@ def diff_of(
         if key.kind == CRD and old.get(key) != new[key]
     }
     crds |= {key: "removed" for key in old if key.kind == CRD and key not in new}
+    changed = {key for key in old.keys() & new.keys() if old[key].checksum != new[key].checksum}
     older = list(dict.fromkeys(_older(before & after, list(own_images))))
     lines = [
-        *([f"everything counts as new, because {unknown}"] if unknown else []),
+        *(
+            [f"everything counts as new, and a rollback may not be possible, because {unknown}"]
+            if unknown
+            else []
+        ),
         *_bounded("images", _image_lines(before - after, after - before)),
         *_listed("added", map(_name, new.keys() - old.keys() - crds.keys())),
         *_listed("removed", map(_name, old.keys() - new.keys() - crds.keys())),
+        *_listed("changed", map(_name, changed - crds.keys())),
         *(
             line
             for how in ("changed", "added", "removed")
@@ -47,7 +53,8 @@ def diff_of(
     ]
     return ChartDiff(
         lines=tuple(
-            excerpt(each, _MAX_LINE_LENGTH) for each in lines or ["no image, object, CRD or right changes"]
+            excerpt(each, _MAX_LINE_LENGTH)
+            for each in lines or ["no object changes, apart from labels and annotations"]
         ),
         note=excerpt("; ".join(older), _MAX_LINE_LENGTH),
         new_images=tuple(dict.fromkeys(uses)),

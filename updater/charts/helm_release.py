@@ -99,7 +99,7 @@ def _is_remediated(item: Object) -> bool:
     return condition(item, "Remediated").get("status") == "True" and _installed(item) is not None
 
 
-def _deployed(item: Object) -> tuple[str, str]:
+def deployed_chart(item: Object) -> tuple[str, str]:
     """The version and the digest."""
     if _is_remediated(item):
         version, digest = dig(_installed(item), "chartVersion"), dig(_installed(item), "ociDigest")
@@ -128,7 +128,9 @@ def _in_template(item: Object, repository: Object | None) -> FoundChart:
     )
     # With `valuesFiles`, Flux adds its HelmChart's generation to the version.
     deployed = (
-        re.sub(r"\+\d+$", "", _deployed(item)[0]) if dig(template, "valuesFiles") else _deployed(item)[0]
+        re.sub(r"\+\d+$", "", deployed_chart(item)[0])
+        if dig(template, "valuesFiles")
+        else deployed_chart(item)[0]
     )
     return FoundChart(chart, deployed or chart.version)
 
@@ -150,7 +152,7 @@ def _in_oci_repository(item: Object, repository: Object) -> FoundChart:
         if semver
         else "",
     )
-    version, digest = _deployed(item)
+    version, digest = deployed_chart(item)
     # Flux adds the start of the digest to the version.
     version = re.sub(r"[+_][0-9a-f]{12}$", "", version) or tag
     is_pinned = DIGEST.fullmatch(pinned) and (not tag or is_same_version(tag, version))

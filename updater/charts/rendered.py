@@ -33,7 +33,7 @@ class Rendered(NamedTuple):
     images: tuple[ImageUse, ...] = ()
     is_workload: bool = False
     checksum: bytes = b""
-    """Of a CRD's spec."""
+    """Of all but its metadata, which names the chart's version."""
     rights: frozenset[str] | None = None
     """What a role allows, or whom a binding gives which role."""
     hooks: tuple[HookTime, ...] = ()
@@ -71,15 +71,23 @@ def _hooks_of(item: Node, deployer: Deployer) -> set[str]:
 def _read(key: Key, item: Node, hooks: set[str]) -> Rendered:
     api_version = item.get("apiVersion").text
     if key.kind == CRD:
-        # A chart may make a new certificate at each render.
-        values = sorted((keys, each.text) for keys, each in item.get("spec").walk() if "caBundle" not in keys)
-        return Rendered(checksum=hashlib.sha256(json.dumps(values).encode()).digest())
+        return Rendered(checksum=_checksum(item.get("spec")))
     if api_version.startswith(_RBAC_GROUP):
         return Rendered(rights=frozenset(_rights(item)))
     is_workload = key.kind in KINDS and KINDS[key.kind].resource.api_version == api_version
     images = tuple(_images(item.get("spec"), key, is_built_in=is_workload or key.kind in {"Job", "Pod"}))
     times = tuple(when for when, names in _HOOKS.items() if images and hooks & names)
-    return Rendered(images, is_workload and not hooks, hooks=times)
+    return Rendered(images, is_workload and not hooks, _checksum(item), hooks=times)
+
+
+def _checksum(node: Node) -> bytes:
+    # A chart may make a new certificate at each render.
+    values = (
+        (keys, each.text)
+        for keys, each in node.walk()
+        if "caBundle" not in keys and keys[:1] != ("metadata",)
+    )
+    return hashlib.sha256(json.dumps(sorted(values)).encode()).digest()
 
 
 def _images(spec: Node, key: Key, *, is_built_in: bool) -> Iterator[ImageUse]:

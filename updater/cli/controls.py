@@ -16,6 +16,7 @@ from updater.cli.options import (
     duration_of,
     option,
 )
+from updater.model.chart import as_tag
 from updater.model.errors import ConfigError, UpdaterError
 from updater.model.image import ImageRef
 from updater.model.text import suggestion
@@ -159,7 +160,8 @@ async def unblock(
 
 def _release(text: str) -> ImageRef:
     with as_config_error():
-        image = ImageRef.parse(text)
+        # As Helm spells a chart.
+        image = ImageRef.parse(as_tag(text.removeprefix("oci://")))
     if not image.tag and not image.digest:
         raise ConfigError(f"{text!r} names no release; give REPOSITORY:TAG or REPOSITORY@DIGEST")
     return image

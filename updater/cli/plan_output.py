@@ -34,6 +34,8 @@ class PlanTable:
     _workloads: set[Key] = field(default_factory=set)
     _in_charts: set[Key] = field(default_factory=set)
     _unlisted_kinds: set[str] = field(default_factory=set)
+    _without_charts: list[str] = field(default_factory=list)
+    """The policies for charts that select none."""
 
     async def fill(
         self,
@@ -50,6 +52,10 @@ class PlanTable:
         self._in_charts = {
             one.key for each in states if each.entry.offered for one in each.workload.pod_owners
         }
+        if api and not namespace:
+            in_use = {each.name for state in states for each in components.policies.owners(state.workload)}
+            for_charts = (each.name for each in components.config.policies if each.select.charts)
+            self._without_charts = [each for each in for_charts if each not in in_use]
         if api:
             namespaces = [namespace] if namespace else components.config.namespaces
             for each in namespaces or (None,):
@@ -84,6 +90,11 @@ class PlanTable:
             printer.print_line(
                 f"{counted(len(others), 'workload')} not selected by any policy, such as {example}; "
                 "`updater explain` says why."
+            )
+        for name in self._without_charts:
+            printer.print_line(
+                f"Policy {name} selects no chart. Namespaces and names are those of the Application or the "
+                "HelmRelease, and a chart in a Chart.yaml or a kustomization needs its repository under `git`."
             )
         if kinds := sorted(self._unlisted_kinds):
             printer.print_line(f"Not counted, since they couldn't be listed: {', '.join(kinds)}.")

@@ -115,7 +115,7 @@ def _validator(choice: ValidatorChoice | SignerChoice) -> str:
         return _signed(keyless, keyless.identity or keyless.identity_regexp or "")
     if isinstance(choice, ValidatorChoice) and choice.all:
         return f"all of [{' and '.join(map(_validator, choice.all))}]"
-    return "every image, signed or not"
+    return "everything, signed or not"
 
 
 def _signed(block: Signed, signer: str) -> str:

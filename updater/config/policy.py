@@ -106,6 +106,10 @@ class Select(Block):
                 if self.charts
                 else f'{other} needs `charts`, such as charts: ["*"]'
             )
+        if path := next((each for each in self.charts if "/" in each), None):
+            raise ValueError(
+                f"charts takes a chart's name without its repository, so {path!r} selects nothing"
+            )
         if self.charts and (self.containers or self.images or self.tags):
             raise ValueError(
                 "charts selects no container; give containers, images or tags a policy of their own"

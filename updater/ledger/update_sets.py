@@ -266,6 +266,8 @@ class Rollout(Stored):
     has_run: bool = False
     """Whether a pod has run the new image."""
     verdict: Literal["", "passed", "failed", "stalled"] = ""
+    passed_cron_jobs: tuple[str, ...] = ()
+    """Those of a chart whose first Job on it has succeeded."""
     finished: AwareDatetime | None = None
     undone: tuple[str, ...] = ()
     """The containers that someone took back in the cluster alone, so that a sync may bring the release again."""

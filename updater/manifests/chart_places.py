@@ -66,10 +66,7 @@ def in_paths(files: Files, paths: Sequence[SearchPath], source: ChartSource, run
             f"{holder} is in {listed(found)}; narrow writeTo.git.paths to the one of this cluster"
         )
     if not found:
-        where = listed(f"{each.path}#{each.key}".rstrip("#") or "." for each in paths)
-        raise NoPlaceError(
-            f"{holder} is not in {where}; point writeTo.git.paths at its manifest, or at FILE#KEY"
-        )
+        raise NoPlaceError(_why_not_found(holder, paths))
     if not in_scope((place := found.popitem()[1]()).file):
         raise NoPlaceError(f"its version is set in {place.file}, which is outside writeTo.git.paths")
     return place
@@ -89,6 +86,13 @@ def lock_edit(place: Place, source: ChartSource, new: Mapping[str, str]) -> Edit
     return Edit(
         file=path, values=(ValueEdit(at=files.address(version), old=version.text, new=new["version"]),)
     )
+
+
+def _why_not_found(holder: Key, paths: Sequence[SearchPath]) -> str:
+    where = listed(f"{each.path}#{each.key}".rstrip("#") or "." for each in paths)
+    if all(each.key for each in paths):
+        return f"there is no value at {where}"
+    return f"{holder} is not in {where}; point writeTo.git.paths at its manifest, or at FILE#KEY"
 
 
 def _at_key(files: Files, path: SearchPath, source: ChartSource, running: ImageRef) -> Place:

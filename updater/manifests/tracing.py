@@ -43,13 +43,17 @@ class ManifestTracer:
         source = await flux_source(self.reader, dig(spec, "sourceRef"), namespace)
         return [await in_worker(flux_folder, await open_files(self.checkouts, *source), from_json(spec))]
 
-    async def in_git(self, item: Object, kind: str, reason: NoPlaceError) -> Found:
+    async def in_git(
+        self,
+        item: Object,
+        kind: str,
+        reason: NoPlaceError,
+        if_generated: str = "move the value to a values file",
+    ) -> Found:
         """The manifest of an owner, which has an owner in turn."""
         key, parent = key_of(item, kind), owner_of_object(item, kind)
         if generators := [each.get("kind") for each in dig(item, "metadata", "ownerReferences") or ()]:
-            raise NoPlaceError(
-                f"{reason}, which its {generators[0]} generates; move the value to a values file"
-            )
+            raise NoPlaceError(f"{reason}, which its {generators[0]} generates; {if_generated}")
         if parent is None or parent.kind == "HelmRelease":
             raise NoPlaceError(f"{reason}, and no mark leads to its manifest in Git; set writeTo.git.paths")
         owner = await read_owner(self.reader, parent, key)

@@ -95,6 +95,9 @@ HOLDS = {
         "render", "change", 19, "Not updated; the chart doesn't render with these values",
         "nothing, until the values suit {version} or another version is published", "explain",
         withdraws=True, tries_older=True, needs_a_person=True),
+    "SyncNotRetried": HoldRule(
+        "sync", "change", 19, "Not updated; Argo CD won't sync this version again by itself",
+        "nothing, until someone syncs the Application or a newer version comes", "explain", needs_a_person=True),
     "ImageBlocked": HoldRule(
         "blocked", "change", 55, "For a fix or an unblock; an image in the chart is blocked",
         "nothing, until a newer version comes or the block on its image is lifted", "explain",

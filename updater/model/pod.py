@@ -126,3 +126,5 @@ class Job(NamedTuple):
     """By container."""
     failure: str
     """Empty if it succeeded."""
+    cron_job: str = ""
+    """Whose it is, among those of a chart."""

@@ -22,6 +22,7 @@ from updater.model.pod import Pod
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies, Policy
+from updater.rollout.charts import without_earlier_faults
 from updater.rollout.health import judge
 from updater.rollout.observer import Observer
 from updater.rollout.step import Observation
@@ -96,24 +97,21 @@ class RunningImages:
         is_watched = (ours or policy.is_followed) and not has_fault and state.workload.status.wanted
         soak = await self._soak(state, policy, container, image, before) if is_watched else None
         running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)
+        it = "the deployed chart" if state.workload.release else "the running image"
         failure = failure_of(self.ledger, state.entry, policy.name, image.digest) if image.digest else ""
         if block := self.ledger.controls.block_of(image) or await self._block_of_pods(
             state, container, image
         ):
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
         if verdict == "failed" or (failure and verdict != "passed"):
-            what = (
-                "the rollout of the running image failed"
-                if verdict == "failed"
-                else f"the running image {failure}"
-            )
+            what = f"the rollout of {it} failed" if verdict == "failed" else f"{it} {failure}"
             return running.replace(problem="failed", note=what + way_back)
         if soak and soak.state == "failed":
-            what = f"the running image is in a crash loop: {soak.failure}"
+            what = f"{it} is in a crash loop: {soak.failure}"
             return running.replace(problem="crashing", note=what + way_back)
         if verdict == "stalled":
-            return running.replace(problem="stalled", note="the rollout of the running image stalled")
-        what = f"the running image {failure}, though it rolled out healthy here"
+            return running.replace(problem="stalled", note=f"the rollout of {it} stalled")
+        what = f"{it} {failure}, though it rolled out healthy here"
         return running.replace(note=what + way_back) if failure else running
 
     async def _block_of_pods(self, state: WorkloadState, container: str, image: ImageRef) -> Control | None:
@@ -139,7 +137,8 @@ class RunningImages:
         self, state: WorkloadState, policy: Policy, container: str, image: ImageRef, before: Soak | None
     ) -> Soak | None:
         """None for a release of ours that needs no soak, and is doing well."""
-        workload, ours, now = state.workload, state.finished(container), self.clock()
+        ours, now = state.finished(container), self.clock()
+        workload = without_earlier_faults(ours, state.workload) if ours else state.workload
         is_proven = bool(ours and (ours.verdict == "passed" or not policy.is_followed))
         has_passed = before.state == "passed" if before else is_proven
         # A pod may pull another build of a tag that isn't pinned, but only when it starts, which the status shows.

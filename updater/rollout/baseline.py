@@ -23,7 +23,10 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, 
         # A person's merge may be deployed before we hear of it. Its proposal has the baseline then.
         if rollout.is_in_place(workload):
             return rollout
-        return rollout.replace(baseline=_of_chart(workload, await cluster.pods(workload), now, patience))
+        baseline = _of_chart(workload, await cluster.pods(workload), now, patience)
+        ran = (each for each in workload.pod_owners if each.status.active_jobs or each.status.last_run)
+        jobs = {str(each.key): fault for each in ran if (fault := await _last_job_failure(cluster, each))}
+        return rollout.replace(baseline=baseline.replace(faults=baseline.faults | jobs))
     if workload.status.active_jobs or workload.status.last_run:
         fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
         changes = {name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}

@@ -3,20 +3,44 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from updater.kube.kinds.built_in import CRON_JOB
 from updater.ledger.update_sets import Rollout
+from updater.model.image import is_same_image
 from updater.model.measurement import Measurement
 from updater.model.pod import Pod
-from updater.model.workload import ChartRelease, Workload
+from updater.model.workload import Workload
 from updater.rollout.diagnosis import has_run, updated_pods
 
 
-def without_earlier_faults(rollout: Rollout, workload: Workload, release: ChartRelease) -> Workload:
+def without_earlier_faults(rollout: Rollout, workload: Workload) -> Workload:
     """Leaves out each workload that was unhealthy before, and that the chart hasn't changed."""
+    if (release := workload.release) is None or not rollout.baseline.unhealthy:
+        return workload
     counted = (
         each for each in release.workloads if rollout.baseline.unhealthy.get(str(each.key)) != each.generation
     )
     judged = replace(release, workloads=tuple(counted))
     return replace(workload, release=judged, status=judged.status)
+
+
+def with_new_images(rollout: Rollout, workload: Workload) -> list[Workload]:
+    """The chart's workloads that have an image which its new version brought."""
+    brought = [each.image for each in rollout.chart.images] if rollout.chart else []
+    return [
+        owner
+        for owner in workload.pod_owners
+        if any(is_same_image(each.image, one) for each in owner.containers for one in brought)
+    ]
+
+
+def awaited_cron_jobs(rollout: Rollout, workload: Workload) -> list[Workload]:
+    """Those whose first Job on the new version is still to be judged."""
+    owners = with_new_images(rollout, workload) if rollout.verdict in {"", "passed"} else []
+    return [
+        each
+        for each in owners
+        if each.kind == CRON_JOB.name and str(each.key) not in rollout.passed_cron_jobs
+    ]
 
 
 def waiting_for_a_person(workload: Workload) -> str:

@@ -74,10 +74,8 @@ class Health:
 def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     """The workload whose status counts. For a canary it has only the canary's pods."""
     workload = seen.workload
-    if workload.release and rollout.baseline.unhealthy:
-        return without_earlier_faults(rollout, workload, workload.release)
     if rollout.phase != "canary":
-        return workload
+        return without_earlier_faults(rollout, workload)
     if seen.canary_deployment:
         return seen.canary_deployment
     pods = updated_pods(rollout, seen.pods)
@@ -148,7 +146,9 @@ def _job(rollout: Rollout, job: Job) -> Health:
     if not job.failure:
         return Health(rollout, healthy=True, soaked=True)
     reason = f"the first Job on this image, {job.name}, failed: {job.failure}"
-    if any(each.earlier_fault for each in rollout.changes.values()):
+    if job.cron_job in rollout.baseline.faults or any(
+        each.earlier_fault for each in rollout.changes.values()
+    ):
         stall = f"the CronJob was failing before the update, which didn't fix it: {reason}"
         return Health(rollout, "FailingBefore", stall=stall)
     return Health(rollout, "JobFailed", reason)

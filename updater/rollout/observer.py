@@ -21,7 +21,7 @@ from updater.ledger.update_sets import Permission, Rollback, Rollout
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef, digest_of
 from updater.model.measurement import Measurement
-from updater.model.pod import Job, Pod
+from updater.model.pod import Pod
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies
@@ -29,6 +29,7 @@ from updater.registry.client import Registry
 from updater.rollout.baseline import with_baseline
 from updater.rollout.charts import worst_of
 from updater.rollout.checks import is_due
+from updater.rollout.cron_jobs import job_to_judge
 from updater.rollout.diagnosis import hides_pull_error, updated_containers, updated_pods
 from updater.rollout.digests import DigestCheck
 from updater.rollout.health import judged_workload
@@ -69,8 +70,8 @@ class Observer:
             seen.accepted = await self._accepted(workload, rollout)
         elif phase == "reverting" and Action.REVERT not in seen.sent and not rollout.chart:
             await self._find_pins(rollout, seen)
-        elif phase == "done" and not rollout.verdict:
-            seen.job = await self._first_job(state, rollout)
+        elif phase == "done":
+            seen.job = await job_to_judge(self.cluster, state, rollout)
         if rollout.has_canary_deployment and phase in {"starting", "canary"}:
             seen.canary_deployment = await fetch_canary(self.workloads, workload, self.ledger.instance)
         if phase in {"canary", "pending", "rolling", "done"}:
@@ -218,24 +219,6 @@ class Observer:
         except (CheckError, TimeoutError) as error:
             why = seen.why_unverified = str(error) or "the registry is slow"
             state.warnings.append(f"its rollout can't pass while its digests can't be checked: {why}")
-
-    async def _first_job(self, state: WorkloadState, rollout: Rollout) -> Job | None:
-        status, since = state.workload.status, rollout.finished or rollout.started
-        run = status.last_run if status.last_run and status.last_run.started > since else None
-        if not run and not status.active_jobs:
-            return None
-        try:
-            jobs = await self.cluster.finished_jobs(state.workload)
-        except ApiError as error:
-            jobs = []
-            state.warnings += [] if run else [f"overlapping Jobs can't be judged: {error}"]
-        for job in jobs:
-            if all(each.is_in_place(job.images.get(name, "")) for name, each in rollout.changes.items()):
-                return job
-        # The Job is gone already, and the CronJob's status is all that is left.
-        return run and Job(
-            "by the CronJob's status", run.started, {}, "" if run.succeeded else "it didn't succeed"
-        )
 
     async def _ask_for_promotion(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
         try:

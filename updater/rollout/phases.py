@@ -4,9 +4,10 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
+from updater.model.pod import Job
 from updater.rollout import canary, rollback
-from updater.rollout.charts import waiting_for_a_person, with_volumes
-from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge
+from updater.rollout.charts import awaited_cron_jobs, waiting_for_a_person, with_new_images, with_volumes
+from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge, judged_workload
 from updater.rollout.step import (
     Action,
     Effect,
@@ -105,6 +106,10 @@ def _pending(rollout: Rollout, seen: Observation) -> Step:
     if seen.status.state in {"absent", "rejected"}:
         reason = "someone withdrew the update before it reached the workload"
         return abandon(rollout, seen, reason, "WriteWithdrawn")
+    is_early = rollout.clocks.deadline and seen.now < rollout.clocks.deadline
+    if rollout.chart and seen.sync.failure and not seen.sync.is_undone and is_early:
+        # The sync was read after the release, which is about to show the version and what has run it.
+        return Step(rollout)
     return failed_in_sync(rollout, seen) or keep_waiting(rollout, seen)
 
 
@@ -152,9 +157,10 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
 
 
 def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
-    has_pods = seen.workload.status.wanted > (seen.workload.strategy.partition or 0)
-    # A chart that brings no image, such as one of CRDs, has only its sync to be judged by.
-    if not has_pods and (not rollout.chart or rollout.chart.images):
+    workload = judged_workload(rollout, seen)
+    has_pods = workload.status.wanted > (workload.strategy.partition or 0)
+    # A chart that changes no workload's image, such as one of CRDs, has only its sync to be judged by.
+    if not has_pods and (not rollout.chart or with_new_images(rollout, workload)):
         event = Event("RolledOut", "no pod is due to run the new image yet", "NoPods")
         return Step(finish(rollout, seen.now), event=event)
     if waiting := waiting_for_a_person(seen.workload):
@@ -163,6 +169,10 @@ def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
     how = "the updated pods are ready and stayed healthy"
     if rollout.chart:
         how = "it is deployed" + ", and its pods are ready and stayed healthy" * has_pods
+        excused = ", ".join(
+            str(each.key) for each in seen.workload.pod_owners if each not in workload.pod_owners
+        )
+        how += f"; {excused} was unhealthy before, and doesn't count" * bool(excused)
     event = Event("RolledOut", how)
     passed = finish(rollout.replace(verdict="passed"), seen.now)
     return Step(passed, event=event, effects=(Effect.PASSED,))
@@ -199,7 +209,9 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
         rollout = rollout.replace(settings=rollout.settings.replace(no_rollback=seen.no_rollback))
     if rollout.is_left_stalled and not changing:
         return _after_stall(rollout, seen)
-    if rollout.verdict or changing or undone:
+    if rollout.chart and seen.job and not (changing or undone or seen.is_beside_rollout):
+        return _after_charts_job(rollout, seen, seen.job)
+    if rollout.verdict or rollout.chart or changing or undone:
         return Step(rollout)
     status = seen.workload.status
     if not rollout.has_run and (seen.job or status.active_jobs or (status.observed and status.updated)):
@@ -209,6 +221,16 @@ def _done(rollout: Rollout, seen: Observation) -> Step:
     if (health := judge(rollout, seen)).soaked:
         return Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
     return health.step("its Job")
+
+
+def _after_charts_job(rollout: Rollout, seen: Observation, job: Job) -> Step:
+    """Each CronJob's first Job can fail the chart. If nothing else has passed it, the last of them does."""
+    if not (health := judge(rollout, seen)).soaked:
+        return health.step("its Job")
+    rollout = rollout.replace(passed_cron_jobs=(*rollout.passed_cron_jobs, job.cron_job))
+    if rollout.verdict or awaited_cron_jobs(rollout, seen.workload) or waiting_for_a_person(seen.workload):
+        return Step(rollout)
+    return Step(rollout.replace(verdict="passed"), effects=(Effect.PASSED,))
 
 
 def _after_stall(rollout: Rollout, seen: Observation) -> Step:

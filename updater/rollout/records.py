@@ -68,5 +68,5 @@ def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
         case "RolledBack" if not rollout.was_applied:
             return [f"removed the canary of {new}, because {why}", f"the workload stays on {old}"]
         case "RolledBack":
-            return [f"rolled back from {new} to {old}, because {why}"]
+            return [f"rolled back from {new} to {old}, because {why}", event.detail]
     return [event.detail, event.kept]

@@ -48,7 +48,9 @@ class ChartPatchTarget:
         if not source.names(running):
             named = source.version or source.digest
             return HoldReason("AwaitingSync", f"waits until {named}, which {holder} names, is deployed")
-        before = await self.syncs.before_update([item | {"kind": workload.kind}], is_inline=False)
+        before = await self.syncs.before_update(
+            [item | {"kind": workload.kind}], workload, {name: update.image}, is_inline=False
+        )
         stored = ChartPatchPlan(
             owners=(workload.key,),
             last_sync=before.last_sync,

@@ -47,7 +47,9 @@ class Sync(NamedTuple):
     migration: Literal["", "running", "done"] = ""
     """A hook with the release's image, before or beside the workload's own change. For a chart, any hook."""
     may_deploy_release: bool = False
-    """During a rollback: a sync of the release is still running, or is to be retried."""
+    """During a rollback: a sync of the release is still running, is to be retried, or is the last one applied."""
+    left_over: str = ""
+    """During a rollback: what the release has added, and the deployer keeps."""
     needs_request: bool = False
     """`request_sync` would help."""
 

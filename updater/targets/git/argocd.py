@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from updater.charts.application import revision_of
+from updater.charts.application import last_syncs, left_over, revision_of
 from updater.kube.resources import Object
 from updater.manifests.owner import argo_branch, argo_sources, dig, key_of
-from updater.model.chart import is_same_version
+from updater.model.chart import ChartSource, is_same_version
+from updater.model.image import ImageRef
 from updater.model.time import format_instant
 from updater.targets.git.member_write import MemberWrite, quoted
 from updater.targets.git.sync_windows import Denial
@@ -148,7 +149,7 @@ class ArgoApplication:
         if write.is_revert:
             sync = self._obstacle(denial, is_current=has_release is False)
             if not (has_release and self._phase == "Running"):
-                return sync
+                return await self._chart_revert(sync, write) if write.rollout.chart and is_owner else sync
             warning = f"; {_HAS_MIGRATED}" * self._has_migrated(write)
             return sync._replace(may_deploy_release=is_owner, detail=sync.detail + warning)
         is_current = bool(has_release) and self.last_sync != write.plan.last_sync
@@ -161,6 +162,32 @@ class ArgoApplication:
             # The history has a success a moment before the operation does, so a hook may still read as running.
             return Sync(has_succeeded=True, migration="done" if sync.migration else write.migration)
         return sync
+
+    async def _chart_revert(self, sync: Sync, write: MemberWrite) -> Sync:
+        """A sync of the old version that has only begun, or that can't get its chart, has taken nothing back."""
+        found = [await self._has_release(each, write) for each in last_syncs(self.item)]
+        statuses = {each.get("status") for each in self._results if not each.get("hookType")}
+        is_unapplied = (
+            self.last_sync != write.plan.last_sync
+            and self._phase != "Succeeded"
+            and dig(self.item, "status", "sync", "status") != "Synced"
+            and (not statuses or "SyncFailed" in statuses)
+            and await self._has_release(self._synced, write) is False
+        )
+        if is_unapplied or next((each for each in found if each is not None), False):
+            return sync._replace(may_deploy_release=True)
+        kept = quoted(", ".join(left_over(self.item)))
+        return sync._replace(left_over=kept and f"Argo CD doesn't prune, so it keeps {kept}")
+
+    def why_not_retried(self, source: ChartSource, chart: ImageRef) -> str:
+        """Argo CD never syncs by itself the version that its last sync failed on."""
+        version = revision_of(self._operation.get("syncResult"), self.item, source.position)
+        if self._phase not in _FAILED or not is_same_version(version, chart.tag or ""):
+            return ""
+        return (
+            f"waits because Argo CD doesn't sync again a version whose last sync failed; "
+            f"run `{self.manual_command}`, which syncs the version that it has now"
+        )
 
     def _obstacle(self, denial: Denial | None, *, is_current: bool) -> Sync:
         """`is_current` if the last sync is one of our write."""

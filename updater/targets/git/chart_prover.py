@@ -65,7 +65,10 @@ class ChartProver:
         else:
             reason = NoPlaceError(f"its version is set in {as_workload.key}")
             found = await ManifestTracer(self.prover.reader, self.checkouts).in_git(
-                holder, holder["kind"], reason
+                holder,
+                holder["kind"],
+                reason,
+                "name the value in writeTo.git.paths, as in apps/{name}/config.yaml#version",
             )
             place = await in_worker(chart_places.in_manifest, found, source, running)
         edit = await in_worker(_edit, place, source, image)

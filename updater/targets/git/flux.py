@@ -4,6 +4,7 @@ import shlex
 from datetime import datetime
 from typing import Literal
 
+from updater.charts.helm_release import deployed_chart
 from updater.kube.resources import Object
 from updater.manifests.owner import dig, key_of
 from updater.model.chart import is_same_version
@@ -79,6 +80,9 @@ class FluxObject:
                 return failure if failure.is_undone else failure._replace(migration=self._late_hook(write))
             if write.is_in_place and await self._has_succeeded(write):
                 return Sync(has_succeeded=True, migration=self._late_hook(write))
+        if is_owner and write.is_revert and write.chart:
+            version = deployed_chart(self.item)[0]
+            sync = sync._replace(may_deploy_release=is_same_version(version, write.chart[1].tag or ""))
         if self.why_manual:
             return sync._replace(obstacle="manual", command=self.manual_command)
         is_current = attempted != write.is_revert and self._is_observed

@@ -92,7 +92,7 @@ class Planner:
         checkout = _only_branch([*proofs.values()])
         self._check_signing(checkout, (await prover.in_cluster(owners)).items.get(GIT_REPOSITORIES.kind, ()))
         is_inline = any(each.place.release for each in proofs.values())
-        before = await self.syncs.before_update(owners, is_inline=is_inline)
+        before = await self.syncs.before_update(owners, workload, images, is_inline=is_inline)
         stored = GitPlan(
             repository=checkout.repository,
             branch=checkout.branch,

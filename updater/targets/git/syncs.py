@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from updater.manifests.owner import (
 )
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
+from updater.model.image import ImageRef
 from updater.model.time import Clock
 from updater.model.workload import Key, Workload
 from updater.net.cache import SingleFlightCache
@@ -67,7 +68,9 @@ class Syncs:
     )
     """A request that was refused is repeated once it has left this."""
 
-    async def before_update(self, items: Sequence[Object], *, is_inline: bool) -> BeforeUpdate:
+    async def before_update(
+        self, items: Sequence[Object], workload: Workload, images: Mapping[str, ImageRef], *, is_inline: bool
+    ) -> BeforeUpdate:
         if not (owners := [_owner(each) for each in items[: 1 + is_inline]]):
             return BeforeUpdate()
         found = BeforeUpdate(last_sync=owners[0].last_sync, was_hook_failing=owners[0].is_hook_failing)
@@ -78,6 +81,12 @@ class Syncs:
             if isinstance(each, ArgoApplication) and (denied := await self._denial(each)):
                 reason = f"waits because {each.describe_denial(denied)}"
                 return found._replace(hold=HoldReason("SyncWindow", reason, denied.until))
+        for name, image in images.items():
+            own, source = owners[0], workload.chart(name)
+            # A version that is in a file comes with a new commit, which Argo CD syncs.
+            if isinstance(own, ArgoApplication) and source and source.holder:
+                why = own.why_not_retried(source, image)
+                return found._replace(hold=HoldReason("SyncNotRetried", why) if why else None)
         return found
 
     async def status(self, workload: Workload, rollout: Rollout) -> Sync:
