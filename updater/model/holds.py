@@ -80,68 +80,68 @@ HOLDS = {
         "group", "change", 17, "Not updated; the edit in Git would change others too",
         "nothing, until each release has a value of its own in Git", "explain", withdraws=True, needs_a_person=True),
     "SyncWindow": HoldRule(
-        "sync", "time", 69, "For Argo CD's sync window",
+        "sync", "time", 169, "For Argo CD's sync window",
         "{version} waits for a sync window of its Argo CD project", takes_approval=True),
     "AwaitingApproval": HoldRule(
-        "approval", "person", 40, "For a person to approve",
+        "approval", "person", 140, "For a person to approve",
         "{version} waits for {approve}", "approve", takes_approval=True, needs_a_person=True),
     "AwaitingReview": HoldRule(
-        "review", "person", 41, "For a pull request to be merged",
+        "review", "person", 141, "For a pull request to be merged",
         "{version} waits for its pull request to be merged"),
     "Paused": HoldRule(
-        "paused", "person", 42, "For the pause to end",
+        "paused", "person", 142, "For the pause to end",
         "{version} waits for the pause to end; {resume} ends it", "resume", takes_approval=True),
     "DoesNotRender": HoldRule(
         "render", "change", 19, "Not updated; the chart doesn't render with these values",
         "nothing, until the values suit {version} or another version is published", "explain",
         withdraws=True, tries_older=True, needs_a_person=True),
     "SyncNotRetried": HoldRule(
-        "sync", "change", 19, "Not updated; Argo CD won't sync this version again by itself",
+        "sync", "change", 20, "Not updated; Argo CD won't sync this version again by itself",
         "nothing, until someone syncs the Application or a newer version comes", "explain", needs_a_person=True),
     "ImageBlocked": HoldRule(
-        "blocked", "change", 55, "For a fix or an unblock; an image in the chart is blocked",
+        "blocked", "change", 155, "For a fix or an unblock; an image in the chart is blocked",
         "nothing, until a newer version comes or the block on its image is lifted", "explain",
         withdraws=True, tries_older=True),
     "Blocked": HoldRule(
-        "blocked", "change", 43, "For a fix or an unblock; the release is blocked",
+        "blocked", "change", 143, "For a fix or an unblock; the release is blocked",
         "nothing, until a newer release comes or {unblock} lifts the block", "unblock", withdraws=True),
     "Reverted": HoldRule(
-        "reverted", "change", 44, "For a fix or a retry; someone took the release back",
+        "reverted", "change", 144, "For a fix or a retry; someone took the release back",
         f"nothing, until a newer release comes; {_RETRY}", "retry", withdraws=True),
     "PlatformMissing": HoldRule(
-        "platform", "change", 45, "For a build for every platform",
+        "platform", "change", 145, "For a build for every platform",
         "nothing, until {version} is published for the missing platform", tries_older=True),
     "OlderBuild": HoldRule(
         "downgrade", "change", 18, "Not updated; the newer tag names an older build",
         "nothing, until a newer build is published or the source has allowDowngrade", "explain",
         withdraws=True, tries_older=True, needs_a_person=True),
     "Downgrade": HoldRule(
-        "downgrade", "change", 46, "For the source to name a newer version",
+        "downgrade", "change", 146, "For the source to name a newer version",
         "nothing, until the source names a newer version or has allowDowngrade", withdraws=True),
     "AwaitingSync": HoldRule(
-        "sync", "rollout", 47, "For a commit to be deployed",
+        "sync", "rollout", 147, "For a commit to be deployed",
         "{version} waits for the workload to run what Git holds"),
     "WaveFailed": HoldRule(
-        "wave", "time", 48, "For the earlier wave, where it failed or was taken back",
+        "wave", "time", 148, "For the earlier wave, where it failed or was taken back",
         "{version} waits for the earlier wave; {force} skips that",
         withdraws=True, tries_older=True, takes_approval=True),
     "AwaitingWave": HoldRule(
-        "wave", "time", 49, "For the earlier wave",
+        "wave", "time", 149, "For the earlier wave",
         "{version} waits for the earlier wave; {force} skips that", tries_older=True, takes_approval=True),
     "Unproven": HoldRule(
-        "unproven", "turn", 50, "For a safer workload to go first",
+        "unproven", "turn", 150, "For a safer workload to go first",
         "{version} starts once a safer workload has proved it; {force} skips that"),
     "AwaitingGroup": HoldRule(
-        "group", "rollout", 51, "For the rest of the group",
+        "group", "rollout", 151, "For the rest of the group",
         "{version} waits for the rest of its group", takes_approval=True),
     "AwaitingSlot": HoldRule(
-        "concurrency", "turn", 52, "For a slot under maxConcurrent",
+        "concurrency", "turn", 152, "For a slot under maxConcurrent",
         "{version} starts when one of the policy's rollouts ends and its turn has come"),
     "AwaitingRollout": HoldRule(
-        "rollout", "rollout", 53, "For an earlier rollout",
+        "rollout", "rollout", 153, "For an earlier rollout",
         "{version} waits for the rollout in flight", takes_approval=True),
     "TooNew": HoldRule(
-        "age", "time", 54, "For minAge to pass",
+        "age", "time", 154, "For minAge to pass",
         "{version} waits for minAge; {force} skips that", tries_older=True, takes_approval=True),
 }
 """By reason code."""
