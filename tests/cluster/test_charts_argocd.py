@@ -1,6 +1,7 @@
 """Charts that the real Argo CD deploys, with their versions patched in the Application."""
 
 import json
+from itertools import groupby
 
 import pytest
 import yaml
@@ -231,7 +232,9 @@ async def test_a_test_hook_and_a_volume_that_is_left_alone_do_not_keep_it(scene,
 
     await daemon.says("RolledBack")
 
-    assert actions(daemon) == ["Updated", "RolloutFailed", "SyncTerminated", "RolledBack"]
+    # Argo CD's own write of the operation may overwrite ours, which is then repeated.
+    outcomes = [outcome for outcome, _ in groupby(actions(daemon))]
+    assert outcomes == ["Updated", "RolloutFailed", "SyncTerminated", "RolledBack"]
     assert await version_of(app) == "1.0.0"
 
 
