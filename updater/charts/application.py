@@ -137,10 +137,13 @@ def _is_compared_too_early(item: Object) -> bool:
     if compared != (started := str(dig(operation, "startedAt") or "")):
         return compared < started
     # The times have whole seconds.
-    then = argo_sources({"spec": dig(item, "status", "sync", "comparedTo")})
-    return [each.get("targetRevision") for each in then] != [
-        each.get("targetRevision") for each in argo_sources(item)
-    ]
+    return not has_compared_spec(item)
+
+
+def has_compared_spec(item: Object) -> bool:
+    """Whether Argo CD's last comparison is of the revisions that the spec names now."""
+    then, now = argo_sources({"spec": dig(item, "status", "sync", "comparedTo")}), argo_sources(item)
+    return [each.get("targetRevision") for each in then] == [each.get("targetRevision") for each in now]
 
 
 def _in_source(item: Object, position: int, address: ChartAddress, deployed: str) -> FoundChart:

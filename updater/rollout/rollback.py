@@ -14,7 +14,7 @@ from updater.model.workload import Key
 from updater.rollout.diagnosis import updated_pods, why_unhealthy
 from updater.rollout.health import judged_workload, track_deadline
 from updater.rollout.step import Action, Event, Observation, Step, abandon, enter, enter_pending
-from updater.rollout.sync import deployer_may_lag, keep_waiting
+from updater.rollout.sync import keep_waiting
 from updater.targets.status import WriteStatus
 
 _PULL_PATIENCE = timedelta(minutes=1)
@@ -127,7 +127,7 @@ def _follow_revert(rollout: Rollout, seen: Observation) -> Step:
         return _not_reverted(rollout, seen, seen.status.detail)
     is_written = state != "proposed" and (state != "unknown" or rollout.receipt.commit)
     is_updated = is_updated or rollout.awaits_pin(seen.workload)
-    if is_updated or not is_written or seen.sync.may_deploy_release or deployer_may_lag(rollout, seen):
+    if is_updated or not is_written or seen.sync.may_deploy_release:
         if rollout.phase != "revert-pending":
             return Step(enter_pending(rollout, "revert-pending", seen.now))
         # Git isn't asked while the workload is as before.

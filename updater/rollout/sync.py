@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, Rollout, SyncState
 from updater.model.time import format_duration
-from updater.rollout.charts import with_new_images
 from updater.rollout.health import Health
 from updater.rollout.step import Action, Event, Observation, Step, enter_pending
 from updater.targets.status import NO_SYNC, UNKNOWN
@@ -97,12 +96,6 @@ def keep_waiting(rollout: Rollout, seen: Observation) -> Step:
         why = "; ".join(filter(None, [late, seen.status.detail, "it is followed when it arrives"]))
         return _stalled(rollout.replace(clocks=NO_PROGRESS), seen, _LATE, why)
     return Step(_waiting(rollout, seen))
-
-
-def deployer_may_lag(rollout: Rollout, seen: Observation) -> bool:
-    """Just after a sync, Argo CD's cache may have the earlier objects, and so call a chart's revert synced."""
-    is_early = not rollout.is_pending or _waited(rollout, seen.now) < _PATIENCE
-    return is_early and bool(with_new_images(rollout, seen.workload))
 
 
 def _why_stuck(rollout: Rollout, seen: Observation) -> tuple[str, str] | None:

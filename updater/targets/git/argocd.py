@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from updater.charts.application import last_syncs, left_over, revision_of
+from updater.charts.application import has_compared_spec, last_syncs, left_over, revision_of
 from updater.kube.resources import Object
 from updater.manifests.owner import argo_branch, argo_sources, dig, key_of
 from updater.model.chart import ChartSource, is_same_version
@@ -165,19 +165,28 @@ class ArgoApplication:
 
     async def _chart_revert(self, sync: Sync, write: MemberWrite) -> Sync:
         """A sync of the old version that has only begun, or that can't get its chart, has taken nothing back."""
-        found = [await self._has_release(each, write) for each in last_syncs(self.item)]
+        is_new = self.last_sync != write.plan.last_sync
+        is_of_revert = is_new and await self._has_release(self._synced, write) is False
         statuses = {each.get("status") for each in self._results if not each.get("hookType")}
-        is_unapplied = (
-            self.last_sync != write.plan.last_sync
-            and self._phase != "Succeeded"
-            and dig(self.item, "status", "sync", "status") != "Synced"
-            and (not statuses or "SyncFailed" in statuses)
-            and await self._has_release(self._synced, write) is False
-        )
-        if is_unapplied or next((each for each in found if each is not None), False):
+        has_applied = self._phase == "Succeeded" or (statuses and "SyncFailed" not in statuses)
+        is_due = write.has_charts_images or (is_of_revert and not self._is_synced)
+        deployed = [await self._has_release(each, write) for each in last_syncs(self.item)]
+        has_release = next((each for each in deployed if each is not None), False)
+        if has_release or (is_due and not (is_of_revert and has_applied)):
             return sync._replace(may_deploy_release=True)
         kept = quoted(", ".join(left_over(self.item)))
         return sync._replace(left_over=kept and f"Argo CD doesn't prune, so it keeps {kept}")
+
+    @property
+    def _is_synced(self) -> bool:
+        return bool(dig(self.item, "status", "sync", "status") == "Synced")
+
+    async def needs_refresh(self, write: MemberWrite) -> bool:
+        """Argo CD may miss a change that comes while it compares, or compare with an outdated cache."""
+        if not write.rollout.chart or not write.rollout.is_pending:
+            return False
+        is_suspect = write.is_revert and self._is_synced and write.has_charts_images
+        return not has_compared_spec(self.item) or (is_suspect and not await self.is_behind(write))
 
     def why_not_retried(self, source: ChartSource, chart: ImageRef) -> str:
         """Argo CD never syncs by itself the version that its last sync failed on."""
@@ -288,7 +297,7 @@ class ArgoApplication:
         # Nothing was left to sync.
         is_idle = self._phase in {None, "Succeeded"} and not self.item.get("operation")
         is_idle = is_idle and not (self._is_partial and self.last_sync != write.plan.last_sync)
-        is_synced = is_idle and dig(status, "sync", "status") == "Synced"
+        is_synced = is_idle and self._is_synced
         return is_synced and await self._has_release(dig(status, "sync"), write) is not False
 
     def _was_ended(self) -> bool:

@@ -47,6 +47,13 @@ class MemberWrite:
         return "done" if has_early_hook and self.is_in_place else ""
 
     @property
+    def has_charts_images(self) -> bool:
+        """Whether a workload has an image that none had before the chart's update."""
+        chart = self.rollout.chart
+        brought = {each.image for each in chart.images} - set(chart.known_images) if chart else set()
+        return any(each.image in brought for owner in self.workload.pod_owners for each in owner.containers)
+
+    @property
     def branch(self) -> str | None:
         return self.plan.branch if isinstance(self.plan, GitPlan) else None
 

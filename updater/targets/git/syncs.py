@@ -111,6 +111,9 @@ class Syncs:
                 owners = await self._owners(write)
                 for each in owners[-1:] if rollout.receipt.commit else ():
                     await self._refresh(each, write)
+                for each in owners[:1]:
+                    if isinstance(each, ArgoApplication) and await each.needs_refresh(write):
+                        await self._patch(APPLICATIONS, each.key, REFRESH, MERGE)
                 return await self._end_sync(owners[0].key, write) if owners and write.is_revert else ""
         return ""
 
@@ -156,7 +159,8 @@ class Syncs:
                 (is_with_parent or own is reader) and not sync.obstacle and await reader.is_behind(write)
             )
             return _not_refreshed(sync, reader, refusal, is_urgent=write.is_revert) if is_behind else sync
-        return sync._replace(needs_request=bool(commit) and request not in self._refreshed)
+        is_outdated = isinstance(own, ArgoApplication) and await own.needs_refresh(write)
+        return sync._replace(needs_request=is_outdated or (bool(commit) and request not in self._refreshed))
 
     async def _denial(self, application: ArgoApplication) -> Denial | None:
         project = await get_if_allowed(self.recent, _PROJECTS, *application.project)
