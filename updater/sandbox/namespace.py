@@ -76,8 +76,8 @@ class SandboxNamespace:
                     each.kill()
 
     def release(self, name: str, tag: str, *, signed: bool = True, **options: Any) -> ImageRef:
-        image = self.box.registry.push(f"{self.namespace}/{name}", tag, **options)
-        return self.box.signer.sign(image) if signed else image
+        signer = self.box.signer if signed else None
+        return self.box.registry.push(f"{self.namespace}/{name}", tag, signer=signer, **options)
 
     async def deploy(
         self, kind: str, name: str, image: object, *, pod: Object | None = None, **spec: Any

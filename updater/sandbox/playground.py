@@ -17,7 +17,6 @@ from updater.model.image import ImageRef
 from updater.model.time import system_clock
 from updater.sandbox.namespace import SandboxNamespace, UpdaterProcess
 from updater.sandbox.programs import program
-from updater.sandbox.registry import MANIFEST_TYPE
 
 _NEEDS_APPROVAL = "billing"
 _POLL_SECONDS = 0.2
@@ -161,16 +160,8 @@ async def _serve_push(
 
 
 def _push(shop: SandboxNamespace, name: str, tag: str, *, unsigned: bool, crash: bool) -> ImageRef:
-    """Tags it last, or the updater could see the release before its signature."""
-    registry, path = shop.box.registry, f"{shop.namespace}/{name}"
-    known = sorted({each.partition("/")[2] for each, _ in registry.digests})
+    known = sorted({each.partition("/")[2] for each, _ in shop.box.registry.digests})
     if name not in known:
         raise ValueError(f"there is no image {name!r}; choose one of {', '.join(known)}")
-    tagged = ImageRef(f"{registry.host}/{path}", tag)
-    image = registry.push(path, None, fault="CrashLoopBackOff" if crash else None)
-    if not unsigned:
-        shop.box.signer.sign(image)
-    registry.digests[path, tag] = image.digest or ""
-    manifest = registry.request("GET", f"{path}/manifests/{image.digest}")
-    registry.request("PUT", f"{path}/manifests/{tag}", manifest, MANIFEST_TYPE)
-    return tagged
+    image = shop.release(name, tag, signed=not unsigned, fault="CrashLoopBackOff" if crash else None)
+    return ImageRef(image.repository, tag)

@@ -48,32 +48,37 @@ class LocalRegistry:
         created: str | None = None,
         version: str | None = None,
         fault: Fault | None = None,
+        signer: "Signer | None" = None,
     ) -> ImageRef:
         """Pushes an image with a new, unique digest. With several platforms it pushes an index."""
         fields = {"created": created, "config": {"Labels": version and {VERSION_KEY: version}}}
-        if len(platforms) == 1:
-            top = self._put_image(name, tag, platforms[0], fields)
-        else:
-            entries = [self._put_image(name, None, each, fields) for each in platforms]
-            top = self.put_manifest(name, tag, {"manifests": entries}, INDEX_TYPE)
+        entries = [self._put_image(name, each, fields) for each in platforms]
+        top = (
+            entries[0]
+            if len(entries) == 1
+            else self.put_manifest(name, None, {"manifests": entries}, INDEX_TYPE)
+        )
         image = ImageRef(f"{self.host}/{name}", tag, top["digest"])
-        self.digests[name, tag] = top["digest"]
         if fault:
             self.faults[top["digest"]] = fault
+        if signer:
+            signer.sign(image)
+        # Last, or a running updater could see the release before its signature.
+        if tag:
+            self.tag(image, tag)
         return image
 
     def tag(self, image: ImageRef, tag: str) -> None:
-        """Gives an image of one platform another tag."""
         content = self.request("GET", f"{image.path}/manifests/{image.digest or image.tag}")
-        self.request("PUT", f"{image.path}/manifests/{tag}", content, MANIFEST_TYPE)
         self.digests[image.path, tag] = hash_of(content)
+        self.request("PUT", f"{image.path}/manifests/{tag}", content, json.loads(content)["mediaType"])
 
-    def _put_image(self, name: str, tag: str | None, platform: str, fields: dict[str, Any]) -> dict[str, Any]:
+    def _put_image(self, name: str, platform: str, fields: dict[str, Any]) -> dict[str, Any]:
         described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
         no_layers = {"type": "layers", "diff_ids": []}
         config = described | fields | {"author": secrets.token_hex(8), "rootfs": no_layers}
         blob = self.put_blob(name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
-        return self.put_manifest(name, tag, {"config": blob, "layers": []}) | {"platform": described}
+        return self.put_manifest(name, None, {"config": blob, "layers": []}) | {"platform": described}
 
     def put_blob(self, name: str, content: bytes, media_type: str) -> dict[str, Any]:
         self.request("POST", f"{name}/blobs/uploads/?digest={hash_of(content)}", content)
