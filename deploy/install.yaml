@@ -64,13 +64,13 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]
-  # To know whose pods Argo Rollouts or Flagger runs.
+  # To follow a Deployment whose pods Argo Rollouts or Flagger runs, and a Rollout in a chart.
   - apiGroups: [argoproj.io]
     resources: [rollouts]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [flagger.app]
     resources: [canaries]
-    verbs: [list]
+    verbs: [get, list]
   # Pull secrets and schedules, by name only.
   - apiGroups: [""]
     resources: [secrets]
@@ -274,7 +274,7 @@ spec:
     # `kubectl rollout undo` restores a Deployment's template together with its annotations. The daemon takes
     # nothing on trust from a request that names an earlier generation, so anyone may bring one back.
     - name: isUndo
-      expression: request.kind.kind == "Deployment" && object.spec.template != oldObject.spec.template
+      expression: request.kind.group == "apps" && request.kind.kind == "Deployment" && object.spec.template != oldObject.spec.template
     - name: sent
       expression: >-
         variables.changed.filter(key, !variables.isUndo || variables.texts[key].findAll('"generation":[0-9]{1,18}').exists(

@@ -4,14 +4,11 @@ import json
 
 import pytest
 
-from tests.cluster.test_chart import install
 from tests.support.proxy import never, proxy
 from tests.support.scene import VOLUME, tagged
 from updater.kube.pods import read_pod
-from updater.kube.progressive_delivery import CANARIES, ROLLOUTS
 from updater.kube.resources import EVENTS, PODS, Resource
 from updater.model.time import system_clock
-from updater.sandbox.definitions import define, definition
 from updater.sandbox.pod_status import terminated
 from updater.sandbox.processes import until
 
@@ -234,29 +231,6 @@ async def test_a_stalled_release_that_stays_is_still_judged(scene, then):
     assert bool(
         (await scene.ledger_says(lambda state: not state.entry.holds.stalled)).entry.holds.failed
     ) is (then == "crashes")
-
-
-@pytest.mark.parametrize(("resource", "field"), [(ROLLOUTS, "workloadRef"), (CANARIES, "targetRef")])
-async def test_a_deployment_whose_pods_another_controller_runs_is_skipped(scene, resource, field):
-    define(scene.box.cluster, definition(resource))
-    for name in ("web", "idle"):
-        old = await scene.running("Deployment", name, repository="web", replicas=0)
-    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
-    await scene.api.create(
-        resource, scene.namespace, {"metadata": {"name": "front"}, "spec": {field: target}}
-    )
-    scene.release("web", "1.1.0")
-    scene.configure()
-    install(scene)
-
-    run = await scene.once()
-
-    [skipped] = run.records("Skipped")
-    assert (skipped["name"], f"{resource.kind} front runs its pods" in skipped["reason"]) == ("web", True)
-    assert ([each["name"] for each in run.records("Updated")], await scene.image("Deployment", "web")) == (
-        ["idle"],
-        old,
-    )
 
 
 async def test_a_lost_node_is_not_held_against_the_release(scene):

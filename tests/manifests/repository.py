@@ -84,9 +84,11 @@ async def no_chart(address):
 class Repository:
     """With the objects of a cluster, and other repositories by their URLs."""
 
-    def __init__(self, files, *items, others=None, open_chart=no_chart):
+    def __init__(self, files, *items, others=None, open_chart=no_chart, kinds=()):
         self.tree, self.others, self.objects = MemoryTree(files), others or {}, Objects(*items)
-        self.prover = Prover(self.objects, Differ(self.objects, self, Comparer(Renderer(Charts(open_chart)))))
+        self.prover = Prover(
+            self.objects, Differ(self.objects, self, Comparer(Renderer(Charts(open_chart)), kinds))
+        )
 
     async def open(self, url, branch):
         if not same_remote(url, URL):

@@ -81,8 +81,8 @@ class ModelCluster(WorkloadCache):
         self.from_files[workload.key] = changed
         return changed
 
-    async def why_not_followed(self, workload):
-        return ""
+    async def with_controller_status(self, workload, *, fresh=False):
+        return workload
 
     def run_controllers(self):
         for workload in [each for each in self if not each.status.observed]:

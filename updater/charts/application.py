@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from updater.charts.found import ChartsInGit, FoundChart
+from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies, helm_charts
-from updater.kube.kinds import KINDS
 from updater.kube.kinds.kind import manager_of
 from updater.kube.resources import Object
 from updater.manifests.files import Files, join
-from updater.manifests.owner import argo_branch, argo_sources, dig, key_of, listed_at
+from updater.manifests.owner import argo_branch, argo_sources, dig, key_of, listed_at, resource_key
 from updater.manifests.remote import without_credentials
 from updater.manifests.render.deployments import application_build
 from updater.model.chart import ChartAddress, ChartSource
@@ -86,10 +85,9 @@ def application_workloads(item: Object) -> list[Key]:
     # While Argo CD can't render an Application, it marks all of its resources for pruning.
     is_compared = dig(item, "status", "sync", "status") != "Unknown"
     return [
-        Key(each["kind"], str(each.get("namespace")), str(each.get("name")))
+        key
         for each in listed_at(item, "status", "resources")
-        if (kind := KINDS.get(dig(each, "kind")))
-        and kind.resource.api_version.startswith(f"{each.get('group')}/")
+        if (key := resource_key(each)).kind in JUDGED_KINDS
         if not each.get("hook") and not (is_compared and each.get("requiresPruning"))
     ]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from updater.kube.kinds import KINDS
 from updater.manifests.checkouts import Checkouts
 from updater.manifests.files import Files
 from updater.manifests.remote import same_remote
@@ -14,6 +15,9 @@ from updater.manifests.worker import in_worker
 from updater.model.chart import ChartSource, as_tag, is_exact, parse_chart_version
 from updater.model.text import excerpt
 from updater.model.workload import Container
+
+JUDGED_KINDS = frozenset({*KINDS, "Rollout.argoproj.io"})
+"""The workloads of a chart. Every install may read these."""
 
 _MAX_REMEMBERED = 5000
 

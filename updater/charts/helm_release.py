@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from updater.charts.found import ChartsInGit, FoundChart
+from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies
-from updater.kube.kinds import KINDS
 from updater.kube.kinds.kind import manager_of
 from updater.kube.pods import condition
 from updater.kube.resources import Object
@@ -19,6 +18,7 @@ from updater.manifests.owner import (
     Reader,
     dig,
     flux_branch,
+    inventory_key,
     key_of,
     listed_at,
 )
@@ -77,14 +77,8 @@ def inventory(item: Object) -> list[Key] | None:
     """Its workloads. None before Flux 2.8, which lists none."""
     if dig(item, "status", "inventory") is None:
         return None
-    ids = (str(dig(each, "id")).split("_") for each in listed_at(item, "status", "inventory", "entries"))
-    return [
-        Key(parts[-1], parts[0], parts[1])
-        for parts in ids
-        if parts[-1] in KINDS
-        and parts[2:]
-        and KINDS[parts[-1]].resource.api_version.startswith(f"{parts[-2]}/")
-    ]
+    keys = map(inventory_key, listed_at(item, "status", "inventory", "entries"))
+    return [each for each in keys if each.kind in JUDGED_KINDS]
 
 
 def _installed(item: Object) -> Any:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from updater.kube.kinds import KINDS
+from updater.charts.found import JUDGED_KINDS
 from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node
@@ -74,7 +74,7 @@ def _read(key: Key, item: Node, hooks: set[str]) -> Rendered:
         return Rendered(checksum=_checksum(item.get("spec")))
     if api_version.startswith(_RBAC_GROUP):
         return Rendered(rights=frozenset(_rights(item)))
-    is_workload = key.kind in KINDS and KINDS[key.kind].resource.api_version == api_version
+    is_workload = key.kind in JUDGED_KINDS
     images = tuple(_images(item.get("spec"), key, is_built_in=is_workload or key.kind in {"Job", "Pod"}))
     times = tuple(when for when, names in _HOOKS.items() if images and hooks & names)
     return Rendered(images, is_workload and not hooks, _checksum(item), hooks=times)

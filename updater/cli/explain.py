@@ -14,9 +14,10 @@ from updater.cli.options import (
     OutputFormat,
     UpdaterNamespace,
     WorkloadName,
+    as_config_error,
     parse_at,
 )
-from updater.model.errors import ConfigError
+from updater.model.errors import ConfigError, UpdaterError
 
 
 def explain(
@@ -43,18 +44,24 @@ def explain(
     from updater.config.load import load_config
     from updater.daemon.explain import explain_workload
     from updater.kube.api import Api
+    from updater.kube.custom_informer import discover
     from updater.kube.login import KubeconfigFlags, Login
     from updater.reconcile.explanation import Explanation
     from updater.status.remedies import NEEDS_CONFIG, Remedies, flag_words
 
-    parse_name(workload)
+    word, name = parse_name(workload)
     if config is None:
         raise ConfigError(f"this {NEEDS_CONFIG}")
     now, loaded = parse_at(at), load_config(config)
+    kinds = loaded.build_kinds()
+    with as_config_error():
+        kind = kinds.named(word).name
 
     async def decide() -> Explanation:
         async with Api(await Login.find(KubeconfigFlags(kubeconfig, context)), lambda: False) as api:
-            found = await find_workload(api, workload, namespace)
+            if why := await discover(api, kinds, kind):
+                raise UpdaterError(f"no {kind} is updated: {why}")
+            found = await find_workload(api, kinds[kind], name, namespace)
             ledger, warnings = await ledger_for_explain(api, loaded, updater_namespace)
             await ledger.refresh()
             remedies = Remedies(

@@ -8,6 +8,7 @@ from rich.text import Text
 from updater.cli.lines import wrap
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
+from updater.model.kinds import kind_name
 from updater.model.record import part_of
 from updater.model.text import printable
 from updater.reconcile.explanation import ContainerExplanation, Explanation, GateAnswer
@@ -39,13 +40,14 @@ _Line = tuple[str, str]
 
 def print_explanation(explanation: Explanation) -> None:
     out = console()
-    out.print(printable(f"{explanation.kind} {explanation.namespace}/{explanation.name}"), style="bold")
+    kind = kind_name(explanation.api_group, explanation.kind)
+    out.print(printable(f"{kind} {explanation.namespace}/{explanation.name}"), style="bold")
     for line in _section("warning", [("", each) for each in explanation.warnings], out.width):
         out.print(line, style="yellow", soft_wrap=True)
     for each in explanation.containers:
         outcome = each.status.get("outcome", "not selected")
         outcome = outcome_text(outcome, each.status.get("hold"), each.status.get("pending"))
-        title = printable(f"{part_of(explanation.kind).capitalize()} {each.container}: ")
+        title = printable(f"{part_of(kind).capitalize()} {each.container}: ")
         out.print()
         out.print(Text.assemble((title, "bold"), (outcome, colour_of(outcome))))
         for label, lines in _sections(each).items():

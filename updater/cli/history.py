@@ -51,11 +51,13 @@ def history(
             if install.ledger.damage:
                 warn(f"some history is missing: {install.ledger.damage}")
             if workload and named:
-                key = Key(named[0], namespace or install.api.login.namespace, named[1])
+                word, name = named
+                kind = install.kind_in_ledger(word) or (await install.kind_named(word)).name
+                key = Key(kind, namespace or install.api.login.namespace, name)
                 entries = [each for each in (stored.find_deleted(key), stored.find(key)) if each]
                 if not entries:
                     # Tells a mistyped name from a workload without a history.
-                    await find_workload(install.api, workload, namespace)
+                    await find_workload(install.api, await install.kind_named(kind), name, namespace)
                 return str(key), entries, []
             only = namespace or install.team_namespace
             entries = [each for each in (*stored.deleted(), *stored) if only in {None, each.key.namespace}]

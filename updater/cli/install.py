@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from updater.cli.lines import warn
-from updater.cli.options import as_config_error
 from updater.commands.install import Install, find_ledger, open_install
 from updater.kube.api import Api
-from updater.kube.cluster import Cluster
 from updater.kube.identity import own_user_name
-from updater.kube.kinds import kind_named
+from updater.kube.kinds.kind import Kind
 from updater.kube.login import KubeconfigFlags, Login
 from updater.ledger.ledger import Ledger
 from updater.model.errors import ConfigError, UpdaterError
@@ -47,20 +45,18 @@ class InstallFlags:
 
 
 def parse_name(text: str) -> tuple[str, str]:
-    """The kind and the name."""
+    """The kind as it was typed, and the name."""
     word, _, name = text.partition("/")
     if not name.strip(".") or "/" in name:
         raise ConfigError(f"{text!r} is not KIND/NAME, such as deploy/web")
-    with as_config_error():
-        return kind_named(word).name, name
+    return word, name
 
 
-async def find_workload(api: Api, text: str, namespace: str | None) -> Workload:
-    kind, name = parse_name(text)
-    key = Key(kind, namespace or api.login.namespace, name)
-    if (workload := await Cluster(api).workload(*key)) is None:
+async def find_workload(api: Api, kind: Kind, name: str, namespace: str | None) -> Workload:
+    key = Key(kind.name, namespace or api.login.namespace, name)
+    if (item := await api.get(kind.resource, key.namespace, name)) is None:
         raise UpdaterError(f"there is no {key}")
-    return workload
+    return kind.read(item)
 
 
 async def requester(api: Api, reason: str) -> Requester:

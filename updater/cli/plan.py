@@ -82,7 +82,7 @@ def _print_diff(diff: bytes, found: _Collector) -> None:
     for each in found.records:
         is_held = each.hold and HOLDS[each.reason_code].ends != "turn"
         if is_held or (each.pending or each.outcome) in {"CheckFailed", "ImageNotTrusted"}:
-            found.warn(each.reason, **each.key._asdict())
+            found.warn(each.reason, **each.key.fields)
     if not diff:
         found.warn("there is nothing to commit")
 
@@ -99,7 +99,7 @@ def _warn_of_redeploys(components: "Components", found: _Collector) -> None:
             and record.outcome != "Skipped"
         )
         if workload and workload.deploy_tool and is_patched:
-            found.warn(_OVERWRITTEN.format(workload.deploy_tool), **record.key._asdict())
+            found.warn(_OVERWRITTEN.format(workload.deploy_tool), **record.key.fields)
 
 
 def _read_manifests(
@@ -107,10 +107,12 @@ def _read_manifests(
 ) -> list[Workload]:
     from updater.kube.manifests import read_workloads
 
-    read = read_workloads(paths, namespace or "default", found.warn)
+    read = read_workloads(paths, namespace or "default", found.warn, config.build_kinds())
     given = [each for each in read if not config.namespaces or each.namespace in config.namespaces]
     if not read:
-        found.warn("the manifests hold no Deployment, StatefulSet, DaemonSet or CronJob")
+        found.warn(
+            "the manifests hold no Deployment, StatefulSet, DaemonSet or CronJob, nor a known custom kind"
+        )
     if outside := sorted({each.namespace for each in read} - {each.namespace for each in given}):
         hint = "; for manifests that name no namespace, pass --namespace" * ("default" in outside)
         found.warn(f"left out, as not among the config's namespaces: {', '.join(outside)}{hint}")

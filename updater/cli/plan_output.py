@@ -12,12 +12,15 @@ from updater.daemon.components import Components
 from updater.git.branches import Branches
 from updater.git.tree import EditedTree
 from updater.kube.api import Api
+from updater.kube.informer import name_of
 from updater.kube.kinds import KINDS
+from updater.kube.kinds.kind import Kind
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
 from updater.model.record import Record
 from updater.model.text import printable
-from updater.model.workload import CANARY_LABEL, Key
+from updater.model.workload import CANARY_LABEL, Key, Workload
+from updater.policy.policy import Policy
 from updater.status.containers import ContainerView, at_rest, in_flight
 from updater.status.overview import counted, overview_of, totals_text
 from updater.status.remedies import Remedies
@@ -34,6 +37,8 @@ class PlanTable:
     _workloads: set[Key] = field(default_factory=set)
     _in_charts: set[Key] = field(default_factory=set)
     _unlisted_kinds: set[str] = field(default_factory=set)
+    _of_other_kinds: dict[tuple[str, str], list[Key]] = field(default_factory=dict)
+    """By policy and kind."""
     _without_charts: list[str] = field(default_factory=list)
     """The policies for charts that select none."""
 
@@ -56,21 +61,43 @@ class PlanTable:
             in_use = {each.name for state in states for each in components.policies.owners(state.workload)}
             for_charts = (each.name for each in components.config.policies if each.select.charts)
             self._without_charts = [each for each in for_charts if each not in in_use]
-        if api:
-            namespaces = [namespace] if namespace else components.config.namespaces
+        for workload in components.workloads.from_files.values():
+            self._note_kind(components, workload)
+        namespaces = [namespace] if namespace else components.config.namespaces
+        if api is None:
+            return
+        for kind in components.workloads.kinds.with_images:
             for each in namespaces or (None,):
-                await self._list_workloads(api, each)
+                try:
+                    await self._list_workloads(components, api, kind, each)
+                except CheckError:
+                    # Most clusters lack most custom kinds. For one that is selected, the plan itself warns.
+                    self._unlisted_kinds.update([kind.name] * (kind.name in KINDS))
 
-    async def _list_workloads(self, api: Api, namespace: str | None) -> None:
+    async def _list_workloads(
+        self, components: Components, api: Api, kind: Kind, namespace: str | None
+    ) -> None:
         """The plan's own cache has only the kinds and workloads that are selected."""
-        for kind in KINDS.values():
-            try:
-                items = await api.items(kind.resource, namespace, f"!{CANARY_LABEL}", metadata=True)
-            except CheckError:
-                self._unlisted_kinds.add(kind.name)
-            else:
-                found = (each["metadata"] for each in items)
-                self._workloads.update(Key(kind.name, each["namespace"], each["name"]) for each in found)
+        is_in_all = all(kind.name in each.selection.kinds for each in _for_images(components))
+        query = {"labelSelector": f"!{CANARY_LABEL}"}
+        async for page in api.pages(
+            kind.resource, namespace, query, metadata=is_in_all and kind.name in KINDS
+        ):
+            for item in page["items"]:
+                if is_in_all and kind.name in KINDS:
+                    self._workloads.add(Key(kind.name, *name_of(item)))
+                elif (workload := kind.read(item)).containers:
+                    self._workloads.add(workload.key)
+                    self._note_kind(components, workload)
+
+    def _note_kind(self, components: Components, workload: Workload) -> None:
+        """Notes a workload that only `select.kinds` keeps from a policy."""
+        for policy in () if components.policies.owners(workload) else _for_images(components):
+            selection = replace(policy.selection, kinds=frozenset({workload.kind}))
+            is_selected = selection.selects_workload(workload) and workload.kind not in policy.selection.kinds
+            if is_selected and any(map(selection.selects_container, workload.containers)):
+                self._of_other_kinds.setdefault((policy.name, workload.kind), []).append(workload.key)
+                return
 
     def print(self, records: Sequence[Record]) -> None:
         printer = OverviewPrinter(self.remedies, terminal_width(), is_complete=True)
@@ -91,6 +118,9 @@ class PlanTable:
                 f"{counted(len(others), 'workload')} not selected by any policy, such as {example}; "
                 "`updater explain` says why."
             )
+        for (policy, kind), keys in sorted(self._of_other_kinds.items()):
+            more = f" and {len(keys) - 1:,} more" * (len(keys) > 1)
+            printer.print_line(f"Policy {policy} would select {min(keys)}{more} if select.kinds had {kind}.")
         for name in self._without_charts:
             printer.print_line(
                 f"Policy {name} selects no chart. Namespaces and names are those of the Application or the "
@@ -98,6 +128,10 @@ class PlanTable:
             )
         if kinds := sorted(self._unlisted_kinds):
             printer.print_line(f"Not counted, since they couldn't be listed: {', '.join(kinds)}.")
+
+
+def _for_images(components: Components) -> list[Policy]:
+    return [each for each in components.policies.in_order if not each.selection.charts]
 
 
 def _views_of(state: WorkloadState) -> Iterator[ContainerView]:

@@ -10,7 +10,7 @@ from time import monotonic
 
 import typer
 
-from updater.cli.install import InstallFlags, find_workload, requester, warn_if_down
+from updater.cli.install import InstallFlags, find_workload, parse_name, requester, warn_if_down
 from updater.cli.lines import echo, warn
 from updater.commands.controls import new_control, workloads_with
 from updater.commands.install import Install
@@ -52,7 +52,10 @@ class RequestRun:
         """Returns whether all of it worked."""
         async with flags.open(selector.namespace) as install:
             if name:
-                workload = await find_workload(install.api, name, selector.namespace)
+                word, bare = parse_name(name)
+                workload = await find_workload(
+                    install.api, await install.kind_named(word), bare, selector.namespace
+                )
                 planned = plan_request(install.ledger, self.verb, workload)
                 plans = [for_release(install.ledger, self.verb, planned, selector)]
             else:
@@ -103,7 +106,7 @@ class RequestRun:
         for each in plans:
             key = each.workload.key
             try:
-                text = await send_request(install.api, self.verb, each, who, force=self.force)
+                text = await send_request(install, self.verb, each, who, force=self.force)
             except CheckError as error:
                 echo(f"updater: {key}: {error}", err=True)
                 continue

@@ -29,23 +29,27 @@ def status(
     import gc
 
     from updater.cli.install import InstallFlags
+    from updater.ledger.policy_summary import problems_of
 
     flags = InstallFlags(kubeconfig, context, instance, updater_namespace)
 
-    async def read() -> tuple["Ledger", "DaemonHealth"]:
+    async def read() -> tuple["Ledger", "DaemonHealth", list[str]]:
         async with flags.open(namespace) as install:
-            return install.ledger, await install.health()
+            own = (each for each in await install.policies() if policy in {None, each.name})
+            return install.ledger, await install.health(), problems_of(own)
 
     # Nearly all that is decoded stays in use until the exit, so collecting would only cost time.
     gc.disable()
-    ledger, health = asyncio.run(read())
+    ledger, health, problems = asyncio.run(read())
     states = ledger.states({namespace} if namespace else None)
     if output == Output.JSON:
+        for each in problems:
+            echo(f"! {each}", err=True)
         _print_json(ledger, health, states, policy)
     else:
         from updater.cli.status_output import print_status
 
-        print_status(ledger, health, states, flags, policy, everything=everything)
+        print_status(ledger, health, states, flags, policy, everything=everything, problems=problems)
 
 
 def _print_json(
@@ -60,7 +64,7 @@ def _print_json(
     for control in (*ledger.controls.pauses(system_clock()), *ledger.controls.blocks):
         echo(f"! {control}", err=True)
     rows: list[dict[str, Any]] = [
-        state.key._asdict()
+        state.key.fields
         | {part_of(state.key.kind): container}
         | offered.model_dump(exclude_none=True, exclude={"code", "closed", *["group"] * (not offered.group)})
         | {"reason": offered.whole_reason, "reason_code": offered.reason_code}
@@ -70,7 +74,15 @@ def _print_json(
         if policy in {None, offered.policy}
     ]
     print_json(
-        sorted(rows, key=lambda row: (row["namespace"], row["kind"], row["name"], row[part_of(row["kind"])]))
+        sorted(
+            rows,
+            key=lambda row: (
+                row["namespace"],
+                row["kind"],
+                row["name"],
+                row.get("container") or row["chart"],
+            ),
+        )
     )
 
 

@@ -157,6 +157,7 @@ def print_status(
     policy: str | None,
     *,
     everything: bool,
+    problems: Sequence[str] = (),
 ) -> None:
     now, width = system_clock(), terminal_width()
     containers = [each for state in states for each in containers_of(state)]
@@ -176,7 +177,7 @@ def print_status(
     ]
     headline = next((each for each in lines if not width or len(each) <= width), lines[-1])
     printer.print_line(headline, bold=True)
-    notices = notices_of(ledger, health, now)
+    notices = notices_of(ledger, health, now, problems)
     for notice in notices if everything else notices[:_MAX_NOTICES]:
         printer.print_line(f"! {notice}", "yellow")
     if notices[_MAX_NOTICES:] and not everything:

@@ -1,15 +1,20 @@
 """Finds an install and reads its state, with whatever rights the user has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
+from updater.kube.discovery import resource_named
 from updater.kube.heartbeat import DaemonHealth, Heartbeat
+from updater.kube.kinds import fixed_kind_named, unknown_kind
+from updater.kube.kinds.custom import CustomKind
+from updater.kube.kinds.kind import Kind
 from updater.kube.resources import CONFIG_MAPS, Object
 from updater.ledger import policy_summary, team_status
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LEDGER_LABEL, LedgerError
 from updater.model.errors import ConfigError, UpdaterError
+from updater.model.kinds import is_custom, kind_name
 
 
 @dataclass(slots=True)
@@ -18,6 +23,40 @@ class Install:
     ledger: Ledger
     team_namespace: str | None = None
     """Set if the user may read only this namespace's team status, which `ledger` then holds."""
+
+    _kinds: dict[str, Kind] = field(default_factory=dict)
+
+    def kind_in_ledger(self, word: str) -> str | None:
+        """It needs no CRD, so a history outlasts that. Raises ConfigError if two groups have the name."""
+        if fixed := fixed_kind_named(word):
+            return fixed.name
+        found = [name for name in self._custom_kinds() if CustomKind.known_as(name).is_called(word)]
+        if found[1:]:
+            raise ConfigError(f"{word!r} may be {' or '.join(found)}; add the group")
+        return next(iter(found), None)
+
+    async def kind_named(self, word: str) -> Kind:
+        """No config says where a custom kind's images are, so `Ledger.with_images` adds them."""
+        if word not in self._kinds:
+            self._kinds[word] = fixed_kind_named(word) or await self._discover(word)
+        return self._kinds[word]
+
+    async def _discover(self, word: str) -> Kind:
+        known = self.kind_in_ledger(word)
+        try:
+            resource = await resource_named(self.api, known or word)
+        except ConfigError:
+            resource = None
+        name = kind_name(resource.api_version, resource.kind) if resource else ""
+        if resource and is_custom(name) and known in {None, name}:
+            return replace(CustomKind.known_as(name), resource=resource)
+        if known:
+            raise UpdaterError(f"the cluster no longer has the kind {known}")
+        raise ConfigError(unknown_kind(word, self._custom_kinds()))
+
+    def _custom_kinds(self) -> list[str]:
+        entries = (*self.ledger.workloads, *self.ledger.workloads.deleted())
+        return sorted(filter(is_custom, {each.key.kind for each in entries}))
 
     async def refresh(self) -> None:
         if self.team_namespace:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from updater.commands.install import Install
-from updater.kube.api import Api, ConflictError
-from updater.kube.kinds import ALL_KINDS
+from updater.kube.api import ConflictError
 from updater.kube.kinds.built_in import DEPLOYMENT
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
@@ -30,7 +29,7 @@ class PlannedRequest(NamedTuple):
 def plan_request(ledger: Ledger, verb: Verb, workload: Workload) -> PlannedRequest:
     """Raises UpdaterError if the request would have no effect."""
     find = {"approve": _to_approve, "retry": _to_retry, "rollback": _to_roll_back}.get(verb)
-    workload = ledger.with_charts(workload)
+    workload = ledger.with_images(workload)
     images = find(ledger, ledger.state_of(workload)) if find else []
     return PlannedRequest(workload, list(dict.fromkeys(images)))
 
@@ -52,11 +51,11 @@ def for_release(ledger: Ledger, verb: Verb, planned: PlannedRequest, selector: "
 
 
 async def send_request(
-    api: Api, verb: Verb, planned: PlannedRequest, requester: Requester, *, force: bool
+    install: Install, verb: Verb, planned: PlannedRequest, requester: Requester, *, force: bool
 ) -> str:
     """Returns the annotation's text."""
     workload, digests = planned.workload, tuple(dict.fromkeys(map(digest_of, planned.images)))
-    kind = ALL_KINDS[workload.kind]
+    api, kind = install.api, await install.kind_named(workload.kind)
     request = Request.new(verb, workload.uid, system_clock(), digests, force=force)
     for attempt in range(1, _ATTEMPTS + 1):
         # A change of a Deployment's annotations raises its generation.
@@ -157,9 +156,10 @@ class Selector:
         known = install.ledger.states(None if self.namespace is None else {self.namespace})
         states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
         found = []
-        for kind, namespace in sorted({key[:2] for key in states}):
-            for item in await install.api.items(ALL_KINDS[kind].resource, namespace, self.labels):
-                workload = install.ledger.with_charts(ALL_KINDS[kind].read(item))
+        for name, namespace in sorted({key[:2] for key in states}):
+            kind = await install.kind_named(name)
+            for item in await install.api.items(kind.resource, namespace, self.labels):
+                workload = install.ledger.with_images(kind.read(item))
                 state = states.get(workload.key)
                 if state and any(map(self.matches_image, _images_of(workload, state))):
                     found.append(workload)

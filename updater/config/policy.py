@@ -28,10 +28,10 @@ from updater.config.values import (
 )
 from updater.config.verify import ValidatorChoice
 from updater.kube.cluster import Cluster
-from updater.kube.kinds import kind_named
+from updater.kube.kinds import fixed_kind_named
 from updater.maintenance.maintenance import Maintenance
+from updater.model.kinds import RELEASE_KINDS
 from updater.model.platform import Platform
-from updater.model.workload import RELEASE_KINDS
 from updater.net.cache import SingleFlightCache
 from updater.policy.policy import GroupSettings, Policy, ReleaseSource, RolloutSettings
 from updater.policy.remote_wave import RemoteWave
@@ -74,7 +74,12 @@ def _image_glob(text: str) -> str:
     return text
 
 
-KindName = Annotated[str, read_with(lambda word: kind_named(word).name)]
+def _kind_name(word: str) -> str:
+    """A custom kind is looked up once the whole config is read."""
+    return kind.name if (kind := fixed_kind_named(word)) else word
+
+
+KindName = Annotated[str, read_with(_kind_name)]
 Platforms = OneOrMore[Annotated[Platform, read_with(Platform.parse)]]
 Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 

@@ -1,5 +1,6 @@
 """The whole config, and the rules that hold between its parts."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, model_validator
 
 from updater.config.document import KeyPath
 from updater.config.git import ArgoCdBlock, GitRepositoryBlock
+from updater.config.kinds import KindBlock
 from updater.config.maintenance import FreezeBlock
 from updater.config.notifications import NotificationBlock
 from updater.config.policy import Glob, Platforms, PolicyBlock
@@ -28,6 +30,9 @@ from updater.config.values import (
 )
 from updater.hooks.tokens import read_token
 from updater.kube.cluster import Cluster
+from updater.kube.kinds import Kinds
+from updater.kube.kinds.custom import CustomKind
+from updater.kube.kinds.kind import Kind
 from updater.kube.workload_cache import Scope
 from updater.model.image import canonical_host
 from updater.model.text import suggestion
@@ -115,9 +120,23 @@ class Config(Block):
     registries: ZeroOrMore[RegistryBlock] = []
     git: ZeroOrMore[GitRepositoryBlock] = []
     argocd: ArgoCdBlock | None = None
+    kinds: ZeroOrMore[KindBlock] = []
     policies: ZeroOrMore[PolicyBlock]
     aliases: ZeroOrMore[AliasBlock] = []
     notifications: ZeroOrMore[NotificationBlock] = []
+
+    @model_validator(mode="after")
+    def _name_kinds(self) -> Self:
+        """`problems` reports the names that are left."""
+        kinds = self.build_kinds()
+        for selected in (each.select.kinds for each in self.policies):
+            for position, word in enumerate(selected):
+                with contextlib.suppress(ValueError):
+                    selected[position] = kinds.named(word).name
+        return self
+
+    def build_kinds(self) -> Kinds:
+        return Kinds(each.build() for each in self.kinds)
 
     @property
     def hosts(self) -> dict[str, HostSettings]:
@@ -131,11 +150,12 @@ class Config(Block):
     def scopes(self) -> list[Scope]:
         """The kinds and namespaces to watch."""
         found: dict[Scope, None] = {}
+        kinds = self.build_kinds()
         for policy in self.policies:
             selection = policy.select.build(self.namespaces)
             # A workload that the policy doesn't select may still share a line in Git with one that it does.
             namespaces = [each for each in self.namespaces if policy.git or selection.selects_namespace(each)]
-            for kind in policy.select.kinds:
+            for kind in (each for each in policy.select.kinds if not _lacks_images(kinds[each])):
                 found |= dict.fromkeys((kind, each) for each in (namespaces if self.namespaces else [None]))
         return list(found)
 
@@ -158,6 +178,8 @@ class Config(Block):
         yield from _repeated("registries", "host", [canonical_host(each.host) for each in self.registries])
         yield from _repeated("git", "name", [each.name for each in self.git])
         yield from _repeated("aliases", "name", [f"{each.namespace}/{each.name}" for each in self.aliases])
+        yield from _repeated("kinds", "kind", [each.build().name for each in self.kinds])
+        yield from self._problems_in_selected_kinds()
         for index, policy in enumerate(self.policies):
             if self.namespaces and not any(map(Globs(policy.select.namespaces).match, self.namespaces)):
                 message = f"matches none of the config's own namespaces ({', '.join(self.namespaces)})"
@@ -174,6 +196,21 @@ class Config(Block):
             for name in (each for each in notification.policies if each not in known):
                 message = f"there is no policy {name!r}{suggestion(name, known)}"
                 yield ("notifications", index, "policies"), message
+
+    def _problems_in_selected_kinds(self) -> Iterator[ConfigProblem]:
+        kinds = self.build_kinds()
+        for index, policy in enumerate(self.policies):
+            at, found = ("policies", index, "select", "kinds"), []
+            for position, word in enumerate(policy.select.kinds):
+                try:
+                    found.append(kinds.named(word))
+                except ValueError as error:
+                    yield (
+                        (*at, position),
+                        f"{error}. Other kinds are declared under `kinds`, at the top level",
+                    )
+            if found and all(map(_lacks_images, found)):
+                yield at, "a Canary has no images; select its Deployment, which is followed through it"
 
     def _problem_in_write_to(self, policy: PolicyBlock) -> str:
         if (git := policy.git) is None:
@@ -200,6 +237,10 @@ class Config(Block):
         if after != policy.name:
             return ""
         return f"these policies wait for each other in a cycle: {' → '.join([*chain, policy.name])}"
+
+
+def _lacks_images(kind: Kind) -> bool:
+    return isinstance(kind, CustomKind) and not kind.has_images
 
 
 def _repeated(section: str, key: str, values: list[str]) -> Iterator[ConfigProblem]:

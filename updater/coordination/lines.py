@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from updater.coordination.decisions import Decided
 from updater.coordination.related import NotYetError, Related
+from updater.model.kinds import RELEASE_KINDS
 from updater.model.outcomes import Held, NoNewVersion, Updated, ignoring_window
-from updater.model.workload import RELEASE_KINDS, Key
+from updater.model.workload import Key
 from updater.policy.policy import Policies, Policy
 from updater.rollout.waiters import Waiters
 from updater.targets.target import Reader

@@ -1,5 +1,6 @@
 """Builds the components for one config, and wires them together."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable
@@ -19,6 +20,7 @@ from updater.decide.own_login import OwnLogin
 from updater.git.branches import Branches
 from updater.kube.api import Api
 from updater.kube.cluster import Cluster
+from updater.kube.custom_informer import CustomInformer
 from updater.kube.informer import Informer
 from updater.kube.nodes import Nodes
 from updater.kube.queue import Lane, WorkQueue
@@ -59,6 +61,12 @@ class Components:
     aliases: AliasReconciler | None
     controls: ControlsWatcher | None
     team_status: TeamStatusWriter | None
+    kinds_changed: asyncio.Event
+    """Set when `kind_problems` may give another answer."""
+
+    def kind_problems(self, policy: Policy) -> tuple[str, ...]:
+        own = (each for each in self.workloads.custom_informers if each.name in policy.selection.kinds)
+        return tuple(dict.fromkeys(each.problem for each in own if each.problem))
 
     @property
     def informers(self) -> list[Informer[Any]]:
@@ -108,7 +116,7 @@ class Components:
             return
         self.ledger.workloads.expire_deleted(system_clock())
         images = {
-            each.image for one in map(self.ledger.with_charts, self.workloads) for each in one.containers
+            each.image for one in map(self.ledger.with_images, self.workloads) for each in one.containers
         }
         images |= {each.source.base_image or "" for each in self.policies.in_order}
         in_use = _parsed(images)
@@ -135,6 +143,11 @@ class Components:
         return Lane((*(each.name for each in owners), *sorted({each.host for each in images})), pool)
 
 
+def _report_kind(reporter: Reporter, informer: CustomInformer, changed: asyncio.Event, problem: str) -> None:
+    reporter.problem(informer, problem, "warning")
+    changed.set()
+
+
 def _parsed(images: Iterable[str]) -> list[ImageRef]:
     found = []
     for image in images:
@@ -159,7 +172,8 @@ async def build(  # noqa: PLR0913 - keywords
 
     `on_report` is for a command that shows the decisions to the person who runs it.
     """
-    cluster, cache = Cluster(api), SingleFlightCache()
+    kinds = config.build_kinds()
+    cluster, cache = Cluster(api, kinds), SingleFlightCache()
     namespace = api.login.own_namespace if api else ""
     own_pod = (namespace, os.environ.get("HOSTNAME", "")) if "KUBERNETES_SERVICE_HOST" in os.environ else None
     policies = Policies(config.build_policies(cluster, cache), own_pod)
@@ -170,14 +184,17 @@ async def build(  # noqa: PLR0913 - keywords
         each.name for each in policies.in_order if not each.reads_first_seen
     }
 
-    related = Related(policies, ledger.sets)
+    related, kinds_changed = Related(policies, ledger.sets), asyncio.Event()
 
     def should_keep(workload: Workload) -> bool:
         related.note(workload)
         is_canary = CANARY_LABEL in workload.labels
         return is_canary or bool(policies.may_own(workload)) or workload.key in ledger.workloads
 
-    workloads = WorkloadCache(api, config.scopes, should_keep)
+    workloads = WorkloadCache(api, config.scopes, should_keep, kinds)
+    for informer in workloads.custom_informers:
+        informer.seconds_between_looks = min(informer.seconds_between_looks, config.interval.total_seconds())
+        informer.on_problem = partial(_report_kind, reporter, informer, kinds_changed)
     if any(each.git for each in policies.in_order):
         workloads.unselected = {}
     aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
@@ -188,7 +205,7 @@ async def build(  # noqa: PLR0913 - keywords
         """A person's own login serves them everywhere, but they should hear where the daemon's wouldn't."""
         needs_ours = api and (workload.release or not await cluster.pull_secrets(workload.pull_identity))
         if needs_ours and not await own_login.serves(workload, image):
-            reporter.log.message("warning", own_login_advice(image, workload), **workload.key._asdict())
+            reporter.log.message("warning", own_login_advice(image, workload), **workload.key.fields)
         return True
 
     registry = Registry(
@@ -250,4 +267,5 @@ async def build(  # noqa: PLR0913 - keywords
             AliasReconciler(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None,
             ControlsWatcher(api, ledger, reporter, reports=not dry_run) if api else None,
             TeamStatusWriter(api, ledger, reporter) if api and config.team_status and not dry_run else None,
+            kinds_changed,
         )

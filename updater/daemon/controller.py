@@ -17,7 +17,8 @@ from updater.hooks.rescans import Rescans
 from updater.kube.api import Api
 from updater.ledger.keys import shard_number
 from updater.model.interning import forget_interned
-from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, RELEASE_KINDS, Key, Workload
+from updater.model.kinds import RELEASE_KINDS
+from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, Key, Workload
 from updater.net.backoff import backoff
 from updater.policy.policy import Policy
 from updater.reconcile.reconciler import TIMEOUT_SECONDS
@@ -50,7 +51,7 @@ class Controller:
 
     @property
     def is_ready(self) -> bool:
-        return all(each.synced.is_set() for each in self._components.informers)
+        return all(each.ready.is_set() for each in self._components.informers)
 
     @property
     def is_stuck(self) -> bool:
@@ -172,7 +173,7 @@ class Controller:
         """Queues the workloads that only the ledger knows: those deleted or deselected while we were down."""
         workloads = self._components.workloads
         for informer in workloads.informers.values():
-            await informer.synced.wait()
+            await informer.ready.wait()
         self._enqueue(key for key in self._components.all_keys() if workloads.get(key) is None)
 
     def _on_change(self, old: Workload | None, new: Workload | None) -> None:

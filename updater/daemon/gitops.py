@@ -71,7 +71,8 @@ async def build_gitops(  # noqa: PLR0913 - keywords
         recent, fresh = (ObjectReader(api, SingleFlightCache(age), argocd) for age in (_OBJECT_SECONDS, 0))
         branches = Branches((each.build() for each in config.git), cache)
         locator, syncs = Locator(branches, recent), Syncs(branches, recent, fresh, clock)
-        comparer = Comparer(Renderer(Charts(registry.public_chart)))
+        custom = filter(None, (workloads.kinds.custom(name) for name, _ in config.scopes))
+        comparer = Comparer(Renderer(Charts(registry.public_chart)), custom)
         chart_readers = ChartReaders(policies, workloads, recent)
         readers = ReaderFinder(policies, workloads, cluster, locator, cache)
         parts = branches, Planner(policies, locator, readers, chart_readers, comparer, syncs), syncs

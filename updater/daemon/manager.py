@@ -154,9 +154,10 @@ class Manager:
         finally:
             await heartbeat.stop()
 
-    async def _beat(self, heartbeat: Heartbeat, policies: PolicySummaries) -> None:
+    async def _beat(self, heartbeat: Heartbeat, components: Components) -> None:
         on_health = self._reporter.health_of("heartbeat")
-        with self._schedules.every(INTERVAL_SECONDS) as is_due:
+        policies = PolicySummaries(components.policies.in_order, components.kind_problems)
+        with self._schedules.every(INTERVAL_SECONDS, event=components.kinds_changed) as is_due:
             is_due.set()
             while await is_due.wait():
                 is_due.clear()
@@ -175,21 +176,30 @@ class Manager:
                     sinks.set_destinations(self._live.destinations)
                     sinks.untrusted.is_enabled = self._live.config.takes_hooks
                 async with self._build(api) as components:
+                    sinks.set_kinds(components.workloads.kinds)
                     if self._once:
-                        is_complete, ledger = await run_once(components), components.ledger
-                        has_fault = self._reporter.has_failures or ledger.problem or ledger.damage
-                        self._succeeded = is_complete and not has_fault
+                        await self._run_once(api, components)
                         return
                     self._controller = Controller(components, api, self._schedules)
                     jobs = [self._controller.run(), self._live.changed()]
                     if heartbeat:
-                        jobs.append(self._beat(heartbeat, PolicySummaries(components.policies.in_order)))
+                        jobs.append(self._beat(heartbeat, components))
                     if self._relay and self._live.config.takes_hooks:
                         on_health = self._reporter.health_of("hooks")
                         jobs.append(self._relay.run_receiver(self._controller.on_push, on_health))
                     await _first_of(*jobs)
         finally:
             self._reporter.metrics.leader.set(0)
+
+    async def _run_once(self, api: Api, components: Components) -> None:
+        is_complete, ledger = await run_once(components), components.ledger
+        has_fault = self._reporter.has_failures or ledger.problem or ledger.damage
+        self._succeeded = is_complete and not has_fault
+        # A single pass has no heartbeat, but `status` must know of a kind that it can't see.
+        if components.workloads.custom_informers and not self._dry_run:
+            policies = PolicySummaries(components.policies.in_order, components.kind_problems)
+            with contextlib.suppress(CheckError):
+                await Heartbeat(api, ledger.namespace, ledger.instance).publish(await policies.text())
 
     @contextlib.asynccontextmanager
     async def _build(self, api: Api) -> AsyncIterator[Components]:

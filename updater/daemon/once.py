@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from updater.daemon.components import Components
+from updater.kube.custom_informer import CustomInformer
 from updater.kube.informer import Informer
 from updater.kube.queue import WorkQueue
 from updater.model.errors import CheckError
@@ -95,7 +96,8 @@ async def _list(components: Components, informer: Informer[Any]) -> bool:
     try:
         await informer.load()
     except CheckError as error:
-        components.reporter.problem(informer, str(error))
+        if not isinstance(informer, CustomInformer):
+            components.reporter.problem(informer, str(error))
         return False
     informer.synced.set()
     return True

@@ -102,8 +102,8 @@ class PodWatcher:
             if count <= _SHORTEST * _RECONCILES_PER_SECOND / 2:
                 self._stop_watch(namespace)
             return interval
-        # A chart's pods may be in any namespace, so only the timer serves it.
-        if workload.release:
+        # A chart's pods may be in any namespace, and an operator's may have any owner. Only the timer serves those.
+        if workload.release or workload.status.controller:
             return interval
         if namespace not in self._watches and len(self._watches) < _MAX_WATCHES:
             on_change = partial(self._enqueue_owners, namespace)

@@ -1,7 +1,7 @@
 """Summarises the policies for the heartbeat, with their windows and freezes of the coming days."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
 from updater.ledger.policy_summary import Period, PolicySummary, encode
@@ -26,8 +26,10 @@ _ANY_WORKLOAD = Workload("Deployment", "", "")
 class PolicySummaries:
     """Computes the calendars once a day, and off the event loop, since a cron window may fire every minute."""
 
-    def __init__(self, policies: Sequence[Policy]) -> None:
-        self._policies = policies
+    def __init__(
+        self, policies: Sequence[Policy], problems_of: Callable[[Policy], tuple[str, ...]] = lambda _: ()
+    ) -> None:
+        self._policies, self._problems_of = policies, problems_of
         self._day: date | None = None
         self._summaries: list[PolicySummary] = []
         self._text = ""
@@ -42,6 +44,7 @@ class PolicySummaries:
         for at, (policy, summary) in enumerate(zip(self._policies, self._summaries, strict=True)):
             if not summary.upcoming or summary.upcoming[0].end <= now:
                 self._summaries[at] = summary.replace(upcoming=await _upcoming(_calendar_of(policy), now))
+            self._summaries[at] = self._summaries[at].replace(problems=self._problems_of(policy))
         if not self._text or self._summaries != before:
             self._text = encode(self._summaries)
         return self._text

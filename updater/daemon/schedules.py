@@ -38,9 +38,11 @@ class Schedules(AsyncIOScheduler):  # type: ignore[misc]
         super().wakeup()
 
     @contextlib.contextmanager
-    def every(self, seconds: float, jitter: float = 0) -> Iterator[asyncio.Event]:
+    def every(
+        self, seconds: float, jitter: float = 0, event: asyncio.Event | None = None
+    ) -> Iterator[asyncio.Event]:
         """The event is set at that interval, or sooner by up to that share of it."""
-        is_due = asyncio.Event()
+        is_due = event or asyncio.Event()
         trigger = IntervalTrigger(seconds=seconds * (1 - jitter), jitter=seconds * jitter, timezone=UTC)
         # So that a step of the clock that came before this job isn't applied to it.
         self.wakeup()

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from updater.kube.api import Api
+from updater.kube.kinds import Kinds
 from updater.report.events import Events
 from updater.report.notifications import Destination, Notifier, UntrustedDelay
 from updater.report.reporter import Reporter
@@ -37,6 +38,9 @@ class Sinks:
         self._reporter.events = self._events
         self.untrusted.sinks = self._notifiers
         self._reporter.sinks = [self._events, self.untrusted]
+
+    def set_kinds(self, kinds: Kinds) -> None:
+        self._events.kinds = kinds
 
     async def close(self, seconds: float) -> None:
         self.untrusted.flush()

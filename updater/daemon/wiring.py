@@ -92,7 +92,7 @@ def build_reconciler(
     inheritance = PolicyInheritance(policies, workloads, ledger, clock)
     return Reconciler(
         policies=policies,
-        loader=Loader(workloads, related, inheritance, ledger, recorder, reporter),
+        loader=Loader(workloads, cluster, related, inheritance, ledger, recorder, reporter),
         requests=RequestReader(recorder, ledger, clock, has_admission_policy),
         gates=gates,
         rollouts=rollouts,

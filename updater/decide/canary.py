@@ -24,6 +24,8 @@ async def plan_canary(workload: Workload, policy: Policy, cluster: Cluster, now:
     settings = policy.rollout
     if not settings.canary_replicas:
         return CanaryPlan()
+    if workload.custom or workload.status.controller:
+        return CanaryPlan(why_not="its own controller decides how its pods are replaced")
     style = KINDS[workload.kind].canary
     if style is None:
         return CanaryPlan(why_not=f"a {workload.kind} can't have one")

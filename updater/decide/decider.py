@@ -10,6 +10,7 @@ from updater.decide.downgrade import DowngradeGate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
+from updater.decide.major_version import MajorVersionGate
 from updater.decide.platforms import PlatformGate
 from updater.decide.running import considering_running, running_image
 from updater.kube.cluster import Cluster
@@ -26,7 +27,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.time import Clock
-from updater.model.workload import Container, Workload
+from updater.model.workload import Container, ControllerStatus, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
@@ -66,6 +67,7 @@ class Decider:
         if reason := policy.reason_to_skip(state.workload):
             code = "InvalidAnnotation" * team_settings(state.workload).is_invalid
             skipped = {name: Skipped(reason, each.effective_tag, code=code) for name, each in running.items()}
+            unreadable = dict.fromkeys(unreadable, Skipped(reason)) if state.workload.custom else unreadable
             return PolicyDecision(policy, {name: noted(skipped[name], name) for name in running} | unreadable)
         request = state.request("now", self.clock())
         window = await self._window(state, policy, request)
@@ -164,6 +166,8 @@ class Decider:
                     workload.pod.placement, running, finder.repositories, policy.platforms, self.nodes
                 ),
             )
+            if workload.custom and workload.custom.is_stateful and not policy.notify_only:
+                log.gates["approval"] = MajorVersionGate(running, gates.entry.requests.approved)
             return await replace(finder, gates=[*log.gates.values()]).find()
         if reason := policy.reason_to_skip_chart(source):
             return Finding(Skipped(reason, running.tag))
@@ -184,8 +188,13 @@ class Decider:
         )
 
     async def _unless_run_by_another(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
-        """A rollout whose pods can't be seen would pass at once."""
-        if not decision.is_due or not (why := await self.cluster.why_not_followed(state.workload)):
+        """A rollout whose pods can't be seen would pass at once, and one that someone else began is theirs."""
+        if not decision.is_due:
+            return decision
+        state.workload = workload = await self.cluster.with_controller_status(state.workload, fresh=True)
+        said = workload.status.controller or ControllerStatus()
+        why = (workload.release and workload.release.not_visible) or said.not_visible
+        if not (why := why or said.pause * (not state.rollout)):
             return decision
         return decision.with_updates(
             lambda each: Skipped(why, each.current_version, each.next_version, code="RunByAnotherController")
@@ -253,7 +262,8 @@ def _parse_images(containers: Sequence[Container]) -> tuple[dict[str, ImageRef],
         try:
             running[each.name] = ImageRef.parse(each.image)
         except ValueError as error:
-            unreadable[each.name] = Skipped(f"the container's image can't be read: {error}")
+            why = f"the container's image can't be read: {error}" if each.image else "it names no image"
+            unreadable[each.name] = Skipped(why)
     return running, unreadable
 
 

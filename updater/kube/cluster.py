@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from updater.kube.api import Api
-from updater.kube.kinds import KINDS, kind_named
-from updater.kube.kinds.built_in import CRON_JOB
+from updater.kube.controller_status import not_observed, read_status, with_pods
+from updater.kube.kinds import KINDS, Kinds
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.managed_fields import redeployed_by
 from updater.kube.pod_lister import PodLister
 from updater.kube.pods import controller_of, message_of, read_job, read_pod, repositories_pulled
-from updater.kube.progressive_delivery import why_not_followed
+from updater.kube.progressive_delivery import ProgressiveDelivery
 from updater.kube.resources import (
     CONFIG_MAPS,
     EVENTS,
@@ -31,7 +31,7 @@ from updater.kube.resources import (
 from updater.model.errors import CheckError
 from updater.model.pod import Job, Pod
 from updater.model.text import excerpt
-from updater.model.workload import PullIdentity, Workload
+from updater.model.workload import ControllerStatus, PullIdentity, Status, Workload
 from updater.net.cache import SingleFlightCache
 from updater.net.http import json_object
 
@@ -41,7 +41,8 @@ _MAX_JOBS = 50
 class Cluster:
     """`connect` and `workload` are public. Without an `api`, every read fails with a CheckError."""
 
-    def __init__(self, api: Api | None) -> None:
+    def __init__(self, api: Api | None, kinds: Kinds | None = None) -> None:
+        self.kinds = kinds or Kinds()
         self._connected = api
         self._recent = SingleFlightCache(max_age=1)
 
@@ -64,6 +65,10 @@ class Cluster:
     def _pod_lister(self) -> PodLister:
         return PodLister(self._api)
 
+    @cached_property
+    def _delivery(self) -> ProgressiveDelivery:
+        return ProgressiveDelivery(self._api, self.kinds)
+
     @property
     def is_connected(self) -> bool:
         return self._connected is not None
@@ -83,30 +88,59 @@ class Cluster:
         ]
 
     async def workload(self, kind: str, namespace: str, name: str) -> Workload | None:
-        known = kind_named(kind)
+        known = self.kinds.get(kind) or self.kinds.named(kind)
         item = await self._api.get(known.resource, namespace, name)
         return known.read(item) if item else None
 
     async def redeployed_by(self, workload: Workload, container: str) -> str:
         """The deploy tool that last set the container's image. Empty if a person did."""
-        kind = kind_named(workload.kind)
+        kind = self.kinds[workload.kind]
         item = await self._api.get(kind.resource, workload.namespace, workload.name)
-        is_init = any(each.init and each.name == container for each in workload.containers)
-        return excerpt(redeployed_by(item, kind.template_path, container, is_init=is_init)) if item else ""
+        return excerpt(redeployed_by(item, kind.image_owner_path(workload, container))) if item else ""
+
+    async def with_controller_status(self, workload: Workload, *, fresh: bool = False) -> Workload:
+        """Replaces the status of a workload whose pods an operator, Argo Rollouts or Flagger runs."""
+        if self._connected is None or workload.deleting:
+            return workload
+        if release := workload.release:
+            found = (self.with_controller_status(each, fresh=fresh) for each in release.workloads)
+            release = replace(release, workloads=tuple(await asyncio.gather(*found)))
+            status = replace(release.status, revision=workload.status.revision)
+            return replace(workload, release=release, status=status) if status.controller else workload
+        if workload.status.controller:
+            return workload
+        if workload.custom:
+            said = await self._status_of_custom(workload)
+        else:
+            said = await self._delivery.status_of(workload, fresh=fresh)
+        if said is None:
+            return workload
+        return with_pods(workload, said, await self.pods(replace(workload, status=Status(controller=said))))
+
+    async def _status_of_custom(self, workload: Workload) -> ControllerStatus | None:
+        kind = self.kinds.custom(workload.kind)
+        item = await self._api.get(kind.resource, workload.namespace, workload.name) if kind else None
+        if kind is None or item is None:
+            return None
+        is_same = kind.read(item).containers == workload.containers
+        return await read_status(item, kind) if is_same else not_observed(item, kind)
 
     async def pods(self, workload: Workload) -> list[Pod]:
+        if (said := workload.status.controller) and said.pod_owners:
+            return [pod for each in said.pod_owners for pod in await self._pod_lister.pods(each)]
         if workload.release is None:
-            return await self._pod_lister.pods(workload)
+            return await self._pod_lister.pods(workload) if workload.selector else []
         owners = [each for each in workload.pod_owners if each.status.wanted or each.status.existing]
         found = zip(owners, await asyncio.gather(*map(self.pods, owners)), strict=True)
         return [replace(pod, workload=str(owner.key)) for owner, pods in found for pod in pods]
 
     async def pulled_from(self, workload: Workload) -> set[str]:
         """The repositories of the images that its pods have."""
-        if workload.kind == CRON_JOB.name:
+        if workload.runs_jobs:
             pods = await self._pods_of_jobs(workload)
         else:
-            pods = await self.pods(workload) if workload.status.wanted or workload.status.existing else []
+            status = (workload := await self.with_controller_status(workload)).status
+            pods = await self.pods(workload) if status.wanted or status.existing else []
         return set().union(*map(repositories_pulled, pods))
 
     async def _pods_of_jobs(self, cron_job: Workload) -> list[Pod]:
@@ -119,14 +153,6 @@ class Cluster:
         selector = f"controller-uid in ({','.join(sorted(jobs)[:_MAX_JOBS])})"
         pods = await self._api.items(PODS, namespace, selector) if jobs else ()
         return [read_pod(each) for each in pods if controller_of(each).get("uid") in jobs]
-
-    async def why_not_followed(self, workload: Workload) -> str:
-        if workload.release and workload.release.not_visible:
-            return workload.release.not_visible
-        for each in workload.pod_owners if self._connected else ():
-            if why := await why_not_followed(self._api, self._recent, each):
-                return why if each is workload else f"it deploys {each.key}; {why}"
-        return ""
 
     async def finished_jobs(self, cron_job: Workload) -> list[Job]:
         """The earliest first."""

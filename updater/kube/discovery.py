@@ -1,7 +1,7 @@
 """Uses API discovery to find a resource type by any name that kubectl accepts."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
@@ -61,15 +61,21 @@ async def resource_named(api: Api, word: str) -> Resource:
     raise ConfigError(f"the server doesn't have a resource type {word!r}{hint}{close}")
 
 
-async def is_served(api: Api, resource: Resource) -> bool:
-    """By discovery, since a list without the right to it is refused whether or not the kind exists."""
+async def served_as(api: Api, resource: Resource) -> Resource | None:
+    """The kind with its real plural. By discovery, since a list that is forbidden is refused for any kind."""
     try:
         served = await api.read(f"/apis/{resource.api_version}")
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
-            return False
+            return None
         raise
-    return any(each["name"] == resource.plural for each in served.get("resources") or ())
+    found = (each for each in served.get("resources") or () if each["kind"] == resource.kind)
+    entry = next((each for each in found if "/" not in each["name"]), None)
+    return replace(resource, plural=entry["name"], namespaced=entry["namespaced"]) if entry else None
+
+
+async def is_served(api: Api, resource: Resource) -> bool:
+    return await served_as(api, resource) is not None
 
 
 async def api_versions(api: Api) -> list[str]:

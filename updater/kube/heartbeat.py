@@ -62,6 +62,10 @@ class Heartbeat:
         except CheckError as error:
             raise CheckError(f"can't write the heartbeat: {error}") from None
 
+    async def publish(self, policies: str) -> None:
+        """Without saying that a daemon runs."""
+        await self._write("", {_POLICIES: policies})
+
     async def stop(self) -> None:
         """Otherwise the commands would take a minute to notice."""
         with contextlib.suppress(CheckError, TimeoutError):

@@ -51,11 +51,17 @@ class Informer(Generic[T]):
     final_state: bool = False
     metadata: bool = False
     optional: bool = False
+    seconds_between_looks: float = _WATCH_SECONDS[0]
     items: dict[Name, T] = field(default_factory=dict, init=False)
     synced: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     attempted: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     """Set once the first list has ended, even in an error."""
     _version: str = field(default="", init=False)
+
+    @property
+    def ready(self) -> asyncio.Event:
+        """What the daemon's readiness waits for."""
+        return self.synced
 
     async def load(self) -> list[tuple[T | None, T | None]]:
         """Lists once, and gives the differences. A list that breaks off changes nothing."""
@@ -89,11 +95,14 @@ class Informer(Generic[T]):
                 self.synced.set()
                 if self.optional and not self._version:
                     on_health(None)
-                    await asyncio.sleep(_WATCH_SECONDS[0])
+                    await asyncio.sleep(self.seconds_between_looks)
                 else:
                     await self._watch(on_change, on_health)
             except CheckError as error:
-                if isinstance(error, ApiError) and _needs_a_new_list(error):
+                is_removed = (
+                    self.optional and self._version and getattr(error, "status", 0) == HTTPStatus.NOT_FOUND
+                )
+                if is_removed or (isinstance(error, ApiError) and _needs_a_new_list(error)):
                     self._version = ""
                 else:
                     on_health(error)

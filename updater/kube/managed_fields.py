@@ -1,6 +1,5 @@
 """Reads `metadata.managedFields`, in which the API server records who last set each field."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from updater.kube.resources import Object
@@ -51,15 +50,13 @@ def removal_patch(positions: Sequence[int]) -> list[Object]:
     return patch
 
 
-def redeployed_by(item: Object, template_path: Sequence[str], container: str, *, is_init: bool) -> str:
-    """The deploy tool that last set the container's image. Empty if a person did, or nobody is recorded."""
-    group = "initContainers" if is_init else "containers"
-    path = [f"f:{each}" for each in (*template_path, "spec", group)]
-    path += [f"k:{json.dumps({'name': container}, separators=(',', ':'))}", "f:image"]
+def redeployed_by(item: Object, path: Sequence[str]) -> str:
+    """The deploy tool that last set the field. Empty if a person did, or nobody is recorded."""
     for _, entry in _entries(item):
-        fields, manager = entry.get("fieldsV1"), entry.get("manager", "")
+        fields, manager = entry.get("fieldsV1") or None, entry.get("manager", "")
         for step in path:
-            fields = (fields or {}).get(step)
+            # A custom resource's list is usually owned as a whole.
+            fields = fields and fields.get(step)
         if fields is None:
             continue
         if entry.get("operation") == "Apply" or manager.lower().startswith(_DEPLOY_TOOLS):

@@ -10,8 +10,11 @@ from typing import Any
 
 import yaml
 
-from updater.kube.kinds import KINDS
+from updater.kube.kinds import Kinds
+from updater.kube.kinds.kind import Kind
+from updater.kube.resources import Object
 from updater.model.errors import ConfigError
+from updater.model.kinds import RELEASE_KINDS, is_custom, kind_name
 from updater.model.workload import Key, Workload
 
 _Report = Callable[[str], None]
@@ -31,7 +34,10 @@ for _tag in ("timestamp", "value"):
 
 
 def read_workloads(
-    paths: Iterable[Path], namespace: str = "default", warn: _Report = lambda _text: None
+    paths: Iterable[Path],
+    namespace: str = "default",
+    warn: _Report = lambda _text: None,
+    kinds: Kinds | None = None,
 ) -> list[Workload]:
     """The workloads in files and folders. `-` is standard input, and `namespace` is for objects that have none.
 
@@ -54,7 +60,8 @@ def read_workloads(
             except ConfigError as error:
                 on_problem(str(error))
                 continue
-            for workload in _workloads_in(documents, name, namespace, on_problem, warn):
+            objects = _of_known_kinds(documents, name, kinds or Kinds(), warn)
+            for workload in _workloads_in(objects, name, namespace, on_problem):
                 if earlier := found.get(workload.key):
                     warn(f"{workload.key} is in both {earlier[0]} and {name}; only the latter is planned")
                 found[workload.key] = (name, workload)
@@ -98,34 +105,42 @@ def _documents(path: Path, name: str) -> list[Any]:
         raise ConfigError(f"{name} is not YAML text") from None
 
 
-def _workloads_in(
-    documents: list[Any], source: str, namespace: str, on_problem: _Report, warn: _Report
-) -> Iterator[Workload]:
-    for item in documents:
-        if not isinstance(item, dict):
-            continue
-        kind = KINDS.get(str(item.get("kind")))
+def _of_known_kinds(
+    documents: list[Any], source: str, kinds: Kinds, warn: _Report
+) -> Iterator[tuple[Kind, Object]]:
+    for item in (each for each in documents if isinstance(each, dict)):
         if isinstance(item.get("items"), list):
-            yield from _workloads_in(item["items"], source, namespace, on_problem, warn)
-        elif kind and item.get("apiVersion", kind.resource.api_version) == kind.resource.api_version:
-            which = f"a {kind.name}"
-            try:
-                which = f"{kind.name} {item['metadata']['name']}"
-                item["metadata"]["namespace"] = item["metadata"].get("namespace") or namespace
-                workload = kind.read(item)
-                _require_text(workload)
-            except KeyError as error:
-                on_problem(f"{source}: {which} lacks the field {error}")
-            except (AttributeError, TypeError, ValueError):
-                on_problem(
-                    f"{source}: {which} has a field of the wrong type, such as a label that needs quotes"
-                )
-            else:
-                yield workload
-        elif kind and str(item["apiVersion"]).partition("/")[0] in _BUILT_IN_GROUPS:
+            yield from _of_known_kinds(item["items"], source, kinds, warn)
+            continue
+        kind = kinds.get(kind_name(str(item.get("apiVersion", "")), str(item.get("kind"))))
+        if kind is None or kind.name in RELEASE_KINDS:
+            continue
+        if item.get("apiVersion", kind.resource.api_version) == kind.resource.api_version:
+            yield kind, item
+        elif is_custom(kind.name) or str(item["apiVersion"]).partition("/")[0] in _BUILT_IN_GROUPS:
             name = item["metadata"].get("name") if isinstance(item.get("metadata"), dict) else None
-            version = f"{item['apiVersion']}, where a cluster needs {kind.resource.api_version}"
+            needs = "its kind is declared with" if is_custom(kind.name) else "a cluster needs"
+            version = f"{item['apiVersion']}, where {needs} {kind.resource.api_version}"
             warn(f"{source}: {kind.name} {name} has {version}; it is left out")
+
+
+def _workloads_in(
+    objects: Iterable[tuple[Kind, Object]], source: str, namespace: str, on_problem: _Report
+) -> Iterator[Workload]:
+    for kind, item in objects:
+        which = f"a {kind.name}"
+        try:
+            which = f"{kind.name} {item['metadata']['name']}"
+            item["metadata"]["namespace"] = item["metadata"].get("namespace") or namespace
+            workload = kind.read(item)
+            _require_text(workload)
+        except KeyError as error:
+            on_problem(f"{source}: {which} lacks the field {error}")
+        except (AttributeError, TypeError, ValueError):
+            on_problem(f"{source}: {which} has a field of the wrong type, such as a label that needs quotes")
+        else:
+            if workload.containers or not workload.custom:
+                yield workload
 
 
 def _require_text(workload: Workload) -> None:

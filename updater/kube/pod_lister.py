@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from updater.kube.api import Api, ApiError
-from updater.kube.pods import belongs_to, has_finished, read_pod
+from updater.kube.pods import belongs_to, has_finished, read_pod, with_declared_names
 from updater.kube.resources import PODS
 from updater.model.pod import Pod
 from updater.model.workload import Workload
@@ -50,7 +50,12 @@ class PodLister:
                     batch.result = error
         if isinstance(batch.result, ApiError):
             raise copy.copy(batch.result)
-        return batch.result[position]
+        pods = batch.result[position]
+        return (
+            list(filter(None, (with_declared_names(each, workload) for each in pods)))
+            if workload.custom
+            else pods
+        )
 
     async def _list(self, workloads: list[Workload]) -> list[list[Pod]]:
         wanted = [_match_labels(each) for each in workloads]
@@ -74,4 +79,5 @@ class PodLister:
 def _match_labels(workload: Workload) -> dict[str, str]:
     """Empty unless its selector only has labels with one value each, as nearly all do."""
     terms = [each.partition("=") for each in sorted(workload.selector.split(","))]
-    return {key: value for key, _, value in terms} if all(value for _, _, value in terms) else {}
+    is_plain = all(value and "=" not in value and "!" not in key for key, _, value in terms)
+    return {key.strip(): value.strip() for key, _, value in terms} if is_plain else {}

@@ -1,6 +1,7 @@
 """Reads the health of a pod or a Job, and whose it is."""
 
 import contextlib
+from dataclasses import replace
 from datetime import datetime
 
 from updater.kube.resources import Object
@@ -11,6 +12,7 @@ from updater.model.time import parse_instant
 from updater.model.workload import Workload
 
 _MAX_MESSAGE_LENGTH = 600
+_REVISION_LABELS = ("controller-revision-hash", "pod-template-hash", "rollouts-pod-template-hash")
 
 
 def controller_of(item: Object) -> Object:
@@ -30,6 +32,10 @@ def instant(text: str | None) -> datetime | None:
 def belongs_to(pod: Object, workload: Workload) -> bool:
     """A selector alone would also match a neighbour's pods, and a canary's."""
     owner = controller_of(pod)
+    if workload.custom:
+        # An operator may have any objects in between, and usually names them after its own.
+        is_named = workload.custom.has_own_selector or workload.name in owner.get("name", workload.name)
+        return is_named and owner.get("kind") != "Job"
     if owner.get("kind") != "ReplicaSet":
         return owner.get("uid") == workload.uid
     suffix = "-" + (pod["metadata"].get("labels") or {}).get("pod-template-hash", "")
@@ -56,12 +62,34 @@ def read_pod(item: Object) -> Pod:
             for group in ("initContainers", "containers")
             for each in spec.get(group) or ()
         ),
-        revision=labels.get("controller-revision-hash") or labels.get("pod-template-hash", ""),
+        revision=next(filter(None, map(labels.get, _REVISION_LABELS)), ""),
+        has_volume=any("persistentVolumeClaim" in each for each in spec.get("volumes") or ()),
         terminating="deletionTimestamp" in metadata,
         unscheduled=excerpt(unscheduled.get("reason", "")),
         disruption=excerpt(disruption.get("reason", "")),
         message=message_of(unscheduled or disruption or ready),
     )
+
+
+def with_declared_names(pod: Pod, workload: Workload) -> Pod | None:
+    """For a custom kind, whose containers may be declared under other names. None if the pod has none of them."""
+    containers, names = list(pod.containers), {each.name for each in workload.containers}
+    for wanted in (each for each in workload.containers if not pod.image_of(each.name)):
+        alike = (
+            position
+            for position, each in enumerate(containers)
+            if each.name not in names and not each.runs_to_completion
+            if _short_name(each.image) == _short_name(wanted.image)
+        )
+        if (position := next(alike, None)) is not None:
+            containers[position] = replace(containers[position], name=wanted.name)
+    return (
+        replace(pod, containers=tuple(containers)) if any(each.name in names for each in containers) else None
+    )
+
+
+def _short_name(image: str) -> str:
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
 
 
 def read_job(item: Object) -> Job | None:

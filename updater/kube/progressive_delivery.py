@@ -1,12 +1,18 @@
-"""Finds the Argo Rollout or the Flagger Canary that runs a Deployment's pods in its place."""
+"""Finds the Argo Rollout or the Flagger Canary that runs a Deployment's pods in its place, and reads what it says."""
 
+from dataclasses import replace
 from functools import partial
-from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
+from updater.kube.controller_status import not_observed, read_status, subject
 from updater.kube.discovery import is_served
-from updater.kube.resources import Resource
-from updater.model.workload import Workload
+from updater.kube.kinds import KINDS, Kinds
+from updater.kube.kinds.custom import CustomKind, field_at
+from updater.kube.pods import condition
+from updater.kube.resources import Object, Resource
+from updater.model.kinds import kind_name
+from updater.model.labels import selector_text
+from updater.model.workload import ControllerStatus, CustomTraits, Workload
 from updater.net.cache import SingleFlightCache
 
 ROLLOUTS = Resource("argoproj.io/v1alpha1", "rollouts", "Rollout")
@@ -14,32 +20,90 @@ CANARIES = Resource("flagger.app/v1beta1", "canaries", "Canary")
 
 _REFERENCES = {ROLLOUTS: "workloadRef", CANARIES: "targetRef"}
 _TARGET_KINDS = {"Deployment", "DaemonSet"}
+_WORKLOAD_GENERATION = "rollout.argoproj.io/workload-generation"
+_SECONDS_REMEMBERED = 30
+
+_Targets = dict[tuple[str, str], str]
+"""For each kind and name, the object that refers to it."""
 
 
-async def why_not_followed(api: Api, cache: SingleFlightCache, workload: Workload) -> str:
-    """Empty if the workload's own pods show how a release does."""
-    for resource in _REFERENCES if workload.kind in _TARGET_KINDS else ():
-        if not await cache.get(resource, partial(is_served, api, resource)):
-            continue
-        try:
-            names = await cache.get(
-                (resource, workload.namespace), partial(_by_target, api, resource, workload.namespace)
-            )
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:
-                raise
-            if not workload.status.wanted:
-                return f"it has no pods, and a {resource.kind} may run them in its place: {error}"
-        else:
-            if name := names.get((workload.kind, workload.name)):
-                return f"{resource.kind} {name} runs its pods, and the updater can't follow a {resource.kind}"
-    return ""
+class ProgressiveDelivery:
+    """It watches nothing, so that an install without these tools pays only for a request to discovery."""
 
+    def __init__(self, api: Api, kinds: Kinds) -> None:
+        self._api, self._kinds = api, kinds
+        self._recent = SingleFlightCache(max_age=1)
+        self._remembered = SingleFlightCache(max_age=_SECONDS_REMEMBERED)
 
-async def _by_target(api: Api, resource: Resource, namespace: str) -> dict[tuple[str, str], str]:
-    found = {}
-    async for page in api.pages(resource, namespace):
-        for item in page["items"]:
-            if target := (item.get("spec") or {}).get(_REFERENCES[resource]):
-                found[target.get("kind") or "Deployment", target.get("name")] = item["metadata"]["name"]
-    return found
+    async def status_of(self, workload: Workload, *, fresh: bool) -> ControllerStatus | None:
+        """None if the workload runs its own pods. Without `fresh`, a new reference may be noticed late."""
+        for resource in _REFERENCES if workload.kind in _TARGET_KINDS else ():
+            try:
+                name = (await self._targets(resource, workload.namespace, fresh=fresh)).get(workload.key[::2])
+                item = name and await self._api.list_one(resource, workload.namespace, name)
+            except ApiError as error:
+                if not workload.status.wanted or (resource is CANARIES and await self._primary(workload)):
+                    why = f"a {resource.kind} may run its pods, and can't be read: {error}"
+                    return ControllerStatus(unfinished=why, not_visible=why)
+                continue
+            if item and (kind := self._kinds.custom(kind_name(resource.api_version, resource.kind))):
+                read = self._of_rollout if resource is ROLLOUTS else self._of_canary
+                return await read(workload, item, kind)
+        return None
+
+    async def _targets(self, resource: Resource, namespace: str, *, fresh: bool) -> _Targets:
+        async def list_targets() -> _Targets:
+            found = {}
+            async for page in self._api.pages(resource, namespace):
+                for item in page["items"]:
+                    kind, name = (
+                        field_at(item, ("spec", _REFERENCES[resource], each)) for each in ("kind", "name")
+                    )
+                    if name:
+                        found[str(kind or "Deployment"), str(name)] = item["metadata"]["name"]
+            return found
+
+        key, scoped = resource.plural, (resource.plural, namespace)
+        if fresh:
+            self._remembered.forget(key, scoped)
+        served = partial(self._recent.get, key, partial(is_served, self._api, resource))
+        if not await self._remembered.get(key, served):
+            return {}
+        return await self._remembered.get(scoped, partial(self._recent.get, scoped, list_targets))
+
+    async def _of_rollout(self, deployment: Workload, item: Object, kind: CustomKind) -> ControllerStatus:
+        paths = (("status", "workloadObservedGeneration"), ("metadata", "annotations", _WORKLOAD_GENERATION))
+        is_observed = all(str(field_at(item, each)) == str(deployment.generation) for each in paths)
+        said = await read_status(item, kind) if is_observed else not_observed(item, kind)
+        own = field_at(item, ("spec", "selector", "matchLabels"))
+        selector = (
+            selector_text({"matchLabels": own}) if own and isinstance(own, dict) else deployment.selector
+        )
+        rollout = replace(deployment, name=item["metadata"]["name"], selector=selector, custom=CustomTraits())
+        return replace(said, pod_owners=(rollout,))
+
+    async def _of_canary(self, target: Workload, item: Object, kind: CustomKind) -> ControllerStatus:
+        """Flagger names no generation, but a release is promoted only once the primary has its images."""
+        said, primary = await read_status(item, kind), await self._primary(target)
+        unfinished = "" if said.failure else said.unfinished
+        if primary is None or primary.containers != target.containers:
+            unfinished = said.unfinished or f"{subject(item, kind)} has not promoted the change"
+        elif not primary.status.observed or primary.status.unfinished:
+            unfinished = said.unfinished or f"{primary.name} is not rolled out"
+        # It stays `Failed` after a revert, and into the first moments of the next release.
+        since = condition(item, "Promoted").get("lastUpdateTime") or item.get("status", {}).get(
+            "lastAppliedSpec"
+        )
+        return replace(
+            said,
+            unfinished=unfinished,
+            failure_id=said.failure and str(since),
+            is_proven=True,
+            is_scaled_to_zero=bool(primary and not primary.status.wanted),
+            pod_owners=(target, primary) if primary else (target,),
+        )
+
+    async def _primary(self, target: Workload) -> Workload | None:
+        kind = KINDS[target.kind]
+        item = await self._api.get(kind.resource, target.namespace, f"{target.name}-primary")
+        return kind.read(item) if item else None

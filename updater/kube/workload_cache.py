@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from updater.kube.api import Api
+from updater.kube.custom_informer import CustomInformer
 from updater.kube.informer import Informer
-from updater.kube.kinds import ALL_KINDS
+from updater.kube.kinds import Kinds
 from updater.kube.kinds.kind import Kind
 from updater.kube.resources import Object
-from updater.model.workload import RELEASE_KINDS, Key, Workload
+from updater.model.kinds import RELEASE_KINDS, is_custom
+from updater.model.workload import Key, Workload
 
 Scope = tuple[str, str | None]
 """A kind, and a namespace or None for all."""
@@ -25,27 +27,33 @@ _STATUS_POLL_SECONDS = 0.1
 
 class WorkloadCache:
     def __init__(
-        self, api: Api | None, scopes: Iterable[Scope], should_keep: Callable[[Workload], bool]
+        self,
+        api: Api | None,
+        scopes: Iterable[Scope],
+        should_keep: Callable[[Workload], bool],
+        kinds: Kinds | None = None,
     ) -> None:
         self._api = api
         self._should_keep = should_keep
-        self.informers = {
-            (kind, namespace): Informer(
-                api,
-                ALL_KINDS[kind].resource,
-                namespace,
-                partial(self._transform, ALL_KINDS[kind]),
-                optional=kind in RELEASE_KINDS,
-            )
-            for kind, namespace in scopes
-            if api
-        }
+        self.kinds = kinds or Kinds()
+        self.informers = {scope: self._informer(api, *scope) for scope in scopes if api}
         self.read_charts: ReadCharts | None = None
         """Without it, an Application or a HelmRelease has no charts."""
         self.from_files: dict[Key, Workload] = {}
         """The workloads of `plan -f`, which has no cluster."""
         self.unselected: dict[Key, Workload] | None = None
         """If set, it collects the others that a tool deploys. It may hold some that have been deleted since."""
+
+    def _informer(self, api: Api, name: str, namespace: str | None) -> Informer[Workload]:
+        kind = self.kinds[name]
+        parts = api, kind.resource, namespace, partial(self._transform, kind)
+        if is_custom(name):
+            return CustomInformer(*parts, optional=True, kinds=self.kinds, name=name)
+        return Informer(*parts, optional=name in RELEASE_KINDS)
+
+    @property
+    def custom_informers(self) -> list[CustomInformer]:
+        return [each for each in self.informers.values() if isinstance(each, CustomInformer)]
 
     def __iter__(self) -> Iterator[Workload]:
         yield from self.from_files.values()
@@ -66,10 +74,11 @@ class WorkloadCache:
 
     async def fetch(self, key: Key) -> Workload | None:
         """Reads the workload from the API server, bypassing the cache."""
-        item = self._api and await self._api.get(ALL_KINDS[key.kind].resource, key.namespace, key.name)
+        kind = self.kinds.get(key.kind)
+        item = self._api and kind and await self._api.get(kind.resource, key.namespace, key.name)
         if not item or key.kind not in RELEASE_KINDS or self.read_charts is None:
             return self.update(key.kind, item) if item else None
-        workload = await self.read_charts(ALL_KINDS[key.kind].read(item), item)
+        workload = await self.read_charts(self.kinds[key.kind].read(item), item)
         if (informer := self.informer_for(key)) and key[1:] in informer.items:
             informer.items[key[1:]] = workload
         return workload
@@ -80,7 +89,7 @@ class WorkloadCache:
         informer, known = self.informer_for(key), self.get(key)
         if known and known.resource_version == item["metadata"]["resourceVersion"]:
             return known
-        workload = ALL_KINDS[kind].read(item)
+        workload = self.kinds[kind].read(item)
         if informer and known and known.uid == workload.uid and known.generation < workload.generation:
             informer.items[workload.key[1:]] = workload
         return workload

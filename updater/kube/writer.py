@@ -34,17 +34,40 @@ class Writer:
         self, workload: Workload, spec: Object, guard: Guard | None = None, metadata: Object | None = None
     ) -> Workload:
         """Returns the workload as the patch left it."""
+
+        def body(version: str) -> Object:
+            return {"metadata": (metadata or {}) | {"resourceVersion": version}, "spec": spec}
+
+        return await self._send(workload, body, STRATEGIC, guard)
+
+    async def patch_custom(self, workload: Workload, patch: list[Object], guard: Guard | None) -> Workload:
+        """As `patch`, with a JSON Patch."""
+
+        def body(version: str) -> list[Object]:
+            return [*patch, {"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
+
+        return await self._send(workload, body, JSON_PATCH, guard)
+
+    async def _send(
+        self,
+        workload: Workload,
+        body: Callable[[str], Object | list[Object]],
+        strategy: str,
+        guard: Guard | None,
+    ) -> Workload:
         attempts_left = _ATTEMPTS
         while True:
-            precondition = {"resourceVersion": workload.resource_version}
-            body = {"metadata": (metadata or {}) | precondition, "spec": spec}
             try:
-                item = await self._api.patch(*_ref(workload), body, strategy=STRATEGIC, guard=guard)
+                patch = body(workload.resource_version)
+                item = await self._api.patch(*self._ref(workload), patch, strategy=strategy, guard=guard)
             except ApiError as error:
-                if error.status not in {HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND}:
+                has_changed = error.status in {HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND}
+                if not has_changed and not (strategy == JSON_PATCH and _is_failed_test(error)):
                     raise
                 # Status updates change the resourceVersion all the time, and don't affect our decision.
                 latest, attempts_left = await self._workloads.fetch(workload.key), attempts_left - 1
+                if not has_changed and latest and latest.resource_version == workload.resource_version:
+                    raise
                 if latest is None or not _same_spec(latest, workload) or not attempts_left:
                     raise ConflictError(str(error), HTTPStatus.CONFLICT, error.reason, error.causes) from None
                 workload = latest
@@ -72,8 +95,7 @@ class Writer:
         try:
             item = await self._api.patch(*ref, patch, strategy=JSON_PATCH, guard=guard)
         except ApiError as error:
-            # A failed `test`. An admission policy names itself in its causes.
-            if error.status == HTTPStatus.UNPROCESSABLE_ENTITY and not error.causes:
+            if _is_failed_test(error):
                 raise ConflictError(str(error), HTTPStatus.CONFLICT) from None
             raise
         # Or the next server-side apply of that object would fail with a conflict.
@@ -83,25 +105,25 @@ class Writer:
 
     async def give_up_ownership(self, workload: Workload) -> Workload:
         """Removes us from `managedFields`. This changes no spec, and so restarts no pod."""
-        item = await self._api.get(*_ref(workload))
+        item = await self._api.get(*self._ref(workload))
         if item and (positions := conflicting_entries(item)):
-            item = await self._api.patch(*_ref(workload), removal_patch(positions), strategy=JSON_PATCH)
-        latest = KINDS[workload.kind].read(item) if item else workload
-        return latest if _same_spec(latest, workload) else workload
+            item = await self._api.patch(*self._ref(workload), removal_patch(positions), strategy=JSON_PATCH)
+        latest = self._workloads.kinds[workload.kind].read(item) if item else workload
+        return replace(latest, status=workload.status) if _same_spec(latest, workload) else workload
 
     async def create_copy(
         self, workload: Workload, edit: Callable[[Object], Object], guard: Guard | None
     ) -> None:
         """Creates the object that `edit` makes from the workload's manifest."""
         kind = KINDS[workload.kind]
-        item = await self._api.get(*_ref(workload))
+        item = await self._api.get(*self._ref(workload))
         if item is None or not _same_spec(kind.read(item), workload):
             raise ConflictError(f"{workload.key} changed before it was copied", HTTPStatus.CONFLICT)
         await self._api.create(kind.resource, workload.namespace, edit(item), guard)
 
     async def delete(self, workload: Workload) -> None:
         options = {"preconditions": {"uid": workload.uid}, "propagationPolicy": "Background"}
-        await self._api.delete(*_ref(workload), options)
+        await self._api.delete(*self._ref(workload), options)
 
     async def delete_pod(self, namespace: str, pod: Pod, guard: Guard | None) -> bool:
         """Returns False if the pod was gone already."""
@@ -109,9 +131,13 @@ class Writer:
         options = {"preconditions": {"uid": pod.uid, "resourceVersion": pod.resource_version}}
         return await self._api.delete(PODS, namespace, pod.name, options, guard)
 
+    def _ref(self, workload: Workload) -> tuple[Resource, str, str]:
+        return self._workloads.kinds[workload.kind].resource, workload.namespace, workload.name
 
-def _ref(workload: Workload) -> tuple[Resource, str, str]:
-    return KINDS[workload.kind].resource, workload.namespace, workload.name
+
+def _is_failed_test(error: ApiError) -> bool:
+    """Of a JSON Patch. An admission policy names itself in its causes."""
+    return error.status == HTTPStatus.UNPROCESSABLE_ENTITY and not error.causes
 
 
 def _same_spec(one: Workload, other: Workload) -> bool:

@@ -90,9 +90,9 @@ class Ledger:
         rollouts = rollouts_by_key(self.sets.of([key]).values()).get(key, ())
         return WorkloadState(workload, entry or Entry(key=key, uid=workload.uid), rollouts, saved=entry)
 
-    def with_charts(self, workload: Workload) -> Workload:
-        """Gives a release the charts that it last had, for those who don't read them from the cluster."""
-        if workload.release is None or workload.containers:
+    def with_images(self, workload: Workload) -> Workload:
+        """Gives a release its last charts, and a custom resource its last images, for those who can't read them."""
+        if not (workload.release or workload.custom) or workload.containers:
             return workload
         running = self.state_of(workload).entry.running
         return replace(

@@ -1,5 +1,7 @@
 """What the daemon publishes of its policies, for commands that have no config. It holds no URL, path or secret."""
 
+from collections.abc import Iterable
+
 from pydantic import AwareDatetime, TypeAdapter
 
 from updater.ledger.stored import Stored
@@ -34,6 +36,8 @@ class PolicySummary(Stored):
     """How far `windows` reach. None if they were left out for room."""
     other_triggers: tuple[str, ...] = ()
     """The kinds of trigger whose times can't be known in advance."""
+    problems: tuple[str, ...] = ()
+    """For each of its custom kinds that the cluster lacks, or won't let us list."""
 
 
 _SUMMARIES = TypeAdapter(list[PolicySummary])
@@ -52,3 +56,7 @@ def decode(text: str) -> list[PolicySummary]:
         return _SUMMARIES.validate_json(text)
     except ValueError:
         return []
+
+
+def problems_of(policies: Iterable[PolicySummary]) -> list[str]:
+    return list(dict.fromkeys(problem for each in policies for problem in each.problems))

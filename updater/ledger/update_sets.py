@@ -33,8 +33,8 @@ Phase = Literal[
 TargetName = Literal["patch", "chart_patch", "commit", "pull_request"]
 Review = Literal["", "auto", "manual"]
 """Who accepts a proposed write. Empty if writes are not proposed."""
-NoRollback = Literal["", "policy", "volume", "init", "hook", "chart-hook", "crd"]
-"""`rollback: false`, or what `rollback: auto` protects: a volume, the work of an init container or a hook, a CRD."""
+NoRollback = Literal["", "policy", "volume", "stateful", "init", "hook", "chart-hook", "crd"]
+"""`rollback: false`, or what `rollback: auto` protects: data, the work of an init container or a hook, a CRD."""
 Cause = Literal[
     "RolloutFailed", "RolloutStalled", "SetFailed", "FailedElsewhere", "Blocked", "Requested", "Withdrawn"
 ]
@@ -84,6 +84,13 @@ class ChartBaseline(Stored):
     """The generation of each workload that was failing, or short of pods for any reason."""
 
 
+class ControllerBaseline(Stored):
+    """What an operator, Argo Rollouts or Flagger last said before the update. It says nothing of the release."""
+
+    checksum: int = 0
+    failure_id: str = ""
+
+
 class Change(Stored):
     """What an update does to one container, or to one chart."""
 
@@ -94,6 +101,8 @@ class Change(Stored):
     """What the decision had to add, such as a newer tag that it passed over."""
     previous_digest: str = ""
     """What the pods ran, if `previous` is not pinned."""
+    previous_version: str = ""
+    """What a custom kind's version field held."""
     earlier_fault: str = ""
     """How the container was failing before the update, if it was."""
     could_not_start: bool = False
@@ -139,6 +148,8 @@ class Settings(Stored):
     always_rolls_back: bool = False
     """`rollback: true`, where a sync may yet bring a reason for `no_rollback`."""
     on_delete: bool = False
+    runs_jobs: bool = False
+    """Only for a custom kind."""
     deploy_timeout: float | None = None
     """How long another tool may take to deploy the write. None if the write changes the workload itself."""
 
@@ -187,6 +198,8 @@ class Progress(Stored):
     """For each pod that has been ready, by the start of its UID: how often its updated containers had exited."""
     checks: dict[str, CheckState] = Field(default_factory=dict)
     reported_no_data: bool = False
+    pause: str = ""
+    """Why the workload's own controller waits."""
     pull_errors: dict[str, str] = Field(default_factory=dict)
     """By container: the message of its last `ErrImagePull`. Before 1.32, `ImagePullBackOff` doesn't repeat it."""
     clock: tuple[str, float] | None = None
@@ -247,6 +260,7 @@ class Rollout(Stored):
     canary: Canary | None = None
 
     baseline: ChartBaseline = shared_default(ChartBaseline())
+    controller: ControllerBaseline | None = None
     generation: int = 0
     """The workload's generation before our write."""
     other_images: int | None = 0
@@ -288,6 +302,10 @@ class Rollout(Stored):
         """All that it deploys, pinned: with a chart, the images in it too."""
         within = [each.pinned for each in self.chart.images] if self.chart else []
         return [*(each.image for each in self.changes.values()), *within]
+
+    @property
+    def runs_jobs(self) -> bool:
+        return self.key.kind == "CronJob" or self.settings.runs_jobs
 
     @property
     def is_chart_patch(self) -> bool:

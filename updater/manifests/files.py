@@ -133,7 +133,7 @@ def _parse(tree: Tree, path: str) -> Parsed:
 
 def _drop_container_settings(workload: Node) -> None:
     """Nodes take twenty times the memory of their text, and most of a workload's are in `env`, probes and the like."""
-    for container in containers_in(workload.get("spec")):
+    for _name, container in containers_in(workload.get("spec")):
         for key, each in list(container.fields.items()):
             if not each.text and key != "image" and not any(node.marker for _, node in each.walk()):
                 del container.fields[key]

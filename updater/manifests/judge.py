@@ -8,7 +8,7 @@ from updater.manifests.deployers import VALUES_FILE, Deployer
 from updater.manifests.differ import DeployerDiff
 from updater.manifests.edits import Edit
 from updater.manifests.folders import may_be_namespace
-from updater.manifests.manifest import WORKLOAD_KINDS, split_image
+from updater.manifests.manifest import split_image
 from updater.manifests.place import NoPlaceError, Place
 from updater.manifests.query import Query, parse_image
 from updater.manifests.render.diff import ObjectDiff
@@ -17,7 +17,7 @@ from updater.model.text import excerpt
 from updater.model.workload import Key
 
 # They run once, as a hook or a test of the release.
-_RUN_ONCE = frozenset({"Job", "Pod", "Workflow"})
+_RUN_ONCE = frozenset({"Job", "Pod", "Workflow.argoproj.io"})
 
 
 class NoEffectError(NoPlaceError):
@@ -157,6 +157,17 @@ class Judge:
             raise NoPlaceError(
                 f"with the edit to {place.file}, the image renders as {excerpt(new)}; {advice}"
             )
+        if found.version and found.version.removeprefix("v") != (self.image.tag or "").removeprefix("v"):
+            raise NoPlaceError(
+                f"with the edit to {place.file}, the version field of {found.key.kind} {found.key.name} renders as "
+                f"{excerpt(found.version)}; make it follow the image's tag"
+            )
+        self._check_others(own, old, place, containers, others)
+
+    def _check_others(
+        self, own: DeployerDiff, old: str, place: Place, containers: list[OtherContainer], others: list[str]
+    ) -> None:
+        """The rest of what the workload's own deployer changes. `old` is the workload's image before."""
         for change in own.changes:
             if change.problem:
                 raise NoPlaceError(f"the edit to {place.file} would {change.problem}")
@@ -170,7 +181,7 @@ class Judge:
                         f"the edit to {place.file} would also change container {name} of {key.kind} {key.name}, "
                         f"which has {excerpt(images[0])}; give each image a value of its own"
                     )
-                if key.kind in WORKLOAD_KINDS:
+                if change.is_workload:
                     containers.append(OtherContainer(key, name))
                 else:
                     others.append(str(key))
@@ -186,12 +197,15 @@ class Judge:
     ) -> None:
         deployer, name = effect.deployer, str(effect.deployer)
         changed = [
-            (OtherContainer(self._key(each, deployer), container, name), self._is_intended(*images, place))
+            (
+                OtherContainer(self._key(each, deployer), container, name),
+                each.is_workload and self._is_intended(*images, place),
+            )
             for each in effect.changes
             if each.key.kind not in _RUN_ONCE
             for container, images in each.images.items()
         ]
-        may_join = all(is_intended and each.key.kind in WORKLOAD_KINDS for each, is_intended in changed)
+        may_join = all(may for _, may in changed)
         may_join &= not any(each.problem for each in effect.changes)
         if changed and may_join and deployer.is_live and self.is_here(deployer):
             containers += [each for each, _ in changed]

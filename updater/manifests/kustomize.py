@@ -1,5 +1,6 @@
 """Follows a Kustomize build as far as names, namespaces and images go. The program itself doesn't say who set what."""
 
+import contextlib
 import posixpath
 import re
 from collections import defaultdict
@@ -11,6 +12,7 @@ from updater.manifests.manifest import Image, Manifest, Stage, join_image, split
 from updater.manifests.nodes import ABSENT, Node, YamlError, parse_inside
 from updater.manifests.patches import apply_patch, selects
 from updater.manifests.remote import without_credentials
+from updater.model.kinds import is_custom
 
 _MAX_DEPTH = 30
 _MAX_INCLUDES = 50_000
@@ -41,7 +43,7 @@ class Build:
     def by_name(self) -> dict[tuple[str, str], list[Manifest]]:
         index = defaultdict(list)
         for manifest in self.manifests:
-            index[manifest.kind, manifest.name].append(manifest)
+            index[manifest.kind_name, manifest.name].append(manifest)
         return dict(index)
 
 
@@ -181,6 +183,7 @@ class _Builder:
             manifest.rename(namespace or manifest.namespace, prefix + manifest.name + suffix)
         for each in _listed(kustomization, "patchesJson6902"):
             self._patch(file, each, manifests)
+        self._add_image_fields(file, kustomization, manifests)
         _apply_images(manifests, _listed(kustomization, "images"), file)
         self._note_doubts(file, kustomization, manifests)
         if manifests is not into:
@@ -199,6 +202,17 @@ class _Builder:
                 apply_patch(manifests, patch, entry, file)
         except YamlError as error:
             _doubt(manifests, f"a patch of {file} {error}", entry.get("target"))
+
+    def _add_image_fields(self, file: str, kustomization: Node, manifests: list[Manifest]) -> None:
+        """`_note_doubts` reports a file that can't be read."""
+        with contextlib.suppress(YamlError):
+            entries = _listed(kustomization, "configurations")
+            documents = (each for entry in entries for each in self._documents(file, entry))
+            for field_spec in (each for document in documents for each in document.get("images").items):
+                for manifest in (each for each in manifests if is_custom(each.kind_name)):
+                    if field_spec.get("kind").text in {"", manifest.kind}:
+                        manifest.image_fields.add(tuple(field_spec.get("path").text.split("/")))
+                        manifest.update(manifest.document)
 
     def _note_doubts(self, file: str, kustomization: Node, manifests: list[Manifest]) -> None:
         try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from updater.manifests.nodes import ABSENT, Node
+from updater.model.kinds import container_name, kind_name
 
 CONTAINER_KEYS = ("containers", "initContainers")
 WORKLOAD_KINDS = frozenset({"Deployment", "StatefulSet", "DaemonSet", "CronJob"})
@@ -42,10 +43,15 @@ class Image:
     """What it was called before it was renamed."""
 
 
-def containers_in(node: Node) -> Iterator[Node]:
+def named_containers(listed: Node) -> Iterator[tuple[str, Node]]:
+    for position, each in enumerate(listed.items):
+        yield container_name(each.get("name").text, position, len(listed.items)), each
+
+
+def containers_in(node: Node) -> Iterator[tuple[str, Node]]:
     for key, each in node.fields.items():
         if key in CONTAINER_KEYS:
-            yield from each.items
+            yield from named_containers(each)
         elif not isinstance(each.value, str):
             yield from containers_in(each)
     for each in node.items:
@@ -55,6 +61,7 @@ def containers_in(node: Node) -> Iterator[Node]:
 class Manifest:
     def __init__(self, document: Node) -> None:
         self.kind = document.get("kind").text
+        self.kind_name = kind_name(document.get("apiVersion").text, self.kind)
         self.name = document.get("metadata", "name").text
         self.namespace = document.get("metadata", "namespace").text
         self.earlier: set[tuple[str, str]] = set()
@@ -66,13 +73,17 @@ class Manifest:
         self.doubt = ""
         """Why its images may be others than those here."""
         self.images: list[tuple[str, Image]] = []
+        """By container, or by the dotted path of a field in `image_fields`."""
+        self.image_fields: set[tuple[str, ...]] = set()
+        """The other fields to which a kustomization's `configurations` applies `images`."""
         self._by_value: dict[Node, Image] = {}
         self.update(document)
 
     def update(self, document: Node) -> None:
         """An image that a patch replaces starts again, without the `images` entries before it."""
         self.document = document
-        values = [(each.get("name").text, each.get("image")) for each in containers_in(document.get("spec"))]
+        values = [(name, each.get("image")) for name, each in containers_in(document.get("spec"))]
+        values += [(".".join(each), document.get(*each)) for each in sorted(self.image_fields)]
         self._by_value = {node: self._by_value.get(node) or Image(node.text, node) for _, node in values}
         self.images = [(name, self._by_value[node]) for name, node in values if node.text]
 
@@ -85,7 +96,7 @@ class Manifest:
 
     @property
     def key(self) -> tuple[str, str, str]:
-        return self.kind, self.namespace, self.name
+        return self.kind_name, self.namespace, self.name
 
     @property
     def file(self) -> str:

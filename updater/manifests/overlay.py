@@ -21,6 +21,8 @@ from updater.manifests.markers import marked_alike
 from updater.manifests.nodes import ABSENT, Node
 from updater.manifests.place import Field, NoPlaceError, Place, Role, doubted, listed, possible
 from updater.manifests.query import Query, Reach, base_of, parse_image
+from updater.manifests.values import value_at
+from updater.model.kinds import is_custom
 
 _ENTRY_KEYS: dict[str, Role] = {"newName": "name", "newTag": "tag", "digest": "digest"}
 
@@ -79,7 +81,11 @@ def _reach(found: Found, file: str, is_reached: Callable[[Image], bool], image: 
             f"an images entry in {file} would also change {listed(others)}, on another version of the image; "
             "set this container's image in a patch of the overlay"
         )
-    return frozenset(each.key for each, _ in reached if each.kind in WORKLOAD_KINDS)
+    own = [found.manifest] * is_custom(found.manifest.kind_name)
+    everything = (*own, *(each for each, _ in reached))
+    return frozenset(
+        each.key for each in everything if each.kind in WORKLOAD_KINDS or is_custom(each.kind_name)
+    )
 
 
 def entry_place(files: Files, entry: Node, query: Query, image: str, reach: Reach) -> Place:
@@ -159,7 +165,11 @@ def _argocd_sources(files: Files, folder: str) -> list[str]:
 
 
 def image_of(manifest: Manifest, query: Query) -> Image:
-    images = [image for name, image in manifest.images if name == query.container]
+    path = query.image_path
+    images = [image for name, image in manifest.images if name == (".".join(path) or query.container)]
+    if not images and (node := value_at(manifest.document, path)).text:
+        # Kustomize's `images` doesn't reach such a field.
+        return Image(node.text, node)
     if len(images) != 1:
         raise NoPlaceError(
             f"{manifest.kind} {manifest.name} in {manifest.file} has no container {query.container} with an image; "
@@ -193,12 +203,29 @@ def manifest_places(found: Found, query: Query) -> list[Place]:
     if not locked and not is_placeholder and (is_marked or not (has_overlay and _is_base(origin.file))):
         attempts.insert(0, partial(_in_place, found, image, query))
     if attempts:
-        return doubted(possible(attempts), found.doubt)
+        return doubted([_with_version(each, found, query) for each in possible(attempts)], found.doubt)
     query.check(image.text, origin.file or str(found.manifest))
     raise NoPlaceError(
         f"the image is set where it can't be edited: {locked or 'it is a placeholder'}; "
         "point writeTo.git.paths at an overlay that only this cluster deploys"
     )
+
+
+def _with_version(place: Place, found: Found, query: Query) -> Place:
+    """A custom kind's version field changes in the same edit, and so must be in the same file."""
+    if not (path := query.workload.custom.version_path if query.workload.custom else ()):
+        return place
+    node, image = value_at(found.manifest.document, path), image_of(found.manifest, query).origin
+    if node is ABSENT and not image.fields and path[:-1] == query.image_path[:-1]:
+        at = (*found.files.address(image)[:-1], path[-1])
+    elif node.file == place.file:
+        at = found.files.address(node)
+    else:
+        raise NoPlaceError(
+            f"{'.'.join(path)} of {found.manifest.kind} {found.manifest.name} must change with its image; "
+            f"set both in {place.file}"
+        )
+    return replace(place, fields=(*place.fields, Field("tag", at, node.text)))
 
 
 def unseen_place(files: Files, kustomization: str, query: Query) -> Place | None:

@@ -9,6 +9,7 @@ from updater.kube.kinds.releases import APPLICATION, HELM_RELEASE
 from updater.kube.object_reader import Listing
 from updater.kube.resources import Object, Resource
 from updater.manifests.place import NoPlaceError, listed
+from updater.model.kinds import kind_name
 from updater.model.workload import Key, Workload
 
 APPLICATIONS, HELM_RELEASES = APPLICATION.resource, HELM_RELEASE.resource
@@ -84,7 +85,9 @@ def owner_of_object(item: Object, kind: str) -> Owner | None:
 def marked_owner(key: Key, labels: Mapping[str, str], annotations: Mapping[str, str]) -> Owner | None:
     application, _, tracked = annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")
     # Operators copy annotations to the objects they create, so the id counts only on the object that it names.
-    if not tracked.endswith(f"/{key.kind}:{key.namespace}/{key.name}"):
+    group, _, tracked = tracked.partition("/")
+    kind, _, tracked = tracked.partition(":")
+    if (kind_name(group, kind), tracked) != (key.kind, f"{key.namespace}/{key.name}"):
         for kind, prefix in _FLUX_LABELS.items():
             if name := labels.get(f"{prefix}/name"):
                 return Owner(kind, labels.get(f"{prefix}/namespace") or key.namespace, name)
@@ -93,14 +96,29 @@ def marked_owner(key: Key, labels: Mapping[str, str], annotations: Mapping[str, 
     return Owner("Application", namespace, name) if name else None
 
 
+def resource_key(resource: Any) -> Key:
+    """Of an item of an Application's `status.resources`."""
+    group, kind, namespace, name = (
+        str(dig(resource, each) or "") for each in ("group", "kind", "namespace", "name")
+    )
+    return Key(kind_name(group, kind), namespace, name)
+
+
+def inventory_key(entry: Any) -> Key:
+    """Of an entry of Flux's inventory."""
+    namespace, _, rest = str(dig(entry, "id")).partition("_")
+    rest, _, kind = rest.rpartition("_")
+    name, _, group = rest.rpartition("_")
+    return Key(kind_name(group, kind), namespace, name)
+
+
 def _lists(item: Object, kind: str, key: Key, release: str) -> bool:
     if kind == "Application":
         resources = dig(item, "status", "resources") or ()
-        return key in ((dig(each, "kind"), dig(each, "namespace"), dig(each, "name")) for each in resources)
+        return key in map(resource_key, resources)
     entries = dig(item, "status", "inventory", "entries")
     if entries is not None or kind == "Kustomization":
-        ids = (str(dig(each, "id")).split("_") for each in entries or ())
-        return any(parts[:2] == [key.namespace, key.name] and parts[-1] == key.kind for parts in ids)
+        return key in map(inventory_key, entries or ())
     # Older HelmReleases have no inventory. The namespace is the part that a tenant can't forge.
     history = dig(item, "status", "history") or ()
     return any((dig(each, "namespace"), dig(each, "name")) == (key.namespace, release) for each in history)

@@ -69,7 +69,7 @@ def _index_manifests(files: Files, root: str, path: str, index: PathIndex) -> No
     for overlay in outermost(files, path):
         build = build_of(files, overlay)
         for manifest in build.by_file.get(path, ()):
-            index.manifests[manifest.kind, manifest.name][manifest] = build
+            index.manifests[manifest.kind_name, manifest.name][manifest] = build
             if manifest.kind in _RELEASE_KINDS:
                 for each in (manifest.name, release_name(manifest.name, manifest.document.get("spec"))):
                     index.releases[each][manifest] = build

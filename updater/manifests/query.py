@@ -10,7 +10,7 @@ from updater.manifests.nodes import ABSENT, Node
 from updater.manifests.place import Field, NoPlaceError, OutOfSyncError, Place
 from updater.manifests.remote import without_credentials
 from updater.model.image import ImageRef, is_same_image
-from updater.model.workload import Workload
+from updater.model.workload import FieldPath, Workload
 
 Reach = frozenset[tuple[str, str, str]] | None
 
@@ -47,6 +47,11 @@ class Query:
         if running is None:
             raise NoPlaceError(f"{workload.key} has no container {container} with a valid image")
         return Query(workload, container, running)
+
+    @property
+    def image_path(self) -> FieldPath:
+        """Empty for a container of a pod template."""
+        return dict(self.workload.custom.image_paths).get(self.container, ()) if self.workload.custom else ()
 
     def doubting(self, doubt: str) -> "Query":
         return replace(self, is_in_doubt=True) if doubt else self

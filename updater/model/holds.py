@@ -82,6 +82,9 @@ HOLDS = {
     "SyncWindow": HoldRule(
         "sync", "time", 169, "For Argo CD's sync window",
         "{version} waits for a sync window of its Argo CD project", takes_approval=True),
+    "NewMajorVersion": HoldRule(
+        "approval", "person", 156, "For a person to approve a new major version",
+        "{version} waits for {approve}", "approve", tries_older=True, takes_approval=True, needs_a_person=True),
     "AwaitingApproval": HoldRule(
         "approval", "person", 140, "For a person to approve",
         "{version} waits for {approve}", "approve", takes_approval=True, needs_a_person=True),

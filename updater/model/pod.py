@@ -96,6 +96,8 @@ class Pod:
     workload: str = ""
     """Whose it is, among the pods of a chart."""
     terminating: bool = False
+    has_volume: bool = False
+    """Whether it mounts a persistent one."""
     unscheduled: str = ""
     """The scheduler's reason for not giving it a node."""
     disruption: str = ""

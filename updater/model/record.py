@@ -3,9 +3,10 @@
 from dataclasses import dataclass, fields, replace
 from typing import Literal, Self, get_args
 
+from updater.model.kinds import RELEASE_KINDS, kind_fields
 from updater.model.request import Requester
 from updater.model.text import shortened
-from updater.model.workload import RELEASE_KINDS, Key
+from updater.model.workload import Key
 
 OutcomeName = Literal[
     "Skipped",
@@ -143,7 +144,10 @@ class Record:
 
     def fields(self) -> dict[str, str]:
         names = _CHART_FIELDS if self.kind in RELEASE_KINDS else _FIELDS
-        return {logged: value for logged, name in names.items() if (value := getattr(self, name)) is not None}
+        given = {
+            logged: value for logged, name in names.items() if (value := getattr(self, name)) is not None
+        }
+        return given | kind_fields(self.kind)
 
 
 def part_of(kind: str) -> str:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from updater.model.chart import ChartSource
+from updater.model.kinds import kind_fields
 from updater.model.platform import Placement
 
 PREFIX = "image-updater/"
@@ -14,8 +15,8 @@ TELEPORT_SKIP_ANNOTATION = "teleport.dev/skipreconcile"
 CANARY_LABEL = PREFIX + "canary"
 CANARY_OF = PREFIX + "canary-of"
 INSTANCE = PREFIX + "instance"
-RELEASE_KINDS = ("Application", "HelmRelease")
-"""They deploy charts, and are selected by `select.charts`."""
+
+FieldPath = tuple[str, ...]
 
 
 class Key(NamedTuple):
@@ -26,6 +27,11 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
 
+    @property
+    def fields(self) -> dict[str, str]:
+        """As in a record."""
+        return kind_fields(self.kind) | {"namespace": self.namespace, "name": self.name}
+
 
 class Container(NamedTuple):
     name: str
@@ -34,7 +40,8 @@ class Container(NamedTuple):
 
 
 _WORKLOAD = re.compile(
-    r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob|HelmRelease) ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?"
+    r"\b(?:Deployment|StatefulSet|DaemonSet|CronJob|HelmRelease|[A-Z][A-Za-z0-9]{0,62}(?:\.[-a-z0-9]+){2,20})"
+    r" ([-a-z0-9]+)/[-.a-z0-9]*[a-z0-9]?"
 )
 
 
@@ -61,6 +68,28 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ControllerStatus:
+    """What a controller that is not Kubernetes' own says: an operator, Argo Rollouts or Flagger."""
+
+    unfinished: str = ""
+    failure: str = ""
+    failure_id: str = ""
+    """Tells one failure from the next."""
+    pause: str = ""
+    """Why it waits, or runs an analysis, for however long."""
+    is_proven: bool = True
+    """A generation or the pods show that the status is about the present spec."""
+    checksum: int = 0
+    """Of the whole status. Without such proof, it must at least change after an update."""
+    is_scaled_to_zero: bool = False
+    has_volume: bool = False
+    not_visible: str = ""
+    """Why it can't be read."""
+    pod_owners: tuple["Workload", ...] = ()
+    """Those whose pods count for a Deployment that a Rollout or a Canary runs."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Status:
     """A workload's status, in the same terms for every kind."""
 
@@ -80,6 +109,13 @@ class Status:
     active_jobs: tuple[str, ...] = ()
     replica_failure: str = ""
     """Why a Deployment's controller can't create a pod, such as a quota."""
+    controller: ControllerStatus | None = None
+    """With it, the counts are of the pods that were found."""
+
+    @property
+    def runs_the_image(self) -> bool:
+        """Another controller may judge a release whose pods are gone again, or can't be found."""
+        return bool(self.wanted or (self.controller and not self.controller.is_scaled_to_zero))
 
     @property
     def short_of_pods(self) -> bool:
@@ -113,6 +149,23 @@ class PodTraits:
     """The init containers with `restartPolicy: Always`, which keep running."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CustomTraits:
+    """What the declaration of a custom kind says about one of its objects."""
+
+    image_paths: tuple[tuple[str, FieldPath], ...] = ()
+    """By container. Empty if it has a pod template."""
+    version_path: FieldPath = ()
+    version: str = ""
+    is_stateful: bool | None = None
+    """None if that depends on its pods' volumes."""
+    runs_jobs: bool = False
+    has_own_selector: bool = False
+    """Otherwise its pods are found by their template's labels, which a neighbour's may have too."""
+    problem: str = ""
+    """Why the object doesn't fit the declaration."""
+
+
 @dataclass(frozen=True, slots=True)
 class ChartRelease:
     """What an Application or a HelmRelease deploys."""
@@ -143,12 +196,28 @@ class ChartRelease:
             unfinished=self.not_visible or next(waits, self.unfinished),
             gave_up=max((each.gave_up for each in statuses if each.gave_up and each.observed), default=None),
             replica_failure=max((each.replica_failure for each in statuses), default=""),
+            controller=self._controller_status,
+        )
+
+    @property
+    def _controller_status(self) -> ControllerStatus | None:
+        said = {each.key: each.status.controller for each in self.workloads if each.status.controller}
+        if not said:
+            return None
+        return ControllerStatus(
+            failure=max(each.failure for each in said.values()),
+            failure_id="".join(each.failure_id for each in said.values()),
+            pause=max(each.pause for each in said.values()),
+            is_scaled_to_zero=all(each.is_scaled_to_zero for each in said.values()),
+            not_visible=max(
+                one.not_visible and f"it deploys {key}; {one.not_visible}" for key, one in said.items()
+            ),
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Workload:
-    """A Deployment, StatefulSet, DaemonSet or CronJob. With `release`, an Application or a HelmRelease.
+    """An object that runs pods, such as a Deployment. With `release`, an Application or a HelmRelease.
 
     `kind`, `namespace`, `name`, `uid` and `labels` are public; the other fields may change.
     """
@@ -174,6 +243,7 @@ class Workload:
     strategy: Strategy = Strategy()
     status: Status = Status()
     release: ChartRelease | None = None
+    custom: CustomTraits | None = None
 
     @property
     def key(self) -> Key:
@@ -186,6 +256,15 @@ class Workload:
     @property
     def waits_for_a_person(self) -> bool:
         return bool(self.status.unfinished) and (self.paused or self.strategy.on_delete)
+
+    @property
+    def runs_jobs(self) -> bool:
+        return self.custom.runs_jobs if self.custom else self.kind == "CronJob"
+
+    @property
+    def is_flagger_primary(self) -> bool:
+        """Whether it is the copy to which Flagger promotes a release."""
+        return self.manager.startswith("Canary ") and self.name.endswith("-primary")
 
     @property
     def pod_owners(self) -> tuple["Workload", ...]:

@@ -81,7 +81,10 @@ class RolloutSettings:
     def no_rollback(self, workload: Workload, containers: Collection[str]) -> NoRollback:
         if self.rollback != "auto":
             return "" if self.rollback else "policy"
-        if workload.pod.claims:
+        is_stateful, said = workload.custom and workload.custom.is_stateful, workload.status.controller
+        if is_stateful:
+            return "stateful"
+        if is_stateful is None and (workload.pod.claims or (said and said.has_volume)):
             return "volume"
         return "init" if any(map(workload.runs_to_completion, containers)) else ""
 
@@ -161,6 +164,7 @@ class Policy:
             no_rollback=no_rollback,
             always_rolls_back=not self.is_direct and self.rollout.rollback is True,
             on_delete=workload.strategy.on_delete,
+            runs_jobs=bool(workload.custom and workload.runs_jobs),
             deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),
         )
 
@@ -174,12 +178,8 @@ class Policy:
             return reason
         if is_true(workload.annotations.get(TELEPORT_SKIP_ANNOTATION, "")):
             return f"the workload is annotated {TELEPORT_SKIP_ANNOTATION}"
-        if len(workload.containers) > _MAX_CONTAINERS:
-            return f"the pod has more than the limit of {_MAX_CONTAINERS} containers"
-        if workload.deleting:
-            return "the workload is being deleted"
-        if workload.paused:
-            return "the HelmRelease is suspended" if workload.release else "the workload is paused"
+        if reason := _why_left_alone(workload):
+            return reason
         if workload.release:
             return ""
         if reason := self._why_not_patched("the workload", workload.manager):
@@ -206,6 +206,19 @@ class Policy:
             f"{what} is managed by {manager}; "
             "set writeTo.git to update its source, or select.managed to patch it anyway"
         )
+
+
+def _why_left_alone(workload: Workload) -> str:
+    """By any policy."""
+    if len(workload.containers) > _MAX_CONTAINERS:
+        return f"the pod has more than the limit of {_MAX_CONTAINERS} containers"
+    if workload.deleting:
+        return "the workload is being deleted"
+    if workload.paused:
+        return "the HelmRelease is suspended" if workload.release else "the workload is paused"
+    if workload.is_flagger_primary:
+        return f"it is Flagger's copy of {workload.name.removesuffix('-primary')}, which is the one to update"
+    return workload.custom.problem if workload.custom else ""
 
 
 Owners = Mapping[Policy, Sequence[Container]]

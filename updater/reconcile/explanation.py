@@ -86,6 +86,7 @@ class Explanation:
     name: str
     containers: Sequence[ContainerExplanation]
     warnings: Sequence[str]
+    api_group: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +129,12 @@ class Explainer:
                     next=self._next_steps(decided, name),
                 )
             )
-        return Explanation(*self.workload.key, containers, warnings)
+        if self.workload.custom and not containers:
+            warnings = [
+                *warnings,
+                "it has no images of its own; the workload that it refers to is the one to select",
+            ]
+        return Explanation(**self.workload.key.fields, containers=containers, warnings=warnings)
 
     def _matches(self, container: Container, owner: Policy | None) -> Iterator[PolicyMatch]:
         for policy in self.policies.in_order:

@@ -8,12 +8,14 @@ from http import HTTPStatus
 
 from updater.coordination.related import Related
 from updater.kube.api import ApiError
+from updater.kube.cluster import Cluster
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger, rollouts_by_key
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout
-from updater.model.workload import RELEASE_KINDS, Key, Workload
+from updater.model.kinds import RELEASE_KINDS, is_custom
+from updater.model.workload import Key, Workload
 from updater.reconcile.inheritance import PolicyInheritance
 from updater.report.reporter import Reporter
 from updater.rollout.controller import POD_CHECK_INTERVAL
@@ -23,6 +25,7 @@ from updater.rollout.recorder import Loaded, Recorder
 @dataclass(frozen=True, slots=True)
 class Loader:
     workloads: WorkloadCache
+    cluster: Cluster
     related: Related
     inheritance: PolicyInheritance
     ledger: Ledger
@@ -68,7 +71,11 @@ class Loader:
     async def _state_of(self, key: Key, rollouts: Sequence[Rollout], *, fresh: bool) -> WorkloadState:
         workload = self.workloads.get(key)
         stored = self.ledger.workloads.find(key)
-        gone = "the workload was deleted"
+        gone = (
+            "the workload was deleted"
+            if self.workloads.kinds.get(key.kind)
+            else "its kind has left the config"
+        )
         # Only the API server knows for sure that a workload is gone, or whether an unconfirmed write happened.
         # A release's charts and workloads change without any event on it.
         fresh = fresh or key.kind in RELEASE_KINDS
@@ -78,14 +85,16 @@ class Loader:
             except ApiError as error:
                 if error.status != HTTPStatus.FORBIDDEN or self.workloads.informer_for(key):
                     raise
-                gone = "its namespace has left the config, and our rights there went with it"
+                left = "namespace or kind" if is_custom(key.kind) else "namespace"
+                gone = f"its {left} has left the config, and our rights there went with it"
                 if any(each.is_in_flight for each in rollouts):
-                    self.reporter.log.message("error", f"abandoned its rollout: {error}", **key._asdict())
+                    self.reporter.log.message("error", f"abandoned its rollout: {error}", **key.fields)
         if workload is None:
             entry = stored or Entry(key=key, uid="")
             state = WorkloadState(Workload(*key, entry.uid, deleting=True), entry, rollouts, gone=gone)
             self.related.note(state.workload)
             return state
+        workload = await self.cluster.with_controller_status(workload)
         own = stored if stored and stored.uid == workload.uid else None
         if stored and not own:
             self.recorder.keep_history(stored)

@@ -62,7 +62,11 @@ def _is_idle(state: WorkloadState) -> bool:
     status = state.workload.status
     if state.proposal or (state.rollout and not waits_for_controller(state)) or state.must_retry:
         return False
-    awaits_a_job = status.active_jobs and any(not each.verdict for each in state.rollouts)
+    # No event on a Deployment tells of the Rollout or the Canary that runs it.
+    if status.controller and not state.workload.custom:
+        return False
+    has_jobs = status.active_jobs or (state.workload.custom and state.workload.runs_jobs)
+    awaits_a_job = has_jobs and any(not each.verdict for each in state.rollouts)
     return not status.short_of_pods and not awaits_a_job and not state.warnings
 
 

@@ -63,7 +63,7 @@ class StatusReporter:
     def warn(self, state: WorkloadState, warnings: Sequence[str]) -> None:
         """Each warning is logged once, and again when it is over."""
         key, text = state.key, shortened("; ".join(dict.fromkeys(warnings)))
-        self.reporter.problem(key, text, "warning", kind=key.kind, namespace=key.namespace, name=key.name)
+        self.reporter.problem(key, text, "warning", **key.fields)
         self.reporter.warn_team(key, state.workload.uid, state.invalid_annotations)
 
     def _record(self, state: WorkloadState, decision: PolicyDecision, container: str) -> Record:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Literal, TextIO
 
+from updater.model.kinds import kind_name
 from updater.model.record import ACTION_OUTCOMES, Record
 from updater.model.text import printable
 from updater.model.time import Clock, system_clock
@@ -31,6 +32,7 @@ def _text_renderer(*, colors: bool) -> Callable[[dict[str, str]], str]:
         line = {key: printable(str(value)) for key, value in fields.items()}
         if "outcome" in line:
             outcome, kind, namespace, name = map(line.pop, ("outcome", "kind", "namespace", "name"))
+            kind = kind_name(line.pop("api_group", ""), kind)
             line["event"] = f"{outcome} {kind} {namespace}/{name}: {line.pop('reason')}"
         return console(None, "", line)
 

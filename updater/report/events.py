@@ -10,10 +10,11 @@ from http import HTTPStatus
 from typing import NamedTuple, NoReturn
 
 from updater.kube.api import Api, ApiError
-from updater.kube.kinds import ALL_KINDS
-from updater.kube.resources import CONFIG_MAPS, EVENTS, SERVICES
+from updater.kube.kinds import Kinds
+from updater.kube.resources import EVENTS
 from updater.model.errors import CheckError
 from updater.model.interning import interned
+from updater.model.kinds import bare_kind
 from updater.model.record import FAILURE_OUTCOMES, Record
 from updater.model.text import excerpt
 from updater.model.time import format_instant
@@ -27,7 +28,6 @@ _MAX_PARALLEL = 4
 _MAX_DELAY = 120
 _EVENT_TTL = 3600
 _TEMPORARY_REFUSALS = {HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS}
-_OTHER_KINDS = {each.kind: each for each in (CONFIG_MAPS, SERVICES)}
 _NO_EVENT = {"Skipped", "NoNewVersion"}
 
 
@@ -44,6 +44,7 @@ class Events:
     def __init__(self, api: Api, reporter: Reporter) -> None:
         self._api = api
         self._reporter = reporter
+        self.kinds = Kinds()
         self._waiting: deque[_Event] = deque()
         self._arrived = asyncio.Event()
 
@@ -106,9 +107,12 @@ class Events:
 
     async def _create(self, event: _Event) -> bool:
         kind, namespace, name = event.key
-        resource = ALL_KINDS[kind].resource if kind in ALL_KINDS else _OTHER_KINDS[kind]
+        # A kind that has left the config has no known version any more.
+        api_version = (
+            known.resource.api_version if (known := self.kinds.get(kind)) else kind.partition(".")[2] or "v1"
+        )
         at = format_instant(datetime.fromtimestamp(event.nanoseconds / 1e9, UTC))
-        subject = {"apiVersion": resource.api_version, "kind": kind, "namespace": namespace, "name": name}
+        subject = {"apiVersion": api_version, "kind": bare_kind(kind), "namespace": namespace, "name": name}
         body = {
             "metadata": {"name": f"{name[:230].rstrip('.-')}.{event.nanoseconds:x}"},
             "involvedObject": subject | {"uid": event.uid},

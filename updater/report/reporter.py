@@ -111,7 +111,7 @@ class Reporter:
         if texts:
             self._team_warnings[key] = texts
         for text in (each for each in texts if each not in before):
-            self.log.message("warning", text, **key._asdict())
+            self.log.message("warning", text, **key.fields)
             if self.events:
                 self.events.warn(key, uid, "InvalidAnnotation", text)
 

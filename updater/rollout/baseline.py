@@ -11,13 +11,21 @@ from updater.ledger.update_sets import ChartBaseline, Rollout
 from updater.model.image import digest_of, is_same_image
 from updater.model.pod import Pod
 from updater.model.workload import Workload
+from updater.rollout.cron_jobs import may_have_jobs
 from updater.rollout.diagnosis import fails_to_start, find_earlier_fault
+from updater.rollout.other_controllers import with_controller_baseline
 
 _MIN_START_UP = timedelta(minutes=5)
 
 
 async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, now: datetime) -> Rollout:
     """Adds to each change what its container ran, and how it was failing. See `Change`."""
+    rollout = with_controller_baseline(rollout, workload)
+    if workload.custom and workload.custom.version and not rollout.updated_containers(workload):
+        version = {"previous_version": workload.custom.version}
+        rollout = rollout.replace(
+            changes={name: each.replace(**version) for name, each in rollout.changes.items()}
+        )
     patience = max(timedelta(seconds=rollout.settings.timeout), _MIN_START_UP)
     if workload.release:
         # A person's merge may be deployed before we hear of it. Its proposal has the baseline then.
@@ -27,7 +35,7 @@ async def with_baseline(cluster: Cluster, workload: Workload, rollout: Rollout, 
         ran = (each for each in workload.pod_owners if each.status.active_jobs or each.status.last_run)
         jobs = {str(each.key): fault for each in ran if (fault := await _last_job_failure(cluster, each))}
         return rollout.replace(baseline=baseline.replace(faults=baseline.faults | jobs))
-    if workload.status.active_jobs or workload.status.last_run:
+    if may_have_jobs(workload):
         fault = "" if rollout.updated_containers(workload) else await _last_job_failure(cluster, workload)
         changes = {name: each.replace(earlier_fault=fault) for name, each in rollout.changes.items()}
         return rollout.replace(changes=changes)

@@ -26,6 +26,7 @@ from updater.rollout.diagnosis import (
     why_stuck,
     with_pull_errors,
 )
+from updater.rollout.other_controllers import pause_of, without_stale_status
 from updater.rollout.step import Effect, Event, Observation, Step
 
 _MAX_READY_PODS = 200
@@ -75,7 +76,7 @@ def judged_workload(rollout: Rollout, seen: Observation) -> Workload:
     """The workload whose status counts. For a canary it has only the canary's pods."""
     workload = seen.workload
     if rollout.phase != "canary":
-        return without_earlier_faults(rollout, workload)
+        return without_stale_status(rollout, without_earlier_faults(rollout, workload))
     if seen.canary_deployment:
         return seen.canary_deployment
     pods = updated_pods(rollout, seen.pods)
@@ -120,6 +121,32 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
         rollout = rollout.replace(has_run=True)
     for container, failure in seen.wrong_digest.items():
         return Health(rollout, "WrongDigest", failure, container)
+    if fault := _crash(rollout, workload, seen) or _controller_failure(rollout, workload, seen):
+        return fault
+    is_incomplete = workload.status.unfinished or not pods or waiting_for_a_person(workload)
+    if workload.waits_for_a_person or (is_done and is_incomplete):
+        waiting = Progress(ready_pods=rollout.clocks.ready_pods, pause=pause_of(workload) * (not is_done))
+        return Health(rollout.replace(clocks=waiting))
+    if pause := pause_of(workload):
+        # No time runs out meanwhile. The timeout starts again when the controller goes on.
+        return Health(
+            rollout.replace(clocks=Progress(ready_pods=_track_ready_pods(rollout, pods), pause=pause))
+        )
+    clocks = rollout.clocks
+    if not is_done:
+        clocks = track_deadline(clocks, workload.status, rollout.settings.timeout, seen.now)
+        clocks = clocks.replace(
+            pause="",
+            ready_pods=_track_ready_pods(rollout, pods),
+            pull_errors=clocks.pull_errors | pull_errors(rollout, pods),
+        )
+    if workload.status.unfinished:
+        return _unfinished(rollout.replace(clocks=clocks), workload, seen)
+    return _soaking(rollout.replace(clocks=_track_soak(clocks, pods, seen.now)), workload, seen)
+
+
+def _crash(rollout: Rollout, workload: Workload, seen: Observation) -> Health | None:
+    pods, is_done = updated_pods(rollout, seen.pods), rollout.phase == "done"
     is_ours_to_judge = not workload.paused and not workload.strategy.on_delete
     crash = None if is_done and not is_recent_stall(rollout, seen.now) else find_crash(rollout, pods)
     crash = crash or (find_crash_loop(rollout, pods, seen.now) if is_done else None)
@@ -127,19 +154,19 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
         crash = crash or find_crash_loop(rollout, unchanged_pods(rollout, seen.pods), seen.now)
     if crash and (is_done or is_ours_to_judge):
         return _blame(rollout, crash, crash.text, "CannotStart" if crash.is_image_defect else "Crashed")
-    is_incomplete = workload.status.unfinished or not pods or waiting_for_a_person(workload)
-    if workload.waits_for_a_person or (is_done and is_incomplete):
-        return Health(rollout.replace(clocks=Progress(ready_pods=rollout.clocks.ready_pods)))
-    clocks = rollout.clocks
-    if not is_done:
-        clocks = track_deadline(clocks, workload.status, rollout.settings.timeout, seen.now)
-        clocks = clocks.replace(
-            ready_pods=_track_ready_pods(rollout, pods),
-            pull_errors=clocks.pull_errors | pull_errors(rollout, pods),
-        )
-    if workload.status.unfinished:
-        return _unfinished(rollout.replace(clocks=clocks), workload, seen)
-    return _soaking(rollout.replace(clocks=_track_soak(clocks, pods, seen.now)), workload, seen)
+    return None
+
+
+def _controller_failure(rollout: Rollout, workload: Workload, seen: Observation) -> Health | None:
+    """The verdict of an operator, Argo Rollouts or Flagger. They also give up on pods that found no node."""
+    said = workload.status.controller
+    if not said or not said.failure or (rollout.phase == "done" and not is_recent_stall(rollout, seen.now)):
+        return None
+    pods = updated_pods(rollout, seen.pods)
+    if pods and not rollout.has_run and all(each.unscheduled for each in pods):
+        cause = why_stuck(rollout, workload.status, pods, "")
+        return Health(rollout, "NoProgress", stall=f"{said.failure}; {cause.text}")
+    return Health(rollout, "ControllerFailed", said.failure)
 
 
 def _job(rollout: Rollout, job: Job) -> Health:
@@ -202,7 +229,7 @@ def _blame(rollout: Rollout, cause: Diagnosis, reason: str, code: str) -> Health
 
 
 def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
-    if not workload.status.wanted:
+    if not workload.status.runs_the_image:
         return Health(rollout, healthy=True, soaked=True)
     results = count_measurements(rollout, seen.measurements, seen.now)
     clocks = rollout.clocks.replace(checks=results.states)

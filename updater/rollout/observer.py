@@ -57,6 +57,8 @@ class Observer:
         self, state: WorkloadState, rollout: Rollout, seen: Observation, deadline: float | None
     ) -> bool:
         """Fills in `seen`, and returns whether the member may take a step."""
+        # A write's response has only the workload's own status.
+        state.workload = seen.workload = await self.cluster.with_controller_status(state.workload)
         workload, phase = state.workload, rollout.phase
         if workload.deleting:
             return True

@@ -8,6 +8,7 @@ from updater.model.pod import Job
 from updater.rollout import canary, rollback
 from updater.rollout.charts import awaited_cron_jobs, waiting_for_a_person, with_new_images, with_volumes
 from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge, judged_workload
+from updater.rollout.other_controllers import with_controller_baseline, without_stale_status
 from updater.rollout.step import (
     Action,
     Effect,
@@ -53,6 +54,7 @@ def member_step(rollout: Rollout, seen: Observation) -> Step:
         rollout = rollout.replace(group="")
     if rollout.chart and not rollout.is_rolling_back:
         rollout = with_volumes(rollout, workload, seen.pods)
+    rollout = with_controller_baseline(rollout, workload)
     if seen.clock:
         rollout = rollout.replace(clocks=correct_for_clock_step(rollout.clocks, seen.clock))
     return _PHASES[rollout.phase](rollout if rollout.is_rolling_back else with_sync(rollout, seen), seen)
@@ -158,7 +160,10 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
 
 def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
     workload = judged_workload(rollout, seen)
-    has_pods = workload.status.wanted > (workload.strategy.partition or 0)
+    status = workload.status
+    has_pods = (
+        status.runs_the_image if status.controller else status.wanted > (workload.strategy.partition or 0)
+    )
     # A chart that changes no workload's image, such as one of CRDs, has only its sync to be judged by.
     if not has_pods and (not rollout.chart or with_new_images(rollout, workload)):
         event = Event("RolledOut", "no pod is due to run the new image yet", "NoPods")
@@ -167,6 +172,8 @@ def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
         event = Event("RolledOut", f"it is deployed, and not judged, because {waiting}", "NoPods")
         return Step(finish(rollout, seen.now), event=event)
     how = "the updated pods are ready and stayed healthy"
+    if status.controller:
+        how = "its controller calls it current" + f", and {how}" * bool(status.updated)
     if rollout.chart:
         how = "it is deployed" + ", and its pods are ready and stayed healthy" * has_pods
         excused = ", ".join(
@@ -235,11 +242,11 @@ def _after_charts_job(rollout: Rollout, seen: Observation, job: Job) -> Step:
 
 def _after_stall(rollout: Rollout, seen: Observation) -> Step:
     """It takes no slot while it is stuck, but a crash still fails it. Once complete, it is followed to its end."""
-    workload, status = seen.workload, seen.workload.status
+    workload, status = seen.workload, without_stale_status(rollout, seen.workload).status
     # A failure could be the fault of the other image, or of what the person who paused it is doing.
     if has_other_image_changed(rollout, workload) or workload.paused or workload.strategy.on_delete:
         return Step(rollout)
-    is_complete = seen.pods and status.observed and not status.unfinished
+    is_complete = (seen.pods or status.controller) and status.observed and not status.unfinished
     if is_complete and not is_recent_stall(rollout, seen.now):
         event = Event("RolledOut", "the rollout that stalled has completed since, and its pods are ready")
         return Step(rollout.replace(verdict=""), event=event)

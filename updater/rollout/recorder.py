@@ -51,7 +51,7 @@ class Recorder:
             state.entry = state.entry.with_history(record, self.clock())
 
     def log(self, text: str, key: Key, **details: str) -> None:
-        self.reporter.log.message("info", text, **details, **key._asdict())
+        self.reporter.log.message("info", text, **details, **key.fields)
 
     def use_request(self, state: WorkloadState, verb: Verb, request: Request) -> None:
         """Logs the request, and marks it as used."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
-from updater.kube.kinds import KINDS
-from updater.kube.kinds.built_in import CRON_JOB
+from updater.kube.kinds.built_in import STATEFUL_SET
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Cause, Rollout
 from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
 from updater.model.workload import Key
 from updater.rollout.diagnosis import updated_pods, why_unhealthy
 from updater.rollout.health import judged_workload, track_deadline
+from updater.rollout.other_controllers import pause_of
 from updater.rollout.step import Action, Event, Observation, Step, abandon, enter, enter_pending
 from updater.rollout.sync import keep_waiting
 from updater.targets.status import WriteStatus
@@ -21,6 +21,7 @@ _PULL_PATIENCE = timedelta(minutes=1)
 _WHY_KEPT = {
     "policy": "the policy has rollback: false",
     "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
+    "stateful": "rollback is auto and its kind is stateful, so the new version may have migrated data",
     "init": "rollback is auto and the new init container may have migrated data",
     "hook": "rollback is auto and a hook with the new image may have migrated data",
     "chart-hook": "rollback is auto and a hook of the new version ran, which may have migrated data",
@@ -32,7 +33,9 @@ _WHY_KEPT = {
 
 
 class Kept(NamedTuple):
-    why: Literal["policy", "volume", "init", "hook", "chart-hook", "crd", "shared", "served", "running"]
+    why: Literal[
+        "policy", "volume", "stateful", "init", "hook", "chart-hook", "crd", "shared", "served", "running"
+    ]
     member: Key | None = None
     """The one that must keep the release, if the reason isn't the whole batch's."""
 
@@ -59,7 +62,7 @@ def why_kept(members: Sequence[Rollout], cause: Cause) -> Kept | None:
     if cause == "RolloutStalled" and members[0].clocks.ready_pods:
         return Kept("served")
     # A CronJob's next Job is still to come, so it gains by going back.
-    is_running = any(each.verdict or (each.has_run and each.key.kind != CRON_JOB.name) for each in members)
+    is_running = any(each.verdict or (each.has_run and not each.runs_jobs) for each in members)
     return Kept("running") if cause == "FailedElsewhere" and is_running else None
 
 
@@ -149,7 +152,7 @@ def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
 def _reverted(rollout: Rollout, seen: Observation) -> Step:
     workload, cause = seen.workload, rollout.rollback
     is_only_canary = rollout.has_canary_deployment and not rollout.was_applied
-    has_pods = workload.status.wanted or workload.release
+    has_pods = workload.status.runs_the_image or workload.release
     replaces_pods = has_pods and not workload.strategy.on_delete and not is_only_canary
     following = (
         enter(rollout, "recovering", canary=None, clocks=NO_PROGRESS, sync=NOT_SYNCED)
@@ -167,7 +170,7 @@ def recovering(rollout: Rollout, seen: Observation) -> Step:
         return Step(None)
     if not status.observed:
         return Step(rollout)
-    if not status.unfinished or workload.waits_for_a_person:
+    if not status.unfinished or workload.waits_for_a_person or pause_of(workload):
         return Step(None)
     rollout = rollout.replace(clocks=track_deadline(rollout.clocks, status, timeout, seen.now))
     failed = updated_pods(rollout, seen.pods)
@@ -177,7 +180,7 @@ def recovering(rollout: Rollout, seen: Observation) -> Step:
     # The old image is broken too. Waiting would only hold up a fix, unless a stuck pod is still to be deleted.
     reasons = {each.waiting for pod in restored for each in pod.containers}
     is_broken = CRASH_LOOP in reasons or ("ImagePullBackOff" in reasons and waited >= _PULL_PATIENCE)
-    can_get_stuck = any(KINDS[each.kind].blocks_on_unready_pod for each in workload.pod_owners)
+    can_get_stuck = any(each.kind == STATEFUL_SET.name for each in workload.pod_owners)
     has_stuck_pod = can_get_stuck and any(not pod.ready for pod in failed)
     if waited < limit and (has_stuck_pod or not is_broken):
         return Step(rollout)

@@ -153,8 +153,9 @@ def enter_rolling(rollout: Rollout, workload: Workload, detail: str = "") -> Ste
     rolling = enter(rollout, "rolling", clocks=NO_PROGRESS, was_applied=True, other_images=others)
     if rollout.phase == "pending":
         rolling = rolling.replace(sync=NOT_SYNCED, verdict="")
-    # A chart's CRDs and hooks may come before any pod.
-    rolling = rolling.replace(has_run=True) if rollout.chart else rolling
+    # A chart's CRDs and hooks may come before any pod, and so may an operator's upgrade of the data.
+    if rollout.chart or rollout.settings.no_rollback == "stateful":
+        rolling = rolling.replace(has_run=True)
     detail = detail or "the canary was promoted" * bool(rollout.canary)
     is_recorded = rollout.is_chart_patch and rollout.phase == "pending"
     return Step(rolling, event=None if is_recorded else Event("Updated", detail), effects=(Effect.STARTED,))

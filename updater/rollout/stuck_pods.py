@@ -12,7 +12,7 @@ from datetime import timedelta
 from updater.decide.decision import PolicyDecision, is_failure
 from updater.decide.recheck import Rechecker
 from updater.kube.api import ConflictError
-from updater.kube.kinds import KINDS
+from updater.kube.kinds.built_in import STATEFUL_SET
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import DeletedPods, Deletion
 from updater.ledger.ledger import Ledger
@@ -114,7 +114,7 @@ class StuckPods:
 
     async def _unblock(self, state: WorkloadState, permission: _Permission) -> None:
         for workload in state.workload.pod_owners:
-            can_get_stuck = KINDS[workload.kind].blocks_on_unready_pod and not workload.strategy.on_delete
+            can_get_stuck = workload.kind == STATEFUL_SET.name and not workload.strategy.on_delete
             if can_get_stuck and workload.status.short_of_pods:
                 await self._unblock_one(state, workload.key, permission)
 

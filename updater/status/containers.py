@@ -155,6 +155,8 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
         reason = rollout.rollback.why + f"; {receipt.pull_request} is not merged" * rollout.awaits_review
     elif no_data := _no_data(rollout):
         shown, reason = "NoData", no_data
+    elif rollout.clocks.pause:
+        shown, reason = "ControllerWaits", rollout.clocks.pause
     elif rollout.is_in_canary:
         shown = "ManualCanary" if state.awaits_promotion else "Canary"
     elif rollout.error:

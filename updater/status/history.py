@@ -16,7 +16,7 @@ from updater.model.workload import Key
 FIELDS = (
     *("timestamp", "kind", "namespace", "name", "container", "outcome", "hold", "policy"),
     *("current_version", "next_version", "image", "digest", "verified_by", "commit", "pull_request"),
-    *("requested_by", "request_reason", "unresolved", "deleted_at", "reason", "chart"),
+    *("requested_by", "request_reason", "unresolved", "deleted_at", "reason", "chart", "api_group"),
 )
 
 
@@ -33,7 +33,7 @@ class HistoryRow(NamedTuple):
         }
         return (
             {"timestamp": format_instant(self.item.at)}
-            | self.key._asdict()
+            | self.key.fields
             | {part_of(self.key.kind) if name == "container" else name: each for name, each in stored.items()}
             | {name: each for name, each in derived.items() if each}
         )

@@ -110,12 +110,12 @@ def health_text(health: DaemonHealth) -> str:
     return texts[health.state]
 
 
-def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime) -> list[str]:
+def notices_of(ledger: Ledger, health: DaemonHealth, now: datetime, problems: Sequence[str]) -> list[str]:
     """What concerns the whole install."""
     notices = [str(each) for each in ledger.controls.pauses(now)]
     notices += [f"{health}, so this may be out of date"] * (health.state == "down")
     notices += filter(None, [ledger.damage and f"some workloads may be missing here: {ledger.damage}"])
-    return notices + [str(each) for each in ledger.controls.blocks]
+    return [*notices, *problems, *map(str, ledger.controls.blocks)]
 
 
 def _release_of(status: ContainerView) -> tuple[str, ...]:

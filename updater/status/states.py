@@ -62,6 +62,7 @@ STATES = {
         State("Rolling", 124, "Replacing pods"),
         State("Soaking", 125, "Runs it; watched before a later wave may"),
         State("Deploying", 126, "Patched; waits for its deployer"),
+        State("ControllerWaits", 127, "Its own controller has paused it, or runs an analysis"),
         State("WouldUpdate", 130, "Would update"),
         State("SyncSuspended", 168, "For a sync by hand, or a sync window; it is written"),
         State("AwaitingWindow", 170, "For a maintenance window", "now"),

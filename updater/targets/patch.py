@@ -99,6 +99,13 @@ class PatchTarget:
         more_spec: Object,
         guard: Guard | None = None,
     ) -> Workload:
+        if kind := self.workloads.kinds.custom(workload.kind):
+            # Only a kind with one image has a version field.
+            change = next(iter(rollout.changes.values()))
+            version = change.previous_version if rollout.is_rolling_back else ImageRef.parse(change.image).tag
+            return await self.writer.patch_custom(
+                workload, kind.json_patch(workload, images, version or ""), guard
+            )
         moves = ", ".join(f"{name} to {ImageRef.parse(each).tag or each}" for name, each in images.items())
         annotations = {_CHANGE_CAUSE: f"kube-image-updater: {verb} {moves} (policy {rollout.policy})"}
         spec = KINDS[workload.kind].image_patch(workload, images)["spec"] | more_spec

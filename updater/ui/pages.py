@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from updater.kube.kinds import kind_named
+from updater.model.errors import ConfigError
 from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
@@ -100,8 +100,8 @@ class Pages:
 
     async def workload(self, request: web.Request) -> web.Response:
         snapshot, key = await self._snapshots.latest(), Key(**request.match_info)
-        with contextlib.suppress(ValueError):
-            key = key._replace(kind=kind_named(key.kind).name)
+        with contextlib.suppress(ConfigError):
+            key = key._replace(kind=self._snapshots.install.kind_in_ledger(key.kind) or key.kind)
         ledger = self._snapshots.install.ledger
         entry = ledger.workloads.find(key)
         state = ledger.state_of(Workload(*key, entry.uid if entry else ""))

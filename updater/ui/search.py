@@ -1,10 +1,10 @@
 """Finds the containers that a search or a link's filters ask for."""
 
-import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from updater.kube.kinds import kind_named
+from updater.kube.kinds import fixed_kind_named
+from updater.model.kinds import bare_kind
 from updater.status.containers import ContainerView, parse_image
 from updater.status.states import SECTIONS, STATES
 
@@ -28,15 +28,14 @@ def _matches(status: ContainerView, words: Sequence[str]) -> bool:
 def _with_kind(word: str) -> str:
     """Makes `deployment/web` of `deploy/web`."""
     kind, slash, name = word.partition("/")
-    with contextlib.suppress(ValueError):
-        return f"{kind_named(kind).name.lower()}/{name}" if slash else word
-    return word
+    return f"{known.name.lower()}/{name}" if slash and (known := fixed_kind_named(kind)) else word
 
 
 def _search_text(status: ContainerView) -> str:
     kind, namespace, name = status.key
     images = " ".join(map(_spellings, {status.image, status.runs, status.offered}))
-    names = f"{kind}/{name} {namespace}/{name} {status.container} {status.policy} {status.group} {images}"
+    workload = f"{kind}/{name} {bare_kind(kind)}/{name} {namespace}/{name}"
+    names = f"{workload} {status.container} {status.policy} {status.group} {images}"
     return f"{names} {status.old} {status.new} {status.state.label} {status.outcome} {status.reason}".lower()
 
 

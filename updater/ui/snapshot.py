@@ -10,7 +10,7 @@ from time import monotonic
 from updater.commands.install import Install
 from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.ledger import Ledger
-from updater.ledger.policy_summary import PolicySummary
+from updater.ledger.policy_summary import PolicySummary, problems_of
 from updater.model.errors import UpdaterError
 from updater.model.time import system_clock
 from updater.status.containers import ContainerView, containers_of
@@ -82,7 +82,7 @@ class Snapshots:
             releases,
             policies,
             health,
-            notices_of(ledger, health, now),
+            notices_of(ledger, health, now, problems_of(policies)),
             paused,
             blocks=len(ledger.controls.blocks),
         )

@@ -17,13 +17,18 @@
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list]
-# To know whose pods Argo Rollouts or Flagger runs.
+# To follow a Deployment whose pods Argo Rollouts or Flagger runs, and a Rollout in a chart.
 - apiGroups: [argoproj.io]
   resources: [rollouts]
-  verbs: [list]
+  verbs: [get, list]
 - apiGroups: [flagger.app]
   resources: [canaries]
-  verbs: [list]
+  verbs: [get, list]
+{{- range $name, $isPatched := include "updater.customKinds" . | fromJson }}
+- apiGroups: [{{ (splitn "." 2 $name)._1 | quote }}]
+  resources: [{{ (splitn "." 2 $name)._0 | quote }}]
+  verbs: [get, list, watch{{ if $isPatched }}, patch{{ end }}]
+{{- end }}
 {{- if include "updater.selectsCharts" . }}
 # What deploys the charts that a policy selects.
 - apiGroups: [argoproj.io]

@@ -30,6 +30,13 @@ spec:
         operations: [UPDATE]
         resources: [applications, helmreleases, helmreleases/status]
       {{- end }}
+      {{- range $name, $_ := include "updater.customKinds" . | fromJson }}
+      {{- $parts := splitn "." 2 $name }}
+      - apiGroups: [{{ quote $parts._1 }}]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [{{ quote $parts._0 }}, {{ print $parts._0 "/status" | quote }}]
+      {{- end }}
   # A request names the workload's UID, so none can be valid when a workload is created.
   matchConditions:
     - name: has-a-request
@@ -44,7 +51,7 @@ spec:
     # `kubectl rollout undo` restores a Deployment's template together with its annotations. The daemon takes
     # nothing on trust from a request that names an earlier generation, so anyone may bring one back.
     - name: isUndo
-      expression: request.kind.kind == "Deployment" && object.spec.template != oldObject.spec.template
+      expression: request.kind.group == "apps" && request.kind.kind == "Deployment" && object.spec.template != oldObject.spec.template
     - name: sent
       expression: >-
         variables.changed.filter(key, !variables.isUndo || variables.texts[key].findAll('"generation":[0-9]{1,18}').exists(

@@ -81,7 +81,6 @@ STATEFUL_SET = Kind(
     _stateful_set_status,
     _stateful_set_strategy,
     canary="partition",
-    blocks_on_unready_pod=True,
 )
 
 

@@ -9,6 +9,7 @@ from updater.kube.managed_fields import conflicting_entries, deploy_tool
 from updater.kube.pods import controller_of, instant
 from updater.kube.resources import Object, Resource
 from updater.model.interning import interned
+from updater.model.kinds import kind_name
 from updater.model.labels import selector_text
 from updater.model.platform import Placement
 from updater.model.workload import (
@@ -48,12 +49,21 @@ class Kind:
     )
     template_path: tuple[str, ...] = ("spec", "template")
     canary: Literal["deployment", "partition"] | None = None
-    blocks_on_unready_pod: bool = False
-    """Its controller waits for ever for an unready pod, even one of an old revision."""
 
     @property
     def name(self) -> str:
-        return self.resource.kind
+        return kind_name(self.resource.api_version, self.resource.kind)
+
+    def is_called(self, word: str) -> bool:
+        """By any name that kubectl accepts."""
+        names = {self.resource.kind.lower(), self.resource.plural, self.short_name} - {""}
+        return word.lower().removesuffix(f".{self.resource.api_version.partition('/')[0]}") in names
+
+    def image_owner_path(self, workload: Workload, container: str) -> list[str]:
+        """As `managedFields` spells it."""
+        is_init = any(each.init and each.name == container for each in workload.containers)
+        steps = (*self.template_path, "spec", "initContainers" if is_init else "containers")
+        return [*(f"f:{each}" for each in steps), f'k:{{"name":"{container}"}}', "f:image"]
 
     def template(self, item: Object) -> Object:
         for step in self.template_path:
@@ -73,7 +83,7 @@ class Kind:
             selector=selector_text(spec.get("selector") or {}),
             blocks_apply=bool(conflicting_entries(item)),
             paused=bool(spec.get("paused") or spec.get("suspend")),
-            pod=interned(_traits(spec, pod, self.template(item).get("metadata") or {})),
+            pod=interned(pod_traits(spec, pod, self.template(item).get("metadata") or {})),
             strategy=interned(self.strategy(spec)),
             status=interned(self.status(item)),
         )
@@ -97,7 +107,7 @@ def read_metadata(kind: str, item: Object) -> dict[str, Any]:
     annotations = metadata.get("annotations") or {}
     kept = {key: value for key, value in annotations.items() if key.startswith(_KEPT_ANNOTATIONS)}
     return {
-        "kind": kind,
+        "kind": interned(kind),
         "namespace": interned(metadata["namespace"]),
         "name": interned(metadata["name"]),
         "uid": metadata.get("uid", ""),
@@ -132,7 +142,7 @@ def manager_of(item: Object) -> str:
     return next((tool for mark, tool in _GITOPS_KEYS.items() if mark in marks[0] or mark in marks[1]), "")
 
 
-def _traits(spec: Object, pod: Object, metadata: Object) -> PodTraits:
+def pod_traits(spec: Object, pod: Object, metadata: Object) -> PodTraits:
     volumes = [each.get("persistentVolumeClaim") for each in pod.get("volumes") or ()]
     claims = [each["claimName"] for each in volumes if each]
     claims += [each.get("metadata", {}).get("name", "") for each in spec.get("volumeClaimTemplates") or ()]

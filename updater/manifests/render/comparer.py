@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from cachetools import LRUCache
 
 from updater.git.tree import EditedTree
+from updater.kube.kinds.custom import CustomKind
 from updater.manifests.editing import Draft
 from updater.manifests.edits import Edit
 from updater.manifests.files import read_file
@@ -43,8 +44,9 @@ class _Request(NamedTuple):
 class Comparer:
     """Its methods raise RenderError if even the first render fails."""
 
-    def __init__(self, renderer: Renderer) -> None:
-        self.renderer = renderer
+    def __init__(self, renderer: Renderer, kinds: Iterable[CustomKind] = ()) -> None:
+        """`kinds` are the custom ones that a policy selects."""
+        self.renderer, self._kinds = renderer, {each.name: each for each in kinds}
         self._known: LRUCache[Hashable, list[ObjectDiff]] = LRUCache(_CACHED_COMPARISONS)
         self._batchers: WeakValueDictionary[Hashable, Batcher[_Request, list[ObjectDiff] | None]] = (
             WeakValueDictionary()
@@ -75,17 +77,19 @@ class Comparer:
 
     async def _compare(self, before: RenderSpec, after: RenderSpec) -> list[ObjectDiff]:
         if before.tool == "none" and not before.problem:
-            return await in_worker(lambda: diffs_between(_texts(before, after), _texts(after, before)))
+            return await in_worker(
+                lambda: diffs_between(_texts(before, after), _texts(after, before), self._kinds)
+            )
         old, new = await asyncio.gather(*map(self.renderer.render, (before, after)), return_exceptions=True)
         if isinstance(old, BaseException):
             raise old
         if isinstance(new, BaseException):
             raise BrokenError(f"it no longer renders: {new}") if isinstance(new, RenderError) else new
-        changes = await in_worker(diffs_between, old, new)
+        changes = await in_worker(diffs_between, old, new, self._kinds)
         if before.tool == "helm" and any(each.has_more for each in changes):
             # Only now, so that a time in the output differs here if it differed there.
             again = await self.renderer.render(before, again=True)
-            changes = await in_worker(diffs_between, old, new, again)
+            changes = await in_worker(diffs_between, old, new, self._kinds, again)
         return changes
 
     async def _together(self, requests: list[_Request]) -> list[list[ObjectDiff] | None]:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from updater.kube.kinds.custom import CustomKind
 from updater.kube.resources import Object
 from updater.manifests.manifest import CONTAINER_KEYS, WORKLOAD_KINDS
 from updater.manifests.nodes import Node, YamlError, parse_rendered
 from updater.manifests.render.spec import RefusedError
+from updater.manifests.values import value_at
+from updater.model.kinds import container_name, kind_name
 from updater.model.workload import Key
 
 Path = tuple[str, ...]
@@ -33,10 +36,17 @@ class ObjectDiff(NamedTuple):
     """It runs before the workloads change, or beside that."""
     deployer: tuple[Object, Object] | None = None
     """An Application, a Kustomization or a HelmRelease, before and after."""
+    is_workload: bool = False
+    """Of Kubernetes' own kinds, or of a custom kind that a policy selects."""
+    version: str = ""
+    """What such a kind's version field holds afterwards."""
 
 
 def diffs_between(
-    before: Sequence[str], after: Sequence[str], again: Sequence[str] | None = None
+    before: Sequence[str],
+    after: Sequence[str],
+    kinds: Mapping[str, CustomKind],
+    again: Sequence[str] | None = None,
 ) -> list[ObjectDiff]:
     """What also differs between `before` and `again`, a second render of the same, is left out."""
     old, new = _differing(before, after), _differing(after, before)
@@ -57,23 +67,34 @@ def diffs_between(
                     old.get(key),
                     new.get(key),
                     {each: (first.get(each, ""), second.get(each, "")) for each in paths},
+                    kinds.get(key.kind),
                 )
             )
     return found
 
 
 def _change(
-    key: Key, old: Node | None, new: Node | None, values: Mapping[Path, tuple[str, str]]
+    key: Key,
+    old: Node | None,
+    new: Node | None,
+    values: Mapping[Path, tuple[str, str]],
+    kind: CustomKind | None,
 ) -> ObjectDiff:
     if old and new and key.kind in _DEPLOYER_KINDS and new.get("apiVersion").text.startswith(DEPLOYER_GROUPS):
         return ObjectDiff(key, {}, has_more=True, deployer=(old.to_json(), new.to_json()))
-    images = {name: each for path, each in values.items() if each[1] and (name := _container_at(path, key))}
+    declared = {path: name for name, path in kind.image_paths} if kind else {}
+    named = ((declared.get(path) or _container_at(path, key), each) for path, each in values.items())
+    images = {name: each for name, each in named if name and each[1]}
+    is_workload = key.kind in WORKLOAD_KINDS or kind is not None
     annotations = (new or Node()).get("metadata", "annotations")
     is_early_hook = any(re.search(phase, annotations.get(name).text) for name, phase in _EARLY_HOOKS.items())
     problem = min(_problems(key, values), default="")
-    if key.kind in WORKLOAD_KINDS and not (old and new):
+    if is_workload and not (old and new):
         problem = f"{'add' if new else 'remove'} {key.kind} {key.name}"
-    return ObjectDiff(key, images, len(images) < len(values), problem, is_early_hook)
+    version = value_at(new, kind.version_path).text if new and kind else ""
+    return ObjectDiff(
+        key, images, len(images) < len(values), problem, is_early_hook, None, is_workload, version
+    )
 
 
 def _container_at(path: Path, key: Key) -> str:
@@ -117,7 +138,9 @@ def items_in(text: str) -> Iterator[tuple[Key, Node]]:
 def _key(item: Node) -> Key:
     metadata = item.get("metadata")
     name = metadata.get("name").text or metadata.get("generateName").text
-    return Key(item.get("kind").text, metadata.get("namespace").text, name)
+    return Key(
+        kind_name(item.get("apiVersion").text, item.get("kind").text), metadata.get("namespace").text, name
+    )
 
 
 def _values(node: Node, path: Path = ()) -> Iterator[tuple[Path, str]]:
@@ -127,5 +150,10 @@ def _values(node: Node, path: Path = ()) -> Iterator[tuple[Path, str]]:
     for key, each in node.fields.items():
         yield from _values(each, (*path, key))
     for position, each in enumerate(node.items):
-        name = each.get("name").text if path and path[-1] in CONTAINER_KEYS else ""
-        yield from _values(each, (*path, name or str(position)))
+        is_container = path and path[-1] in CONTAINER_KEYS
+        name = (
+            container_name(each.get("name").text, position, len(node.items))
+            if is_container
+            else str(position)
+        )
+        yield from _values(each, (*path, name))

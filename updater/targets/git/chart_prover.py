@@ -23,7 +23,8 @@ from updater.manifests.worker import in_worker
 from updater.model.chart import ChartSource, chart_name
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
-from updater.model.workload import RELEASE_KINDS, Key, Workload
+from updater.model.kinds import RELEASE_KINDS
+from updater.model.workload import Key, Workload
 from updater.policy.policy import GitSettings
 from updater.targets.chart_readers import ChartReaders
 from updater.targets.git.locator import PolicyCheckouts

@@ -105,8 +105,8 @@ class ReaderFinder:
         found: dict[str, list[tuple[Workload, Reader]]] = {}
         for workload in (*self._workloads, *(self._workloads.unselected or {}).values()):
             writers = self._writers(workload)
-            is_deployed = CANARY_LABEL not in workload.labels and (workload.manager or workload.deploy_tool)
-            for each in () if workload.release else workload.containers:
+            is_deployed = workload.manager or workload.deploy_tool
+            for each in () if workload.release or _is_copy(workload) else workload.containers:
                 if each.name in writers or is_deployed:
                     reader = Reader(workload.key, each.name, writers.get(each.name))
                     found.setdefault(_name(each.image), []).append((workload, reader))
@@ -126,12 +126,16 @@ class ReaderFinder:
             release, namespace = _release_of(workload), workload.namespace
             read = partial(self._cluster.workloads_in, namespace)
             neighbours = await self._cache.get(("workloads", namespace), read) if release else []
+            custom = [
+                each for each in self._workloads if each.custom and each.namespace == namespace and release
+            ]
             others = (
-                each for each in neighbours if each.key != workload.key and CANARY_LABEL not in each.labels
+                each for each in (*neighbours, *custom) if each.key != workload.key and not _is_copy(each)
             )
             return [workload, *(each for each in others if _release_of(each) == release)]
+        kinds = {*KINDS, *(kind for kind, _ in self._workloads.informers)}
         keys = {
-            Key(kind, ns or workload.namespace, name) for kind, ns, name in place.workloads if kind in KINDS
+            Key(kind, ns or workload.namespace, name) for kind, ns, name in place.workloads if kind in kinds
         }
         found = [
             self._workloads.get(each) if each in known else await self._cluster.workload(*each)
@@ -182,6 +186,11 @@ def _check_one_namespace(
             f"workloads of several namespaces lead to {proof.place.file}, which names no namespace; "
             "give each namespace a file, and put {namespace} in writeTo.git.paths"
         )
+
+
+def _is_copy(workload: Workload) -> bool:
+    """It has another's marks, and no line in Git sets its image."""
+    return CANARY_LABEL in workload.labels or workload.is_flagger_primary
 
 
 def _name(image: str) -> str:

@@ -1,0 +1,100 @@
+"""Works out a workload's status from what its operator, Argo Rollouts or Flagger says, and from its pods."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from updater.kube.kinds.custom import EXPRESSIONS, CustomKind, field_at, status_checksum
+from updater.kube.kinds.expressions import evaluate
+from updater.kube.resources import Object
+from updater.model.image import digest_of, is_same_image
+from updater.model.pod import Pod
+from updater.model.text import excerpt
+from updater.model.workload import ControllerStatus, Status, Workload
+
+_MAX_MESSAGE_LENGTH = 400
+_MESSAGE_FIELDS = ("phase", "message", "phaseReason", "reason")
+
+
+def subject(item: Object, kind: CustomKind) -> str:
+    return f"{kind.resource.kind} {item['metadata']['name']}"
+
+
+def not_observed(item: Object, kind: CustomKind) -> ControllerStatus:
+    return ControllerStatus(unfinished=f"the controller of {subject(item, kind)} has yet to see the change")
+
+
+async def read_status(item: Object, kind: CustomKind) -> ControllerStatus:
+    """A status that is missing or behind says nothing: neither current, nor failed, nor paused."""
+    who, status = subject(item, kind), item.get("status")
+    if not status or not isinstance(status, dict):
+        return ControllerStatus(unfinished=f"{who} has no status", is_proven=False)
+    observed = status.get("observedGeneration")
+    if observed is not None and str(observed) != str(item["metadata"].get("generation")):
+        return not_observed(item, kind)
+    answers = dict(zip(EXPRESSIONS, await evaluate(kind.expressions, item), strict=True))
+    said = f": {message}" if (message := _message(status)) else ""
+    failure = f"{who} has failed{said}" * (answers["failed"] is True)
+    pause = f"{who} waits{said}" * (answers["paused"] is True and not failure)
+    unanswered = ((name, each) for name, each in answers.items() if isinstance(each, str))
+    errors = (f"`{name}` can't be evaluated on {who}: {each}" for name, each in unanswered)
+    return ControllerStatus(
+        unfinished=failure or pause or next(errors, f"{who} is not current{said}" * (not answers["current"])),
+        failure=failure,
+        failure_id=failure,
+        pause=pause,
+        is_proven=observed is not None,
+        checksum=status_checksum(item),
+        is_scaled_to_zero=kind.runs_jobs or field_at(item, ("spec", "replicas")) == 0,
+    )
+
+
+def _message(status: Object) -> str:
+    """Its own fields, or else the condition that says most. Many conditions are false when all is well."""
+    parts = [status.get(each) for each in _MESSAGE_FIELDS]
+    listed = status.get("conditions")
+    conditions = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+    unmet = [each for each in conditions if each.get("status") != "True" and each.get("message")]
+    if unmet and not any(parts[1:]):
+        parts.append(min(unmet, key=lambda each: each.get("type") not in ("Ready", "Reconciled"))["message"])
+    text = ": ".join(dict.fromkeys(each for each in parts if each and isinstance(each, str)))
+    return excerpt(text, _MAX_MESSAGE_LENGTH).removesuffix(".")
+
+
+def with_pods(workload: Workload, said: ControllerStatus, pods: Sequence[Pod]) -> Workload:
+    """A controller may call itself current before it has replaced a pod, so the pods must agree."""
+    live = [each for each in pods if not each.terminating]
+    updated = [each for each in live if _has_images(each, workload)]
+    ready = sum(each.ready for each in updated)
+    # A controller that has seen the change may keep old pods on purpose, as after a blue-green switch.
+    may_keep_old = said.is_proven and not (workload.custom and workload.custom.image_paths)
+    unfinished = said.unfinished
+    if not unfinished and len(updated) < len(live) and not (updated and may_keep_old):
+        unfinished = f"{len(updated)} of {len(live)} pods are updated"
+    elif not unfinished and ready < len(updated):
+        unfinished = f"{ready} of {len(updated)} updated pods are ready"
+    controller = replace(
+        said, is_proven=said.is_proven or bool(updated), has_volume=any(each.has_volume for each in pods)
+    )
+    status = Status(
+        wanted=len(live),
+        existing=len(live),
+        ready=sum(each.ready for each in live),
+        updated=len(updated),
+        unfinished=unfinished,
+        controller=controller,
+    )
+    return replace(workload, status=status)
+
+
+def _has_images(pod: Pod, workload: Workload) -> bool:
+    """Knative runs a tag by its digest alone, so there any digest may be the tag's."""
+    pairs = ((pod.image_of(each.name), each.image) for each in workload.containers)
+    return all(_may_be(running, wanted) for running, wanted in pairs if running and wanted)
+
+
+def _may_be(running: str, wanted: str) -> bool:
+    if digest_of(wanted):
+        return digest_of(running) == digest_of(wanted)
+    without_digest = running.partition("@")[0]
+    has_no_tag = bool(digest_of(running)) and ":" not in without_digest.rpartition("/")[2]
+    return has_no_tag or is_same_image(without_digest, wanted)
