@@ -13,6 +13,7 @@ from updater.charts.application import application_charts
 from updater.charts.comparer import ChartComparer
 from updater.charts.found import by_name
 from updater.charts.helm_release import helm_release_charts
+from updater.kube.kinds import Kinds
 from updater.model.image import ImageRef
 from updater.model.workload import ChartRelease, Workload
 from updater.net.cache import SingleFlightCache
@@ -67,7 +68,7 @@ async def compared(new, old=None, *, kind="HelmRelease", secret="", **spec):
         cluster = Repository({}, item, source, given)
         release = Workload(kind, "shop", "web", containers=containers, release=ChartRelease(charts))
         versions = (ImageRef(charts["web"].address.reference, each) for each in ("1.0.0", "1.1.0"))
-        return await ChartComparer(cluster.prover.differ, cluster.objects, registry).compare(
+        return await ChartComparer(cluster.prover.differ, cluster.objects, registry, Kinds()).compare(
             release, charts["web"], *versions
         )
 

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.command import on_a_terminal, updater
+from tests.support.custom_kinds import ROLLOUT, manifest, template
 from updater.kube.manifests import read_workloads
 from updater.model.errors import ConfigError
 
@@ -88,6 +89,22 @@ def test_it_counts_the_workloads_that_no_policy_selects(shop):
     shown = updater("plan", "--config", config, *shop[3:], "-f", "-", stdin=yaml.safe_dump(other)).stdout
 
     assert "1 workload not selected by any policy, such as CronJob shop/report" in shown
+
+
+def test_manifests_of_custom_kinds_are_planned_or_named(shop, registry):
+    image = f"{registry.host}/plan/web:1.2.0"
+    items = [
+        manifest(ROLLOUT, "front", {"template": template("front", image)}, namespace="shop"),
+        manifest("Prometheus.monitoring.coreos.com", "main", {"image": image}, namespace="shop"),
+    ]
+    config = shop[2].with_name("rollouts.yaml")
+    config.write_text(shop[2].read_text().replace('names: "*"', "kinds: Rollout"))
+    arguments, piped = ("plan", "--config", config, "-f", "-", "--at", OPEN), yaml.safe_dump_all(items)
+
+    [found] = records(*arguments, stdin=piped).values()
+
+    assert (found["kind"], found["api_group"], found["next_version"]) == ("Rollout", "argoproj.io", "1.3.0")
+    assert "select.kinds had Prometheus" in " ".join(updater(*arguments, stdin=piped).stdout.split())
 
 
 @pytest.mark.parametrize("columns", [80, 140])

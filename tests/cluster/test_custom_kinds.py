@@ -193,7 +193,7 @@ async def test_a_stateful_kind_takes_a_new_major_version_only_on_approval_and_ke
         observed=False,
     )
 
-    assert ("its kind is stateful" in (await daemon.says("RolloutFailed"))["reason"], await db.image()) == (
+    assert ("a stateful kind" in (await daemon.says("RolloutFailed"))["reason"], await db.image()) == (
         True,
         str(major),
     )

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.cluster.test_chart import install
-from tests.cluster.test_custom_kinds import READY, control, is_judged, old_release
+from tests.cluster.test_custom_kinds import FAILED, READY, control, is_judged, old_release
 from tests.support.custom_kinds import (
     ABORTED,
     CACHE,
@@ -19,6 +19,7 @@ from tests.support.custom_kinds import (
     serve,
     template,
 )
+from tests.support.gitops import MANUAL
 from tests.support.scene import KINDS
 from updater.sandbox.processes import until
 
@@ -115,6 +116,29 @@ async def test_an_operators_image_and_version_change_in_one_commit(scene, repo):
         await daemon.says("RolledOut")
 
     assert yaml.safe_load(repo.read("apps/main.yaml"))["spec"] == {"image": str(new), "version": "1.1.0"}
+
+
+async def test_a_persons_merge_for_an_operators_resource_is_followed_and_its_revert_is_proposed(scene, repo):
+    serve(scene, CACHE)
+    item = manifest(CACHE, "main", {"image": repo.old("cache"), "version": "v1.0.0"})
+    await repo.create({"apps/main.yaml": yaml.safe_dump(item)})
+    main = Custom(scene, CACHE, "main")
+    await main.roll_out(READY)
+    bad = scene.release("cache", "1.1.0")
+    repo.configure(MANUAL, select={"kinds": "Cache"}, top={"kinds": [CACHE]})
+    daemon = scene.daemon()
+    await daemon.says("Proposed")
+
+    async with repo.deployer.syncing():
+        await repo.merge(1)
+        await main.takes(bad)
+        await main.report(FAILED)
+        await daemon.says("RolloutFailed")
+        await until(lambda: repo.pulls()[1:])
+        await repo.merge(2)
+        await daemon.says("RolledBack")
+
+    assert (repo.is_as_created(), (await main.get())["spec"]) == (True, item["spec"])
 
 
 async def takes(scene, image, name="web"):

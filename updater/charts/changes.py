@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from updater.charts.rendered import CRD, Rendered
 from updater.manifests.manifest import split_image
-from updater.model.chart_diff import ChartDiff
+from updater.model.chart_diff import ChartDiff, StatefulChange
 from updater.model.image import is_same_image
 from updater.model.text import excerpt
 from updater.model.workload import Key
@@ -61,12 +61,24 @@ def diff_of(
         old_images=tuple(sorted(before)),
         workloads=tuple(sorted({key for each in (old, new) for key, one in each.items() if one.is_workload})),
         changes_crds=bool(crds),
+        stateful_changes=tuple(_stateful_changes(old, new, is_old_known=not unknown)),
         hooks=tuple(sorted({when for each in new.values() for when in each.hooks})),
     )
 
 
 def _images(objects: Objects) -> set[str]:
     return {use.image for each in objects.values() for use in each.images}
+
+
+def _stateful_changes(old: Objects, new: Objects, *, is_old_known: bool) -> Iterator[StatefulChange]:
+    """An object that the new version adds has no data yet."""
+    for key, each in new.items():
+        if each.is_stateful and (key in old or not is_old_known):
+            before, after = ({use.image for use in one.images} for one in (old.get(key, Rendered()), each))
+            old_tags = tuple(sorted(split_image(image)[1] for image in before - after))
+            yield from (
+                StatefulChange(key, old_tags, split_image(image)[1]) for image in sorted(after - before)
+            )
 
 
 def _image_lines(gone: set[str], come: set[str]) -> Iterator[str]:

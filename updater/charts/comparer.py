@@ -10,6 +10,7 @@ from updater.charts.builds import Build, Builder
 from updater.charts.changes import Objects, diff_of
 from updater.charts.rendered import read_objects
 from updater.charts.values import defaults_of, dropped, keys_set, own_images
+from updater.kube.kinds import Kinds
 from updater.manifests.deployers import Deployer
 from updater.manifests.differ import Differ
 from updater.manifests.manifest import split_image
@@ -37,6 +38,7 @@ class ChartComparer:
     fresh: Reader
     """Its answers are never cached."""
     registry: Registry
+    kinds: Kinds
     _known: LRUCache[Hashable, ChartDiff | HoldReason | str] = field(
         default_factory=lambda: LRUCache(_MAX_REMEMBERED)
     )
@@ -75,7 +77,7 @@ class ChartComparer:
         charts, deployer = self.differ.comparer.renderer.charts, builder.deployer
         files = (await charts.archive(after)).files
         try:
-            new = await in_worker(read_objects, await builder.render(builds[1]), deployer)
+            new = await in_worker(read_objects, await builder.render(builds[1]), deployer, self.kinds)
         except RefusedError as error:
             return HoldReason(
                 "DoesNotRender", f"{after.version} doesn't render with the release's values: {error}"
@@ -85,7 +87,7 @@ class ChartComparer:
         old: Objects = {}
         try:
             old_files, unknown = (await charts.archive(before)).files, ""
-            old = await in_worker(read_objects, await builder.render(builds[0]), deployer)
+            old = await in_worker(read_objects, await builder.render(builds[0]), deployer, self.kinds)
         except (RefusedError, LimitError, UnreadableError) as error:
             old_files, unknown = {}, f"{before.version} can't be rendered: {error}"
         in_default_render = await self._default_images(after, deployer)
@@ -105,7 +107,7 @@ class ChartComparer:
         build = await self.differ.for_our_cluster(HelmBuild(charts={ARCHIVE: chart}).build("defaults", ""))
         with contextlib.suppress(RefusedError, LimitError):
             objects = await in_worker(
-                read_objects, await self.differ.comparer.renderer.render(build), deployer
+                read_objects, await self.differ.comparer.renderer.render(build), deployer, self.kinds
             )
             return [split_image(use.image)[:2] for each in objects.values() for use in each.images]
         return []

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from updater.charts.found import JUDGED_KINDS
+from updater.kube.kinds import Kinds
+from updater.kube.kinds.custom import CustomKind
 from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node
 from updater.manifests.owner import dig
 from updater.manifests.query import parse_image
 from updater.manifests.render.diff import items_in
+from updater.manifests.values import value_at
 from updater.model.chart_diff import HookTime, ImageUse
 from updater.model.platform import Placement
 from updater.model.workload import Key, PullIdentity
@@ -37,9 +40,10 @@ class Rendered(NamedTuple):
     rights: frozenset[str] | None = None
     """What a role allows, or whom a binding gives which role."""
     hooks: tuple[HookTime, ...] = ()
+    is_stateful: bool = False
 
 
-def read_objects(documents: Sequence[str], deployer: Deployer) -> dict[Key, Rendered]:
+def read_objects(documents: Sequence[str], deployer: Deployer, kinds: Kinds) -> dict[Key, Rendered]:
     """Those that it would deploy. One document at a time, since CRDs are large. Raises RenderError."""
     found, seen = {}, Counter[Key]()
     for rendered_key, item in (pair for text in documents for pair in items_in(text)):
@@ -50,7 +54,7 @@ def read_objects(documents: Sequence[str], deployer: Deployer) -> dict[Key, Rend
         # Hooks may share a name, or a `generateName`.
         seen[key] += 1
         found[key._replace(name=f"{key.name} ({seen[key]})") if seen[key] > 1 else key] = _read(
-            key, item, hooks
+            key, item, hooks, kinds.custom(key.kind)
         )
     return found
 
@@ -68,16 +72,27 @@ def _hooks_of(item: Node, deployer: Deployer) -> set[str]:
     )
 
 
-def _read(key: Key, item: Node, hooks: set[str]) -> Rendered:
+def _read(key: Key, item: Node, hooks: set[str], kind: CustomKind | None) -> Rendered:
     api_version = item.get("apiVersion").text
     if key.kind == CRD:
         return Rendered(checksum=_checksum(item.get("spec")))
     if api_version.startswith(_RBAC_GROUP):
         return Rendered(rights=frozenset(_rights(item)))
     is_workload = key.kind in JUDGED_KINDS
-    images = tuple(_images(item.get("spec"), key, is_built_in=is_workload or key.kind in {"Job", "Pod"}))
+    spec = item.get("spec")
+    declared = (value_at(item, path).text for _, path in (kind.image_paths if kind else ()))
+    found = _images(spec, key, is_built_in=is_workload or key.kind in {"Job", "Pod"})
+    images = tuple(
+        dict.fromkeys([*found, *(_use(each, key, spec) for each in declared if _has_version(each))])
+    )
     times = tuple(when for when, names in _HOOKS.items() if images and hooks & names)
-    return Rendered(images, is_workload and not hooks, _checksum(item), hooks=times)
+    return Rendered(
+        images,
+        is_workload and not hooks,
+        _checksum(item),
+        hooks=times,
+        is_stateful=bool(kind and kind.is_stateful),
+    )
 
 
 def _checksum(node: Node) -> bytes:
@@ -96,10 +111,14 @@ def _images(spec: Node, key: Key, *, is_built_in: bool) -> Iterator[ImageUse]:
         images = [each.get("image").text for group in CONTAINER_KEYS for each in node.get(group).items]
         images += [each.get("image", "reference").text for each in node.get("volumes").items]
         own, is_container = node.get("image").text, not set(keys[-2:-1]).isdisjoint(CONTAINER_KEYS)
-        # Without a tag, the operator may add one of its own.
-        if not is_built_in and not is_container and parse_image(own) and any(split_image(own)[1:]):
+        if not is_built_in and not is_container and _has_version(own):
             images.append(own)
         yield from (_use(each, key, node) for each in images if each)
+
+
+def _has_version(image: str) -> bool:
+    """To an image without a tag, the operator may add one of its own."""
+    return bool(parse_image(image)) and any(split_image(image)[1:])
 
 
 def _use(image: str, key: Key, pod: Node) -> ImageUse:

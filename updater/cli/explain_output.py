@@ -27,6 +27,7 @@ _CONDITIONS = {
     "wave": "rollout.after",
     "render": "renders",
     "images": "its images pass",
+    "major": "no stateful kind changes its major version",
     "pause": "not paused",
     "unproven": "no safer workload goes first",
     "concurrency": "a free slot",

@@ -89,5 +89,5 @@ async def build_gitops(  # noqa: PLR0913 - keywords
             },
             branches,
             ReleaseReader(cluster, fresh, in_git, Logins(cluster, cache)),
-            ChartComparer(Differ(recent, checkouts, comparer), fresh, registry),
+            ChartComparer(Differ(recent, checkouts, comparer), fresh, registry, workloads.kinds),
         )

@@ -1,13 +1,14 @@
 """The gates of a chart's version: it must render, and each image that it brings must pass an image's own gates."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from updater.decide.finder import Candidate, Finding, Gate, Untrusted
 from updater.decide.gates import find_block
 from updater.decide.lockstep import main_container
+from updater.decide.major_version import major_version_hold
 from updater.decide.platforms import PlatformGate
 from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
@@ -53,6 +54,7 @@ class ChartGates:
     registry: Registry
     controls: Controls
     nodes: Nodes
+    approved: Collection[str]
     _diffs: dict[ImageRef, ChartDiff | HoldReason] = field(default_factory=dict)
     _images: dict[ImageRef, list[ChartImage]] = field(default_factory=dict)
 
@@ -92,6 +94,7 @@ class ChartGates:
             known_images=tuple(sorted({*diff.old_images, *live})),
             workloads=tuple(sorted({*diff.workloads, *(each.key for each in owners)})),
             changes_crds=diff.changes_crds,
+            changes_stateful=bool(diff.stateful_changes),
             hooks=diff.hooks,
         )
         return _with_note(finding._replace(chart=change), diff.note)
@@ -113,6 +116,16 @@ class ChartGates:
         for each in diff.new_images:
             if refusal := await self._check_image(chart, each, diff):
                 return refusal
+        return None
+
+    async def keeps_major_versions(self, candidate: Candidate) -> HoldReason | None:
+        chart = candidate.image
+        if chart.digest in self.approved or isinstance(diff := await self._diff(chart), HoldReason):
+            return None
+        for key, old, new in diff.stateful_changes:
+            subject = f"{chart.tag} gives {key.kind} {key.name} {new or 'an image'}, which"
+            if hold := major_version_hold(old, new, excerpt(subject)):
+                return hold
         return None
 
     async def _check_image(

@@ -167,7 +167,7 @@ class Decider:
                 ),
             )
             if workload.custom and workload.custom.is_stateful and not policy.notify_only:
-                log.gates["approval"] = MajorVersionGate(running, gates.entry.requests.approved)
+                log.gates["major"] = MajorVersionGate(running, gates.entry.requests.approved)
             return await replace(finder, gates=[*log.gates.values()]).find()
         if reason := policy.reason_to_skip_chart(source):
             return Finding(Skipped(reason, running.tag))
@@ -181,8 +181,11 @@ class Decider:
             registry=self.registry,
             controls=self.ledger.controls,
             nodes=self.nodes,
+            approved=gates.entry.requests.approved,
         )
         log.gates = gates.in_order(**chart.in_order)
+        if not policy.notify_only:
+            log.gates["major"] = chart.keeps_major_versions
         return chart.completed(
             await replace(finder, gates=[*log.gates.values()], why_unusable=chart.why_unusable).find()
         )

@@ -64,6 +64,7 @@ class ChartChange(Stored):
     workloads: tuple[Key, ...] = ()
     """Of both versions, and of the release's other charts."""
     changes_crds: bool = False
+    changes_stateful: bool = False
     hooks: tuple[HookTime, ...] = ()
     """See `ChartDiff`."""
 

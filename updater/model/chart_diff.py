@@ -16,6 +16,14 @@ class ImageUse(NamedTuple):
     placement: Placement
 
 
+class StatefulChange(NamedTuple):
+    """An object of a stateful kind gets a new image."""
+
+    key: Key
+    old_tags: tuple[str, ...]
+    new_tag: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChartDiff:
     lines: tuple[str, ...]
@@ -27,5 +35,6 @@ class ChartDiff:
     workloads: tuple[Key, ...]
     """Of both versions."""
     changes_crds: bool
+    stateful_changes: tuple[StatefulChange, ...]
     hooks: tuple[HookTime, ...]
     """Of the hooks that run pods and are no tests."""

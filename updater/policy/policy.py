@@ -154,9 +154,9 @@ class Policy:
         no_rollback = self.rollout.no_rollback(workload, changes)
         if workload.release and self.rollout.rollback == "auto":
             # A chart may leave the workload that has the volume alone. Its rollout shows whether it does.
-            no_rollback = (
-                "crd" if any(each.chart and each.chart.changes_crds for each in changes.values()) else ""
-            )
+            charts = [each.chart for each in changes.values() if each.chart]
+            no_rollback = "stateful" if any(each.changes_stateful for each in charts) else ""
+            no_rollback = "crd" if any(each.changes_crds for each in charts) else no_rollback
         return _settings(
             timeout=self.rollout.timeout.total_seconds(),
             soak=self.rollout.soak.total_seconds(),

@@ -21,7 +21,7 @@ _PULL_PATIENCE = timedelta(minutes=1)
 _WHY_KEPT = {
     "policy": "the policy has rollback: false",
     "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
-    "stateful": "rollback is auto and its kind is stateful, so the new version may have migrated data",
+    "stateful": "rollback is auto and the new version may have migrated the data of a stateful kind",
     "init": "rollback is auto and the new init container may have migrated data",
     "hook": "rollback is auto and a hook with the new image may have migrated data",
     "chart-hook": "rollback is auto and a hook of the new version ran, which may have migrated data",

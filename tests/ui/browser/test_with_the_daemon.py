@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster.test_custom_kinds import cache, configure
 from tests.cluster.test_teams import user
 from tests.support.gitops import MANUAL
 from tests.support.keyless import IDENTITY, ISSUER, Sigstore
@@ -136,6 +137,20 @@ async def test_a_suggested_command_refuses_a_newer_release(scene, start, verb, t
 
     await scene.command(*page.command(verb))
     assert (await daemon.says("Updated"))["image"] == str(new)
+
+
+async def test_a_custom_kind_has_its_page_and_its_command(scene, start):
+    main = await cache(scene)
+    new = scene.release("cache", "1.1.0")
+    configure(scene, rollout={"approval": True})
+    _, page = await start()
+    await page.has(path(scene, "main", "cache.example.com"), new.digest)
+
+    await scene.command(*page.command("approve"))
+
+    await main.takes(new)
+    await main.report({"phase": "Paused", "message": "warming <b>up</b>"})
+    await page.has("/", "Cache main waits: Paused: warming <b>up</b>")
 
 
 async def test_the_notices_and_the_title_follow_while_text_is_selected(scene, start):
