@@ -3,7 +3,9 @@
 import pytest
 from aiohttp import web
 
+from tests.cluster.test_custom_kinds import READY, cache, configure
 from tests.cluster.test_verdicts import NO_POLL, is_soaking
+from tests.support.custom_kinds import CACHE
 from tests.support.prometheus import prometheus
 from tests.support.proxy import never
 from updater.kube.cluster import Cluster
@@ -105,3 +107,17 @@ async def test_a_query_that_is_rejected_is_reported_before_anything_is_written(s
     assert await scene.image("Deployment", "web") == old
     assert server.front.seen[0].headers["X-Api-Key"] == "s3cret"
     assert "s3cret" not in run.log.read_text()
+
+
+@pytest.mark.parametrize(("query", "code"), [("vector(1)", "CheckBreached"), (ERRORS, "NoData")])
+async def test_a_custom_kind_without_pods_is_checked_or_said_to_have_no_data(scene, server, query, code):
+    main = await cache(scene)
+    new = scene.release("cache", "1.1.0")
+    configure(scene, CACHE | {"pods": "none={name}"}, rollout={"timeout": "4s"} | checks(server, query))
+    daemon = scene.daemon()
+    await main.takes(new)
+
+    await main.report(READY)
+
+    await daemon.says("RolloutStalled" if code == "NoData" else "RolloutFailed", reason_code=code)
+    assert daemon.records("RolledOut") == []

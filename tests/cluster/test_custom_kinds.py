@@ -271,6 +271,25 @@ async def test_a_group_and_a_later_wave_wait_for_a_custom_kind(scene):
     ]
 
 
+async def test_a_group_waits_for_a_member_that_may_no_longer_be_listed(scene):
+    old = await scene.running("Deployment", "web", repository="shop")
+    scene.kubectl("label", "deploy/web", "part-of=shop")
+    await cache(scene, image=old, labels={"part-of": "shop"})
+    configure(scene, kinds=["Cache", "deploy"], group={"by": "part-of"})
+    await scene.once()
+    scene.configure()
+    install(scene)
+    configure(scene, kinds=["Cache", "deploy"], group={"by": "part-of"})
+    scene.release("shop", "1.1.0")
+
+    held = await scene.daemon().says("Held", name="web")
+
+    assert ("main may be in its group" in held["reason"], await scene.image("Deployment", "web")) == (
+        True,
+        old,
+    )
+
+
 async def test_a_scaled_job_is_judged_by_its_first_job(scene):
     old = old_release(scene, "mail")
     spec = {"jobTargetRef": {"template": template("mail", old)}}

@@ -1,5 +1,6 @@
 """Reading custom resources and their statuses. The objects are written from the controllers' documentation."""
 
+import json
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from updater.kube.controller_status import read_status
 from updater.kube.kinds import Kinds, shipped_kinds
 from updater.kube.kinds.expressions import evaluate
 from updater.kube.manifests import read_workloads
+from updater.kube.pods import belongs_to, read_pod
 from updater.model.workload import without_other_namespaces
 
 CLONE_SET, KRUISE = "CloneSet.apps.kruise.io", "StatefulSet.apps.kruise.io"
@@ -50,7 +52,14 @@ def counts(ready, **more):
         (ROLLOUT, {}, rollout(phase="Paused"), "paused"),
         (ROLLOUT, {}, rollout(phase="Progressing", canary={}), "not yet"),
         (ROLLOUT, {}, rollout(phase="Progressing", canary={"currentExperiment": "e"}), "paused"),
-        (ROLLOUT, {}, rollout(blueGreen={"postPromotionAnalysisRunStatus": {"status": "Running"}}), "paused"),
+        (
+            ROLLOUT,
+            {},
+            rollout(phase="Progressing", blueGreen={"postPromotionAnalysisRunStatus": {"status": "Running"}}),
+            "paused",
+        ),
+        # A full promotion leaves this entry as it was.
+        (ROLLOUT, {}, rollout(canary={"stepPluginStatuses": [{"phase": "Running"}]}), "current"),
         (
             ROLLOUT,
             {},
@@ -86,6 +95,12 @@ def counts(ready, **more):
         (POSTGRES, {"imageName": "pg:3"}, DATABASE, "not yet"),
         (POSTGRES, {"imageName": "pg:2"}, DATABASE | {"readyInstances": 2}, "not yet"),
         (POSTGRES, {"imageName": "pg:2"}, DATABASE | {"phase": "Waiting for user action"}, "paused"),
+        (
+            POSTGRES,
+            {"imageName": "pg:2"},
+            DATABASE | {"phase": "Upgrading Postgres major version"},
+            "not yet",
+        ),
         (PROMETHEUS, {}, conditions(Available="True", Reconciled="True"), "current"),
         (PROMETHEUS, {}, conditions(1, Available="True", Reconciled="True"), "not yet"),
         (PROMETHEUS, {}, conditions(Reconciled="True"), "not yet"),
@@ -159,6 +174,49 @@ def test_no_object_makes_reading_fail(declared, spec, more):
     for each in (spec, more | {"image": "web:1", "template": whole | {"spec": whole["spec"] | more}}):
         workload = kind_of(declared).read(manifest(declared, "web", each, namespace="shop"))
         assert all(isinstance(text, str) for container in workload.containers for text in container[:2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "owner", "name", "is_its_own"),
+    [
+        (ROLLOUT, "ReplicaSet", "web-6d4f", True),
+        (ROLLOUT, "ReplicaSet", "web-worker-5f", False),
+        (ROLLOUT, "Job", "web-1", False),
+        (CLONE_SET, "CloneSet", "web", True),
+        (CLONE_SET, "CloneSet", "web-worker", False),
+        (CLONE_SET, "StatefulSet", "other", False),
+    ],
+)
+def test_a_neighbours_pod_with_the_same_labels_is_not_its_own(kind, owner, name, is_its_own):
+    workload = kind_of(kind).read(
+        manifest(kind, "web", {"template": template("web", "web:1")}, namespace="shop")
+    )
+    pod = {"metadata": {"ownerReferences": [{"kind": owner, "name": name, "controller": True}]}}
+
+    assert belongs_to(pod, workload) == is_its_own
+
+
+@pytest.mark.parametrize(
+    ("state", "started", "restarts"),
+    [
+        ({"updateTimestamp": "2026-01-01T12:00:00Z", "lastContainerStatuses": {"app": {}}}, "11", 0),
+        ({"updateTimestamp": "2026-01-01T12:00:00Z", "lastContainerStatuses": {"app": {}}}, "13", 4),
+        ({"updateTimestamp": "2026-01-01T12:00:00Z", "lastContainerStatuses": {"side": {}}}, "11", 4),
+        ({"updateTimestamp": 1, "lastContainerStatuses": {"app": {}}}, "11", 4),
+        ([], "11", 4),
+    ],
+)
+def test_the_exit_for_an_update_in_place_is_no_crash(state, started, restarts):
+    metadata = {"name": "p", "uid": "u", "resourceVersion": "1", "creationTimestamp": "2026-01-01T00:00:00Z"}
+    end = {"terminated": {"exitCode": 143, "startedAt": f"2026-01-01T{started}:00:00Z"}}
+    pod = template("web", "web:2") | {
+        "metadata": metadata | {"annotations": {"apps.kruise.io/inplace-update-state": json.dumps(state)}},
+        "status": {"containerStatuses": [{"name": "app", "restartCount": 4, "lastState": end}]},
+    }
+
+    [container] = read_pod(pod).containers
+
+    assert (container.restarts, bool(container.crash)) == (restarts, bool(restarts))
 
 
 def test_a_patch_tests_what_it_replaces():

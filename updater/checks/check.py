@@ -55,6 +55,9 @@ class MetricCheck:
     async def measure(self, workload: Workload, pods: Sequence[str], query_id: Hashable) -> Measurement:
         """A caller that stops waiting gets the result when it asks again with the same `query_id`."""
         query = render_query(self.template, workload.namespace, workload.name, pods)
+        if not pods and "{pods}" in self.template:
+            # An empty pattern would match every series without that label.
+            return self._result(_NO_DATA_COUNTS_AS[self.no_data], "no pod runs the release", self.template)
         return await self._answers.get((workload.uid, query_id), lambda: self._measure(query))
 
     async def _measure(self, query: str) -> Measurement:

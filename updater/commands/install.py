@@ -17,6 +17,10 @@ from updater.model.errors import ConfigError, UpdaterError
 from updater.model.kinds import is_custom, kind_name
 
 
+class KindRemovedError(UpdaterError):
+    """The ledger has workloads of a kind whose CRD is gone."""
+
+
 @dataclass(slots=True)
 class Install:
     api: Api
@@ -51,7 +55,7 @@ class Install:
         if resource and is_custom(name) and known in {None, name}:
             return replace(CustomKind.known_as(name), resource=resource)
         if known:
-            raise UpdaterError(f"the cluster no longer has the kind {known}")
+            raise KindRemovedError(f"the cluster no longer has the kind {known}")
         raise ConfigError(unknown_kind(word, self._custom_kinds()))
 
     def _custom_kinds(self) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from updater.commands.install import Install
+from updater.commands.install import Install, KindRemovedError
 from updater.kube.api import ConflictError
 from updater.kube.kinds.built_in import DEPLOYMENT
 from updater.ledger.entries import Entry
@@ -157,7 +157,10 @@ class Selector:
         states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
         found = []
         for name, namespace in sorted({key[:2] for key in states}):
-            kind = await install.kind_named(name)
+            try:
+                kind = await install.kind_named(name)
+            except KindRemovedError:
+                continue
             for item in await install.api.items(kind.resource, namespace, self.labels):
                 workload = install.ledger.with_images(kind.read(item))
                 state = states.get(workload.key)

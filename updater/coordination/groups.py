@@ -10,6 +10,7 @@ from updater.decide.decision import PolicyDecision
 from updater.decide.gates import failure_of
 from updater.decide.lockstep import main_container
 from updater.decide.running import running_image
+from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import with_digests
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
@@ -109,6 +110,7 @@ class Groups:
     related: Related
     ledger: Ledger
     registry: Registry
+    workloads: WorkloadCache
 
     def share_retries(self, states: Collection[WorkloadState]) -> None:
         """A retry of the member that failed also counts for those that its failure holds."""
@@ -130,15 +132,25 @@ class Groups:
         plans = []
         for group, members in groups.items():
             try:
-                if not self.related.is_too_large(group):
+                if not (why := self._why_incomplete(group)):
                     plans.append(await self._agree(group[1], members, sets))
                     continue
                 for each in members:
-                    each.hold("AwaitingGroup", f"waits because its group has over {MAX_GROUP_SIZE} workloads")
+                    each.hold("AwaitingGroup", f"waits because {why}")
             except CheckError as error:
                 for each in members:
                     each.decision = each.decision.failed(f"its group can't be checked: {error}")
         return plans
+
+    def _why_incomplete(self, group: Group) -> str:
+        if self.related.is_too_large(group):
+            return f"its group has over {MAX_GROUP_SIZE} workloads"
+        if all(each.has_listed for each in self.workloads.informers.values()):
+            return ""
+        policy, key = group
+        known = (each for each in self.ledger.states({key.namespace}) if policy.name in each.policies)
+        unseen = next((each.key for each in known if self.workloads.is_unlisted(each.key)), None)
+        return f"{unseen} may be in its group, and can't be listed" if unseen else ""
 
     async def _agree(self, key: Key, decided: Sequence[Decided], sets: Collection[UpdateSet]) -> GroupPlan:
         everyone = list(filter(None, map(self._member, decided)))

@@ -87,7 +87,7 @@ def build_reconciler(
     starter = Starter(
         lines, proposals, gates, riskiest_last, slots, rollouts, recorder, workloads, ledger, clock
     )
-    groups = Groups(decisions, related, ledger, registry)
+    groups = Groups(decisions, related, ledger, registry, workloads)
 
     inheritance = PolicyInheritance(policies, workloads, ledger, clock)
     return Reconciler(

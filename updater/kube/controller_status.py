@@ -27,14 +27,14 @@ async def read_status(item: Object, kind: CustomKind) -> ControllerStatus:
     """A status that is missing or behind says nothing: neither current, nor failed, nor paused."""
     who, status = subject(item, kind), item.get("status")
     if not status or not isinstance(status, dict):
-        return ControllerStatus(unfinished=f"{who} has no status", is_proven=False)
+        return ControllerStatus(unfinished=f"{who} has no status", checksum=status_checksum(item))
     observed = status.get("observedGeneration")
     if observed is not None and str(observed) != str(item["metadata"].get("generation")):
         return not_observed(item, kind)
     answers = dict(zip(EXPRESSIONS, await evaluate(kind.expressions, item), strict=True))
     said = f": {message}" if (message := _message(status)) else ""
     failure = f"{who} has failed{said}" * (answers["failed"] is True)
-    pause = f"{who} waits{said}" * (answers["paused"] is True and not failure)
+    pause = f"{who} waits{said}" * (answers["paused"] is True)
     unanswered = ((name, each) for name, each in answers.items() if isinstance(each, str))
     errors = (f"`{name}` can't be evaluated on {who}: {each}" for name, each in unanswered)
     return ControllerStatus(
@@ -42,9 +42,9 @@ async def read_status(item: Object, kind: CustomKind) -> ControllerStatus:
         failure=failure,
         failure_id=failure,
         pause=pause,
-        is_proven=observed is not None,
-        checksum=status_checksum(item),
-        is_scaled_to_zero=kind.runs_jobs or field_at(item, ("spec", "replicas")) == 0,
+        checksum=status_checksum(item) if observed is None else None,
+        covers_pods=observed is not None and not kind.image_paths,
+        wants_no_pods=kind.runs_jobs or field_at(item, ("spec", "replicas")) == 0,
     )
 
 
@@ -65,23 +65,19 @@ def with_pods(workload: Workload, said: ControllerStatus, pods: Sequence[Pod]) -
     live = [each for each in pods if not each.terminating]
     updated = [each for each in live if _has_images(each, workload)]
     ready = sum(each.ready for each in updated)
-    # A controller that has seen the change may keep old pods on purpose, as after a blue-green switch.
-    may_keep_old = said.is_proven and not (workload.custom and workload.custom.image_paths)
     unfinished = said.unfinished
-    if not unfinished and len(updated) < len(live) and not (updated and may_keep_old):
+    # Old pods may be kept on purpose, as after a blue-green switch.
+    if not unfinished and len(updated) < len(live) and not (updated and said.covers_pods):
         unfinished = f"{len(updated)} of {len(live)} pods are updated"
     elif not unfinished and ready < len(updated):
         unfinished = f"{ready} of {len(updated)} updated pods are ready"
-    controller = replace(
-        said, is_proven=said.is_proven or bool(updated), has_volume=any(each.has_volume for each in pods)
-    )
     status = Status(
         wanted=len(live),
         existing=len(live),
         ready=sum(each.ready for each in live),
         updated=len(updated),
         unfinished=unfinished,
-        controller=controller,
+        controller=replace(said, has_volume=any(each.has_volume for each in pods)),
     )
     return replace(workload, status=status)
 

@@ -45,7 +45,7 @@ class CustomInformer(Informer[Workload]):
         try:
             if why := await discover(self.api, self.kinds, self.name):
                 self._note(why)
-                gone, self.items = self.items, {}
+                gone, self.items, self.has_listed = self.items, {}, True
                 return [(each, None) for each in gone.values()]
             self.resource = self.kinds[self.name].resource
             changes = await super().load()

@@ -63,7 +63,7 @@ class Heartbeat:
             raise CheckError(f"can't write the heartbeat: {error}") from None
 
     async def publish(self, policies: str) -> None:
-        """Without saying that a daemon runs."""
+        """Stores the policies' summary for `status`, for a single pass that holds no heartbeat."""
         await self._write("", {_POLICIES: policies})
 
     async def stop(self) -> None:

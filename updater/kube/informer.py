@@ -56,6 +56,7 @@ class Informer(Generic[T]):
     synced: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     attempted: asyncio.Event = field(default_factory=asyncio.Event, init=False)
     """Set once the first list has ended, even in an error."""
+    has_listed: bool = field(default=False, init=False)
     _version: str = field(default="", init=False)
 
     @property
@@ -80,7 +81,7 @@ class Informer(Generic[T]):
                 raise
         finally:
             self.attempted.set()
-        before, self.items, self._version = self.items, listed, version
+        before, self.items, self._version, self.has_listed = self.items, listed, version, True
         gone = [(old, None) for name, old in before.items() if name not in listed]
         return [*gone, *((before.get(name), new) for name, new in listed.items() if before.get(name) != new)]
 

@@ -1,17 +1,19 @@
 """Reads the health of a pod or a Job, and whose it is."""
 
 import contextlib
+import json
 from dataclasses import replace
 from datetime import datetime
 
 from updater.kube.resources import Object
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, short_name
 from updater.model.pod import ContainerStatus, Job, Pod, Termination
 from updater.model.text import excerpt
 from updater.model.time import parse_instant
 from updater.model.workload import Workload
 
 _MAX_MESSAGE_LENGTH = 600
+_IN_PLACE_UPDATE = "apps.kruise.io/inplace-update-state"
 _REVISION_LABELS = ("controller-revision-hash", "pod-template-hash", "rollouts-pod-template-hash")
 
 
@@ -33,13 +35,22 @@ def belongs_to(pod: Object, workload: Workload) -> bool:
     """A selector alone would also match a neighbour's pods, and a canary's."""
     owner = controller_of(pod)
     if workload.custom:
-        # An operator may have any objects in between, and usually names them after its own.
-        is_named = workload.custom.has_own_selector or workload.name in owner.get("name", workload.name)
-        return is_named and owner.get("kind") != "Job"
+        return owner.get("kind") != "Job" and (
+            workload.custom.has_own_selector or _is_named_after(owner, workload)
+        )
     if owner.get("kind") != "ReplicaSet":
         return owner.get("uid") == workload.uid
     suffix = "-" + (pod["metadata"].get("labels") or {}).get("pod-template-hash", "")
     return bool(owner["name"] == workload.name[: 253 - len(suffix)] + suffix)
+
+
+def _is_named_after(owner: Object, workload: Workload) -> bool:
+    """An operator may have any objects in between, and usually has its own object's name in theirs."""
+    name = str(owner.get("name", workload.name))
+    if workload.kind == "Rollout.argoproj.io" and owner.get("kind") == "ReplicaSet":
+        return name.rpartition("-")[0] == workload.name
+    is_same_kind = owner.get("kind") == workload.kind.partition(".")[0]
+    return name == workload.name if is_same_kind else workload.name in name
 
 
 def read_pod(item: Object) -> Pod:
@@ -79,17 +90,13 @@ def with_declared_names(pod: Pod, workload: Workload) -> Pod | None:
             position
             for position, each in enumerate(containers)
             if each.name not in names and not each.runs_to_completion
-            if _short_name(each.image) == _short_name(wanted.image)
+            if short_name(each.image) == short_name(wanted.image)
         )
         if (position := next(alike, None)) is not None:
             containers[position] = replace(containers[position], name=wanted.name)
     return (
         replace(pod, containers=tuple(containers)) if any(each.name in names for each in containers) else None
     )
-
-
-def _short_name(image: str) -> str:
-    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
 
 
 def read_job(item: Object) -> Job | None:
@@ -130,7 +137,7 @@ def message_of(item: Object) -> str:
 def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool) -> ContainerStatus:
     state = status.get("state") or {}
     waiting = state.get("waiting") or {}
-    return ContainerStatus(
+    container = ContainerStatus(
         name=spec["name"],
         image=spec.get("image", ""),
         image_id=status.get("imageID") or "",
@@ -145,6 +152,20 @@ def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool)
         last_terminated=_read_termination(status.get("lastState") or {}),
         resized=_last_resize(pod, spec, is_init=is_init) if "resizePolicy" in spec else None,
     )
+    end, updated = container.terminated or container.last_terminated, _updated_in_place(pod, spec["name"])
+    if updated and end and end.started and end.started <= updated:
+        # Those exits were the previous image's.
+        return replace(container, restarts=0, terminated=None, last_terminated=None)
+    return container
+
+
+def _updated_in_place(pod: Object, container: str) -> datetime | None:
+    """When OpenKruise last gave the container another image, and kept its pod."""
+    if text := (pod["metadata"].get("annotations") or {}).get(_IN_PLACE_UPDATE):
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            state = json.loads(text)
+            return instant(state["updateTimestamp"]) if container in state["lastContainerStatuses"] else None
+    return None
 
 
 def _last_resize(pod: Object, spec: Object, *, is_init: bool) -> datetime | None:

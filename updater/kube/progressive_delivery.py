@@ -39,7 +39,8 @@ class ProgressiveDelivery:
         """None if the workload runs its own pods. Without `fresh`, a new reference may be noticed late."""
         for resource in _REFERENCES if workload.kind in _TARGET_KINDS else ():
             try:
-                name = (await self._targets(resource, workload.namespace, fresh=fresh)).get(workload.key[::2])
+                targets = await self._targets(resource, workload.namespace, fresh=fresh)
+                name = targets.get((workload.kind, workload.name))
                 item = name and await self._api.list_one(resource, workload.namespace, name)
             except ApiError as error:
                 if not workload.status.wanted or (resource is CANARIES and await self._primary(workload)):
@@ -79,7 +80,13 @@ class ProgressiveDelivery:
         selector = (
             selector_text({"matchLabels": own}) if own and isinstance(own, dict) else deployment.selector
         )
-        rollout = replace(deployment, name=item["metadata"]["name"], selector=selector, custom=CustomTraits())
+        rollout = replace(
+            deployment,
+            kind=kind.name,
+            name=item["metadata"]["name"],
+            selector=selector,
+            custom=CustomTraits(),
+        )
         return replace(said, pod_owners=(rollout,))
 
     async def _of_canary(self, target: Workload, item: Object, kind: CustomKind) -> ControllerStatus:
@@ -98,8 +105,9 @@ class ProgressiveDelivery:
             said,
             unfinished=unfinished,
             failure_id=said.failure and str(since),
-            is_proven=True,
-            is_scaled_to_zero=bool(primary and not primary.status.wanted),
+            checksum=None,
+            covers_pods=True,
+            wants_no_pods=bool(primary and not primary.status.wanted),
             pod_owners=(target, primary) if primary else (target,),
         )
 

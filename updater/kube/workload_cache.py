@@ -72,6 +72,11 @@ class WorkloadCache:
         for informer in self.informers.values():
             await informer.attempted.wait()
 
+    def is_unlisted(self, key: Key) -> bool:
+        """Whether it may exist unseen, since every list of its kind has failed."""
+        informer = self.informer_for(key)
+        return informer is not None and not informer.has_listed
+
     async def fetch(self, key: Key) -> Workload | None:
         """Reads the workload from the API server, bypassing the cache."""
         kind = self.kinds.get(key.kind)

@@ -85,11 +85,16 @@ class ChartBaseline(Stored):
     """The generation of each workload that was failing, or short of pods for any reason."""
 
 
-class ControllerBaseline(Stored):
-    """What an operator, Argo Rollouts or Flagger last said before the update. It says nothing of the release."""
+class ControllerHistory(Stored):
+    """What is needed to read the status of an operator, Argo Rollouts or Flagger, and is no longer in it."""
 
-    checksum: int = 0
-    failure_id: str = ""
+    checksum: int | None = None
+    """Of the status before the update."""
+    had_pods: bool = False
+    failure_ids: dict[str, str] = Field(default_factory=dict)
+    """By workload: the failure that was there before the update."""
+    cluster_fault: str = ""
+    """What last kept the release's pods from starting, if the release was not to blame."""
 
 
 class Change(Stored):
@@ -150,7 +155,7 @@ class Settings(Stored):
     """`rollback: true`, where a sync may yet bring a reason for `no_rollback`."""
     on_delete: bool = False
     runs_jobs: bool = False
-    """Only for a custom kind."""
+    """It is of a custom kind that runs Jobs, as a CronJob does."""
     deploy_timeout: float | None = None
     """How long another tool may take to deploy the write. None if the write changes the workload itself."""
 
@@ -261,7 +266,7 @@ class Rollout(Stored):
     canary: Canary | None = None
 
     baseline: ChartBaseline = shared_default(ChartBaseline())
-    controller: ControllerBaseline | None = None
+    controller: ControllerHistory | None = None
     generation: int = 0
     """The workload's generation before our write."""
     other_images: int | None = 0

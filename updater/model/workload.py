@@ -77,11 +77,12 @@ class ControllerStatus:
     """Tells one failure from the next."""
     pause: str = ""
     """Why it waits, or runs an analysis, for however long."""
-    is_proven: bool = True
-    """A generation or the pods show that the status is about the present spec."""
-    checksum: int = 0
-    """Of the whole status. Without such proof, it must at least change after an update."""
-    is_scaled_to_zero: bool = False
+    checksum: int | None = None
+    """Of a status that names no generation. Without pods on the release, it must at least change after an update."""
+    covers_pods: bool = False
+    """It names a generation and has a pod template, so it is believed if old pods remain or there are none."""
+    wants_no_pods: bool = False
+    """It is scaled to zero, or runs only Jobs."""
     has_volume: bool = False
     not_visible: str = ""
     """Why it can't be read."""
@@ -113,9 +114,9 @@ class Status:
     """With it, the counts are of the pods that were found."""
 
     @property
-    def runs_the_image(self) -> bool:
+    def can_be_judged(self) -> bool:
         """Another controller may judge a release whose pods are gone again, or can't be found."""
-        return bool(self.wanted or (self.controller and not self.controller.is_scaled_to_zero))
+        return bool(self.wanted or (self.controller and not self.controller.wants_no_pods))
 
     @property
     def short_of_pods(self) -> bool:
@@ -206,9 +207,8 @@ class ChartRelease:
             return None
         return ControllerStatus(
             failure=max(each.failure for each in said.values()),
-            failure_id="".join(each.failure_id for each in said.values()),
             pause=max(each.pause for each in said.values()),
-            is_scaled_to_zero=all(each.is_scaled_to_zero for each in said.values()),
+            wants_no_pods=all(each.wants_no_pods for each in said.values()),
             not_visible=max(
                 one.not_visible and f"it deploys {key}; {one.not_visible}" for key, one in said.items()
             ),
@@ -260,6 +260,11 @@ class Workload:
     @property
     def runs_jobs(self) -> bool:
         return self.custom.runs_jobs if self.custom else self.kind == "CronJob"
+
+    @property
+    def has_unlisted_jobs(self) -> bool:
+        """Unlike a CronJob's status, a custom kind's doesn't say whether it has Jobs."""
+        return bool(self.custom and self.custom.runs_jobs)
 
     @property
     def is_flagger_primary(self) -> bool:

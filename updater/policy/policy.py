@@ -164,7 +164,7 @@ class Policy:
             no_rollback=no_rollback,
             always_rolls_back=not self.is_direct and self.rollout.rollback is True,
             on_delete=workload.strategy.on_delete,
-            runs_jobs=bool(workload.custom and workload.runs_jobs),
+            runs_jobs=workload.has_unlisted_jobs,
             deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),
         )
 

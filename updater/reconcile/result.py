@@ -65,7 +65,7 @@ def _is_idle(state: WorkloadState) -> bool:
     # No event on a Deployment tells of the Rollout or the Canary that runs it.
     if status.controller and not state.workload.custom:
         return False
-    has_jobs = status.active_jobs or (state.workload.custom and state.workload.runs_jobs)
+    has_jobs = status.active_jobs or state.workload.has_unlisted_jobs
     awaits_a_job = has_jobs and any(not each.verdict for each in state.rollouts)
     return not status.short_of_pods and not awaits_a_job and not state.warnings
 

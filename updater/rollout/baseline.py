@@ -69,7 +69,13 @@ def _of_chart(release: Workload, pods: Sequence[Pod], now: datetime, patience: t
             pod.fault * (now - pod.since > patience) and f"pod {pod.name} is in {pod.fault}"
         ):
             faults[pod.workload] = fault
-    unhealthy = (each for each in release.pod_owners if each.status.unfinished or str(each.key) in faults)
+    unhealthy = (
+        each
+        for each in release.pod_owners
+        if each.status.unfinished
+        or str(each.key) in faults
+        or (each.status.controller and each.status.controller.failure)
+    )
     return ChartBaseline(
         revisions=tuple(sorted({pod.revision for pod in pods})),
         faults=faults,

@@ -11,9 +11,7 @@ from updater.rollout.charts import awaited_cron_jobs
 
 
 def may_have_jobs(workload: Workload) -> bool:
-    """A custom kind's status doesn't list them."""
-    status = workload.status
-    return workload.runs_jobs and bool(workload.custom or status.active_jobs or status.last_run)
+    return bool(workload.has_unlisted_jobs or workload.status.active_jobs or workload.status.last_run)
 
 
 async def job_to_judge(cluster: Cluster, state: WorkloadState, rollout: Rollout) -> Job | None:
@@ -33,7 +31,7 @@ async def _first_job(
 ) -> Job | None:
     status, since = cron_job.status, rollout.finished or rollout.started
     run = status.last_run if status.last_run and status.last_run.started > since else None
-    if not run and not status.active_jobs and not (cron_job.custom and cron_job.runs_jobs):
+    if not run and not status.active_jobs and not cron_job.has_unlisted_jobs:
         return None
     try:
         jobs = await cluster.finished_jobs(cron_job)

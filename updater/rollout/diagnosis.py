@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from updater.ledger.update_sets import Rollout
+from updater.model.kinds import is_custom
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Status
 
@@ -62,7 +63,9 @@ def is_updated(rollout: Rollout, pod: Pod) -> bool:
     """A chart may change anything in a pod, so there it goes by the pod's revision."""
     if rollout.chart:
         return pod.revision not in rollout.baseline.revisions
-    return all(each.is_in_place(pod.image_of(name)) for name, each in rollout.changes.items())
+    # An operator may run each image in pods of its own.
+    names = [name for name in rollout.changes if pod.image_of(name) or not is_custom(rollout.key.kind)]
+    return bool(names) and all(rollout.changes[name].is_in_place(pod.image_of(name)) for name in names)
 
 
 def updated_containers(rollout: Rollout, pod: Pod) -> list[ContainerStatus]:

@@ -26,7 +26,7 @@ from updater.rollout.diagnosis import (
     why_stuck,
     with_pull_errors,
 )
-from updater.rollout.other_controllers import pause_of, without_stale_status
+from updater.rollout.other_controllers import pause_of, with_cluster_fault, without_stale_status
 from updater.rollout.step import Effect, Event, Observation, Step
 
 _MAX_READY_PODS = 200
@@ -119,9 +119,10 @@ def judge(rollout: Rollout, seen: Observation) -> Health:
         return Health(rollout)
     if not rollout.has_run and has_run(rollout, seen.pods):
         rollout = rollout.replace(has_run=True)
+    rollout = with_cluster_fault(rollout, workload, seen.pods)
     for container, failure in seen.wrong_digest.items():
         return Health(rollout, "WrongDigest", failure, container)
-    if fault := _crash(rollout, workload, seen) or _controller_failure(rollout, workload, seen):
+    if fault := _crash(rollout, workload, seen) or _controller_failure(rollout, workload):
         return fault
     is_incomplete = workload.status.unfinished or not pods or waiting_for_a_person(workload)
     if workload.waits_for_a_person or (is_done and is_incomplete):
@@ -157,15 +158,13 @@ def _crash(rollout: Rollout, workload: Workload, seen: Observation) -> Health | 
     return None
 
 
-def _controller_failure(rollout: Rollout, workload: Workload, seen: Observation) -> Health | None:
-    """The verdict of an operator, Argo Rollouts or Flagger. They also give up on pods that found no node."""
+def _controller_failure(rollout: Rollout, workload: Workload) -> Health | None:
+    """The verdict of an operator, Argo Rollouts or Flagger. After a stall it may come days later."""
     said = workload.status.controller
-    if not said or not said.failure or (rollout.phase == "done" and not is_recent_stall(rollout, seen.now)):
+    if not said or not said.failure or (rollout.phase == "done" and rollout.verdict != "stalled"):
         return None
-    pods = updated_pods(rollout, seen.pods)
-    if pods and not rollout.has_run and all(each.unscheduled for each in pods):
-        cause = why_stuck(rollout, workload.status, pods, "")
-        return Health(rollout, "NoProgress", stall=f"{said.failure}; {cause.text}")
+    if cause := rollout.controller and rollout.controller.cluster_fault:
+        return Health(rollout, "NoProgress", stall=f"{said.failure}; {cause}")
     return Health(rollout, "ControllerFailed", said.failure)
 
 
@@ -229,7 +228,7 @@ def _blame(rollout: Rollout, cause: Diagnosis, reason: str, code: str) -> Health
 
 
 def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
-    if not workload.status.runs_the_image:
+    if not workload.status.can_be_judged:
         return Health(rollout, healthy=True, soaked=True)
     results = count_measurements(rollout, seen.measurements, seen.now)
     clocks = rollout.clocks.replace(checks=results.states)

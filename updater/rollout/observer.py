@@ -309,6 +309,8 @@ def _pods_to_measure(
         own = [
             pod for pod in pods if pod.workload in {"", str(owner.key)} and pod.ready and not pod.terminating
         ]
-        if chosen := updated_pods(rollout, own) or (own if rollout.chart else []):
+        # Such as a Knative Service at zero, or a kind whose pods we can't find.
+        is_without_pods = owner.status.controller and owner.status.can_be_judged and not owner.status.existing
+        if (chosen := updated_pods(rollout, own) or (own if rollout.chart else [])) or is_without_pods:
             found.append((owner, [pod.name for pod in chosen]))
     return found

@@ -162,7 +162,7 @@ def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
     workload = judged_workload(rollout, seen)
     status = workload.status
     has_pods = (
-        status.runs_the_image if status.controller else status.wanted > (workload.strategy.partition or 0)
+        status.can_be_judged if status.controller else status.wanted > (workload.strategy.partition or 0)
     )
     # A chart that changes no workload's image, such as one of CRDs, has only its sync to be judged by.
     if not has_pods and (not rollout.chart or with_new_images(rollout, workload)):

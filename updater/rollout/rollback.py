@@ -152,7 +152,7 @@ def _not_reverted(rollout: Rollout, seen: Observation, why: str) -> Step:
 def _reverted(rollout: Rollout, seen: Observation) -> Step:
     workload, cause = seen.workload, rollout.rollback
     is_only_canary = rollout.has_canary_deployment and not rollout.was_applied
-    has_pods = workload.status.runs_the_image or workload.release
+    has_pods = workload.status.can_be_judged or workload.release
     replaces_pods = has_pods and not workload.strategy.on_delete and not is_only_canary
     following = (
         enter(rollout, "recovering", canary=None, clocks=NO_PROGRESS, sync=NOT_SYNCED)

@@ -81,7 +81,7 @@ class CustomKind(Kind):
 
     @classmethod
     def known_as(cls, name: str) -> Self:
-        """Only for its names."""
+        """A kind that can only tell what it is called, for the commands that read no config."""
         kind, _, group = name.partition(".")
         return cls.declared({"apiVersion": group, "kind": kind})
 

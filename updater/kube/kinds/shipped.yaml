@@ -13,11 +13,12 @@ kinds:
     # Its phase is Progressing while a step's analysis or experiment runs, however long that is meant to take.
     paused: >-
       status.phase == 'Paused'
-      || has(status.canary.currentExperiment)
-      || status.canary.currentStepAnalysisRunStatus.status in ['Pending', 'Running']
-      || status.canary.stepPluginStatuses.exists(each, each.phase == 'Running')
-      || status.blueGreen.prePromotionAnalysisRunStatus.status in ['Pending', 'Running']
-      || status.blueGreen.postPromotionAnalysisRunStatus.status in ['Pending', 'Running']
+      || (status.phase == 'Progressing' && (
+        has(status.canary.currentExperiment)
+        || status.canary.currentStepAnalysisRunStatus.status in ['Pending', 'Running']
+        || status.canary.stepPluginStatuses.exists(each, each.phase == 'Running')
+        || status.blueGreen.prePromotionAnalysisRunStatus.status in ['Pending', 'Running']
+        || status.blueGreen.postPromotionAnalysisRunStatus.status in ['Pending', 'Running']))
 
   # Its images are in the Deployment or DaemonSet that it names, which is the one to select.
   - apiVersion: flagger.app/v1beta1
@@ -81,8 +82,9 @@ kinds:
       && status.readyInstances == status.instances
     failed: >-
       status.image == spec.imageName && status.phase == 'Cluster is unrecoverable and needs manual intervention'
+    # A major upgrade is no pause: it keeps its phase if its Job fails.
     paused: >-
-      status.phase in ['Waiting for user action', 'Cluster upgrade delayed', 'Upgrading Postgres major version']
+      status.phase in ['Waiting for user action', 'Cluster upgrade delayed']
       || metadata.annotations['cnpg.io/hibernation'] == 'on'
       || metadata.annotations['cnpg.io/reconciliationLoop'] == 'disabled'
       || status.conditions.exists(each, each.type == 'cnpg.io/hibernation' && each.status == 'True')

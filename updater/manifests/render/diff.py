@@ -93,7 +93,13 @@ def _change(
         problem = f"{'add' if new else 'remove'} {key.kind} {key.name}"
     version = value_at(new, kind.version_path).text if new and kind else ""
     return ObjectDiff(
-        key, images, len(images) < len(values), problem, is_early_hook, None, is_workload, version
+        key,
+        images,
+        len(images) < len(values),
+        problem,
+        is_early_hook,
+        is_workload=is_workload,
+        version=version,
     )
 
 

@@ -11,7 +11,7 @@ from updater.manifests.owner import owner_of
 from updater.manifests.place import NoPlaceError, Place, PlaceId, listed
 from updater.manifests.query import Query
 from updater.model.errors import CheckError
-from updater.model.image import is_same_image
+from updater.model.image import is_same_image, short_name
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
 from updater.policy.policy import GitSettings, Policies, Policy
@@ -91,7 +91,7 @@ class ReaderFinder:
         """Each is located as if it ran this image, since one that is a sync behind reads the same line."""
         found: dict[Hashable, list[Reader]] = {}
         by_name = await self._recent.get("images", self._watched_by_name)
-        for workload, reader in by_name.get(_name(image), ()):
+        for workload, reader in by_name.get(short_name(image), ()):
             if not _is_same_repository(workload.image_of(reader.container), image):
                 continue
             theirs = reader.policy.git if reader.policy else None
@@ -109,7 +109,7 @@ class ReaderFinder:
             for each in () if workload.release or _is_copy(workload) else workload.containers:
                 if each.name in writers or is_deployed:
                     reader = Reader(workload.key, each.name, writers.get(each.name))
-                    found.setdefault(_name(each.image), []).append((workload, reader))
+                    found.setdefault(short_name(each.image), []).append((workload, reader))
         return found
 
     async def _still_exists(self, key: Key) -> bool:
@@ -193,13 +193,8 @@ def _is_copy(workload: Workload) -> bool:
     return CANARY_LABEL in workload.labels or workload.is_flagger_primary
 
 
-def _name(image: str) -> str:
-    """The last part of its repository. An admission webhook may rewrite the host and the rest of the path."""
-    return image.rpartition("/")[2].partition("@")[0].partition(":")[0]
-
-
 def _is_same_repository(one: str, other: str) -> bool:
-    return is_same_image(*("".join(each.rpartition("/")[:2]) + _name(each) for each in (one, other)))
+    return is_same_image(*("".join(each.rpartition("/")[:2]) + short_name(each) for each in (one, other)))
 
 
 def _release_of(workload: Workload) -> Hashable:
