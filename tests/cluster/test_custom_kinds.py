@@ -14,6 +14,7 @@ from updater.sandbox.definitions import define, definition
 from updater.sandbox.processes import until
 
 READY, FAILED = {"phase": "Ready", "message": None}, {"phase": "Failed", "message": "the cache won't warm"}
+DOUBLING = "[spec.image]" + ".map(each, each + each + each + each)" * 16 + ".size() == 0"
 POSTGRES = "Cluster.postgresql.cnpg.io"
 
 
@@ -107,18 +108,15 @@ async def test_a_crashing_pod_fails_the_release_and_the_spec_is_restored_exactly
         ("old pods", "0 of 1 pods are updated"),
         ("unchanged", "has not changed since the update"),
         ("missing", "has no status"),
-        ("unknown", "is not current: Mysterious"),
+        ("unknown", "doesn't meet its kind's `current`: Mysterious"),
         ("wrong type", "`failed` can't be evaluated"),
-        ("endless", "more than the limit"),
     ],
 )
 async def test_a_status_that_is_stale_missing_or_not_understood_is_no_success(scene, case, why):
-    doubling = "[spec.image]" + ".map(each, each + each + each + each)" * 16 + ".size() == 0"
     declared = CACHE | {
         "unchanged": {"pods": "none={name}"},
         "missing": {"current": "!has(status.error)"},
-        "wrong type": {"failed": "status.phase > 1"},
-        "endless": {"failed": doubling},
+        "wrong type": {"failed": "status.errors > 1"},
     }.get(case, {})
     main = await cache(scene, observed=case != "unchanged")
     if case == "missing":
@@ -130,11 +128,31 @@ async def test_a_status_that_is_stale_missing_or_not_understood_is_no_success(sc
 
     if case == "old pods":
         await main.report(READY)
-    elif case in {"unknown", "wrong type", "endless"}:
-        await main.roll_out({"phase": "Mysterious"} if case == "unknown" else READY)
+    elif case in {"unknown", "wrong type"}:
+        await main.roll_out({"phase": "Mysterious"} if case == "unknown" else READY | {"errors": "none"})
 
     assert why in (await daemon.says("RolloutStalled"))["reason"]
     assert daemon.records("RolledOut") + daemon.records("RolloutFailed") == []
+
+
+@pytest.mark.parametrize(
+    ("mistake", "outcome", "why"),
+    [
+        ({"current": "status.phase"}, "Skipped", "it gives neither true nor false"),
+        ({"failed": DOUBLING}, "Skipped", "more than the limit"),
+        ({"images": {"cache": "spec.imag"}}, "Skipped", "it names no image in spec.imag"),
+        ({"current": "status.phse == 'Ready'"}, "WouldUpdate", "finds no field phse"),
+        ({"pods": "ap={name}"}, "WouldUpdate", "no pod matches ap=main"),
+    ],
+)
+async def test_plan_shows_a_mistake_in_a_declaration(scene, mistake, outcome, why):
+    await cache(scene)
+    scene.release("cache", "1.1.0")
+    configure(scene, CACHE | mistake)
+
+    [record] = json.loads(await scene.command("plan", "--config", scene.config, "-o", "json"))
+
+    assert (record["outcome"], why in record["reason"]) == (outcome, True)
 
 
 async def test_a_failure_from_before_the_update_is_not_the_releases(scene):
@@ -379,7 +397,7 @@ async def test_an_object_that_does_not_fit_its_declaration_is_skipped_alone(scen
     assert [each["name"] for each in run.records("Updated")] == ["main"]
     assert {each["name"]: each["reason"].split(" doesn't")[0] for each in run.records("Skipped")} == {
         "odd": "spec.image or spec.version",
-        "bare": "it names no image",
+        "bare": "it names no image in spec.image",
     }
 
 

@@ -58,11 +58,24 @@ async def test_a_rollouts_own_steps_are_neither_a_timeout_nor_a_success(scene, w
     scene.release("clock", "1.1.0", fault="Unschedulable")
     await daemon.says("RolloutStalled", name="clock")
     assert [each["outcome"] for each in daemon.records(name="web", event="action")] == ["Updated"]
-    assert f"Rollout web waits: {waiting['phase']}" in await control(scene, "status")
+    for command in (["status"], ["explain", "rollout/web", "--config", scene.config]):
+        assert f"Rollout web waits: {waiting['phase']}" in " ".join((await control(scene, *command)).split())
 
     # The old pod stays for a while, as after a blue-green switch.
     await web.report(HEALTHY | {"canary": None})
     assert (await daemon.says("RolledOut", name="web"))["reason_code"] == "RolledOut"
+
+
+@pytest.mark.parametrize(
+    ("status", "exit_status", "said"),
+    [(HEALTHY, 0, ""), (ABORTED, 1, "errors is failed"), (PAUSED, 1, "timed out")],
+)
+async def test_wait_goes_by_a_rollouts_status(scene, status, exit_status, said):
+    await (await rollout(scene)).report(status)
+
+    assert said in await scene.command(
+        "wait", "rollout/web", "--for=rollout", "--timeout=0", status=exit_status
+    )
 
 
 async def test_a_rollout_that_someone_else_has_paused_is_left_to_them(scene):
@@ -263,6 +276,20 @@ async def test_flagger_fails_one_release_and_promotes_the_next(scene):
     assert (await daemon.says("RolledOut"))["reason_code"] == "RolledOut"
     assert len(daemon.records("RolloutFailed")) == 1
     assert {each["outcome"] for each in daemon.records(name="web-primary")} == {"Skipped"}
+
+
+async def test_a_deployment_waits_until_flagger_has_made_its_primary(scene):
+    old = await scene.running("Deployment", "web")
+    await Custom.create(scene, CANARY, "web", {"targetRef": WEB})
+    scene.release("web", "1.1.0")
+    scene.configure()
+
+    [skipped] = (await scene.once()).records("Skipped")
+
+    assert ("yet to make its primary" in skipped["reason"], await scene.image("Deployment", "web")) == (
+        True,
+        old,
+    )
 
 
 async def test_a_crash_in_flaggers_canary_pods_is_seen(scene):

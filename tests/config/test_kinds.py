@@ -105,8 +105,8 @@ def test_each_shipped_kind_is_a_valid_declaration_and_known_to_the_chart():
         ({"version": "status.version"}, "is not a field under spec"),
         ({"version": "spec..version"}, "is not a field under spec"),
         ({"pods": "app=cache"}, "needs {name}"),
-        ({"pods": "app={name},{namespace}"}, "is not a label requirement"),
-        ({"apiVersion": "v1"}, "is not a group and a version"),
+        ({"pods": "app={name},{namespace}"}, "is not a label selector"),
+        ({"apiVersion": "v1"}, "is not a CRD's group and version"),
         ({"kind": "cache"}, "is not a kind's name"),
     ],
 )

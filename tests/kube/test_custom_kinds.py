@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.custom_kinds import CACHE, HEALTHY, ROLLOUT, kind_of, manifest, template
 from updater.kube.controller_status import read_status
 from updater.kube.kinds import Kinds, shipped_kinds
-from updater.kube.kinds.expressions import evaluate
+from updater.kube.kinds.expressions import Answer, evaluate
 from updater.kube.manifests import read_workloads
 from updater.kube.pods import belongs_to, read_pod
 from updater.model.workload import without_other_namespaces
@@ -137,13 +137,17 @@ async def test_what_a_shipped_kinds_status_means(kind, spec, status, expected):
         ),
     ],
 )
-async def test_an_expression_is_never_true_of_what_is_missing_and_always_ends(expression, expected):
+def test_an_expression_is_never_true_of_what_is_missing_and_always_ends(expression, expected):
     status = conditions(Ready="True") | {"many": list(range(9000)), "text": "ab" * 500_000}
 
-    [answer] = await evaluate([expression], {"metadata": {}, "status": status})
+    [answer] = evaluate([expression], {"metadata": {}, "status": status})
 
-    assert answer is expected if isinstance(expected, bool) else answer.startswith(expected)
-    assert await evaluate(["true"], {"metadata": {}}) == [True]
+    assert (
+        (answer.is_true, answer.error) == (expected, "")
+        if isinstance(expected, bool)
+        else answer.error.startswith(expected)
+    )
+    assert evaluate(["true"], {"metadata": {}}) == [Answer(is_true=True)]
 
 
 KEYS = st.sampled_from(

@@ -86,9 +86,8 @@ class ReleaseReader:
         # The inventory lacks what an upgrade that is still running has added.
         marks = {"name": key.name[:63].rstrip("-."), "namespace": key.namespace}
         labels = ",".join(f"helm.toolkit.fluxcd.io/{name}={each}" for name, each in marks.items())
-        labelled = await self.cluster.workloads_in(
-            dig(item, "spec", "targetNamespace") or key.namespace, labels
-        )
+        where = dig(item, "spec", "targetNamespace") or key.namespace, labels
+        labelled = [*await self.cluster.workloads_in(*where), *await self.cluster.rollouts_in(*where)]
         known = {each.key for each in labelled}
         return [*labelled, *await self._named([each for each in inventory(item) or () if each not in known])]
 

@@ -12,6 +12,7 @@ from updater.daemon.components import Components
 from updater.git.branches import Branches
 from updater.git.tree import EditedTree
 from updater.kube.api import Api
+from updater.kube.custom_informer import discover
 from updater.kube.informer import name_of
 from updater.kube.kinds import KINDS
 from updater.kube.kinds.kind import Kind
@@ -66,10 +67,11 @@ class PlanTable:
         namespaces = [namespace] if namespace else components.config.namespaces
         if api is None:
             return
-        for kind in components.workloads.kinds.with_images:
+        for kind in (kinds := components.workloads.kinds).with_images:
             for each in namespaces or (None,):
                 try:
-                    await self._list_workloads(components, api, kind, each)
+                    if not await discover(api, kinds, kind.name):
+                        await self._list_workloads(components, api, kinds[kind.name], each)
                 except CheckError:
                     # Most clusters lack most custom kinds. For one that is selected, the plan itself warns.
                     self._unlisted_kinds.update([kind.name] * (kind.name in KINDS))

@@ -25,7 +25,10 @@ def _field(text: str) -> str:
 def _pods(text: str) -> None:
     if "{name}" not in text:
         raise ValueError("needs {name}, or every object of the kind would have the same pods")
-    LabelSelector.parse(text.replace("{name}", "NAME"))
+    try:
+        LabelSelector.parse(text.replace("{name}", "name"))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a label selector, such as app={{name}}") from None
 
 
 def _some(images: dict[str, str]) -> dict[str, str]:
@@ -45,7 +48,7 @@ class KindBlock(Block):
 
     one_of = ("images", "pod_template")
 
-    api_version: Annotated[str, matching(_API_VERSION, "a group and a version, such as example.com/v1")]
+    api_version: Annotated[str, matching(_API_VERSION, "a CRD's group and version, such as example.com/v1")]
     kind: Annotated[str, matching(r"[A-Z][A-Za-z0-9]{0,62}", "a kind's name, such as Cache")]
     plural: Name | None = None
     images: Annotated[dict[Name, Field], AfterValidator(_some)] | None = None

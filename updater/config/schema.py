@@ -207,7 +207,7 @@ class Config(Block):
                 except ValueError as error:
                     yield (
                         (*at, position),
-                        f"{error}. Other kinds are declared under `kinds`, at the top level",
+                        f"{error} (other kinds are declared under `kinds`, at the top level)",
                     )
             if found and all(map(_lacks_images, found)):
                 yield at, "a Canary has no images; select its Deployment, which is followed through it"

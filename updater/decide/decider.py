@@ -27,7 +27,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.time import Clock
-from updater.model.workload import Container, ControllerStatus, Workload
+from updater.model.workload import Container, ControllerStatus, CustomTraits, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
@@ -57,7 +57,7 @@ class Decider:
         version: str | None = None,
     ) -> PolicyDecision:
         """With a `version`, the workload's main container may take only that one."""
-        running, unreadable = _parse_images(containers)
+        running, unreadable = _parse_images(containers, state.workload.custom)
         if not policy.is_direct:
             running = {name: running_image(self.ledger, state, policy, name) for name in running}
 
@@ -198,7 +198,8 @@ class Decider:
         said = workload.status.controller or ControllerStatus()
         why = (workload.release and workload.release.not_visible) or said.not_visible
         if not (why := why or said.pause * (not state.rollout)):
-            return decision
+            doubt = "" if state.rollout else _doubt_about(workload)
+            return decision.with_note(doubt, decision.updates) if doubt else decision
         return decision.with_updates(
             lambda each: Skipped(why, each.current_version, each.next_version, code="RunByAnotherController")
         )
@@ -258,14 +259,28 @@ def check_failed(policy: Policy, containers: Sequence[Container], reason: str) -
     return PolicyDecision(policy, failures | unreadable)
 
 
-def _parse_images(containers: Sequence[Container]) -> tuple[dict[str, ImageRef], dict[str, Outcome]]:
+def _doubt_about(workload: Workload) -> str:
+    """What may be a mistake in the declaration of its kind."""
+    if (said := workload.status.controller) is None or workload.custom is None:
+        return ""
+    if said.unfinished:
+        return f"before the update, {said.unfinished}"
+    is_unmatched = workload.selector and not workload.status.existing and not said.wants_no_pods
+    return f"no pod matches {workload.selector}, so a crash may go unseen" if is_unmatched else ""
+
+
+def _parse_images(
+    containers: Sequence[Container], custom: CustomTraits | None = None
+) -> tuple[dict[str, ImageRef], dict[str, Outcome]]:
     running: dict[str, ImageRef] = {}
     unreadable: dict[str, Outcome] = {}
     for each in containers:
         try:
             running[each.name] = ImageRef.parse(each.image)
         except ValueError as error:
-            why = f"the container's image can't be read: {error}" if each.image else "it names no image"
+            path = dict(custom.image_paths).get(each.name) if custom else None
+            lacks = "it names no image" + (f" in {'.'.join(path)}" if path else "")
+            why = f"the container's image can't be read: {error}" if each.image else lacks
             unreadable[each.name] = Skipped(why)
     return running, unreadable
 

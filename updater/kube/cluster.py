@@ -87,6 +87,9 @@ class Cluster:
             for item in page["items"]
         ]
 
+    async def rollouts_in(self, namespace: str, labels: str) -> list[Workload]:
+        return await self._delivery.rollouts_in(namespace, labels)
+
     async def workload(self, kind: str, namespace: str, name: str) -> Workload | None:
         known = self.kinds.get(kind) or self.kinds.named(kind)
         item = await self._api.get(known.resource, namespace, name)

@@ -1,6 +1,8 @@
 """Works out a workload's status from what its operator, Argo Rollouts or Flagger says, and from its pods."""
 
+import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from updater.kube.kinds.custom import EXPRESSIONS, CustomKind, field_at, status_checksum
@@ -13,6 +15,8 @@ from updater.model.workload import ControllerStatus, Status, Workload
 
 _MAX_MESSAGE_LENGTH = 400
 _MESSAGE_FIELDS = ("phase", "message", "phaseReason", "reason")
+# Its own thread, so that requests which wait for CEL take none from other work.
+_thread = ThreadPoolExecutor(1)
 
 
 def subject(item: Object, kind: CustomKind) -> str:
@@ -24,21 +28,32 @@ def not_observed(item: Object, kind: CustomKind) -> ControllerStatus:
 
 
 async def read_status(item: Object, kind: CustomKind) -> ControllerStatus:
-    """A status that is missing or behind says nothing: neither current, nor failed, nor paused."""
+    return await asyncio.get_running_loop().run_in_executor(_thread, status_of, item, kind)
+
+
+def status_of(item: Object, kind: CustomKind) -> ControllerStatus:
+    """It blocks. A status that is missing or behind says nothing: neither current, nor failed, nor paused."""
     who, status = subject(item, kind), item.get("status")
     if not status or not isinstance(status, dict):
         return ControllerStatus(unfinished=f"{who} has no status", checksum=status_checksum(item))
     observed = status.get("observedGeneration")
     if observed is not None and str(observed) != str(item["metadata"].get("generation")):
         return not_observed(item, kind)
-    answers = dict(zip(EXPRESSIONS, await evaluate(kind.expressions, item), strict=True))
+    answers = dict(zip(EXPRESSIONS, evaluate(kind.expressions, item), strict=True))
     said = f": {message}" if (message := _message(status)) else ""
-    failure = f"{who} has failed{said}" * (answers["failed"] is True)
-    pause = f"{who} waits{said}" * (answers["paused"] is True)
-    unanswered = ((name, each) for name, each in answers.items() if isinstance(each, str))
-    errors = (f"`{name}` can't be evaluated on {who}: {each}" for name, each in unanswered)
+    failure = f"{who} has failed{said}" * answers["failed"].is_true
+    pause = f"{who} waits{said}" * answers["paused"].is_true
+    errors = (
+        f"`{name}` can't be evaluated on {who}: {excerpt(each.error)}"
+        for name, each in answers.items()
+        if each.error
+    )
+    error, current = next(errors, ""), answers["current"]
+    lacking = f", which finds no field {excerpt(current.missing)}" * bool(current.missing)
+    not_current = f"{who} doesn't meet its kind's `current`{lacking}{said}" * (not current.is_true)
     return ControllerStatus(
-        unfinished=failure or pause or next(errors, f"{who} is not current{said}" * (not answers["current"])),
+        unfinished=failure or pause or error or not_current,
+        not_visible="" if failure or pause else error,
         failure=failure,
         failure_id=failure,
         pause=pause,

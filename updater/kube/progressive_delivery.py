@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
 from updater.kube.controller_status import not_observed, read_status, subject
@@ -52,6 +53,24 @@ class ProgressiveDelivery:
                 return await read(workload, item, kind)
         return None
 
+    async def rollouts_in(self, namespace: str, labels: str) -> list[Workload]:
+        """Empty if they may not be listed."""
+        kind = (
+            self._kinds[kind_name(ROLLOUTS.api_version, ROLLOUTS.kind)]
+            if await self._is_served(ROLLOUTS)
+            else None
+        )
+        try:
+            return [*map(kind.read, await self._api.items(ROLLOUTS, namespace, labels))] if kind else []
+        except ApiError as error:
+            if error.status in {HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND}:
+                return []
+            raise
+
+    async def _is_served(self, resource: Resource) -> bool:
+        ask = partial(self._recent.get, resource.plural, partial(is_served, self._api, resource))
+        return await self._remembered.get(resource.plural, ask)
+
     async def _targets(self, resource: Resource, namespace: str, *, fresh: bool) -> _Targets:
         async def list_targets() -> _Targets:
             found = {}
@@ -64,11 +83,10 @@ class ProgressiveDelivery:
                         found[str(kind or "Deployment"), str(name)] = item["metadata"]["name"]
             return found
 
-        key, scoped = resource.plural, (resource.plural, namespace)
+        scoped = resource.plural, namespace
         if fresh:
-            self._remembered.forget(key, scoped)
-        served = partial(self._recent.get, key, partial(is_served, self._api, resource))
-        if not await self._remembered.get(key, served):
+            self._remembered.forget(resource.plural, scoped)
+        if not await self._is_served(resource):
             return {}
         return await self._remembered.get(scoped, partial(self._recent.get, scoped, list_targets))
 
@@ -105,6 +123,8 @@ class ProgressiveDelivery:
             said,
             unfinished=unfinished,
             failure_id=said.failure and str(since),
+            # Flagger would copy a release to the new primary without any analysis.
+            not_visible=said.not_visible if primary else f"{subject(item, kind)} has yet to make its primary",
             checksum=None,
             covers_pods=True,
             wants_no_pods=bool(primary and not primary.status.wanted),

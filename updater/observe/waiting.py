@@ -7,12 +7,15 @@ from datetime import timedelta
 from functools import partial
 
 from updater.kube.api import Api
+from updater.kube.controller_status import status_of
 from updater.kube.discovery import with_kind
 from updater.kube.informer import Informer
-from updater.kube.kinds import KINDS
+from updater.kube.kinds import KINDS, Kinds
+from updater.kube.kinds.custom import CustomKind
 from updater.kube.kinds.kind import Kind
 from updater.kube.resources import SECRETS, Object, Resource
 from updater.model.errors import CheckError, ConfigError, UpdaterError
+from updater.model.kinds import kind_name
 from updater.model.text import excerpt, suggestion
 from updater.model.time import format_duration
 from updater.observe.conditions import Condition
@@ -39,12 +42,12 @@ Goal = Callable[[Resource], Evaluator]
 """Builds the evaluator for a resource type. Raises ConfigError if that type can never meet the goal."""
 
 
-def read_goal(text: str) -> Goal:
+def read_goal(text: str, kinds: Kinds) -> Goal:
     word, equals, rest = text.partition("=")
     if word == "jsonpath" and equals:
         condition = Condition.parse(rest)
         return lambda resource: partial(_field, condition, secret=resource == SECRETS)
-    goals = {"address": _address_evaluator, "rollout": _rollout_evaluator}
+    goals: dict[str, Goal] = {"address": _address_evaluator, "rollout": partial(_rollout_evaluator, kinds)}
     if text not in goals:
         raise ConfigError(f"--for {text!r} is not address, rollout or jsonpath=…{suggestion(text, goals)}")
     return goals[text]
@@ -101,11 +104,14 @@ def _first_address(addresses: list[str | None], item: Object) -> Verdict:
     return Pending(excerpt("it has no address" + "".join(unmet_conditions), 400))
 
 
-def _rollout_evaluator(resource: Resource) -> Evaluator:
+def _rollout_evaluator(kinds: Kinds, resource: Resource) -> Evaluator:
+    custom = kinds.custom(kind_name(resource.api_version, resource.kind))
+    if custom and custom.has_images and not custom.runs_jobs:
+        return partial(_custom_rollout, custom)
     kind = KINDS.get(resource.kind)
     if kind is None or kind.resource != resource or resource.api_version != "apps/v1":
         raise ConfigError(
-            "--for rollout needs a Deployment, a StatefulSet or a DaemonSet, "
+            "--for rollout needs a Deployment, a StatefulSet, a DaemonSet or a known custom kind that runs pods, "
             f"not a {resource.kind} of {resource.api_version}; try --for jsonpath=…"
         )
     return partial(_rollout, kind)
@@ -120,6 +126,13 @@ def _rollout(kind: Kind, item: Object) -> Verdict:
     if status.gave_up:
         return Failed(f"exceeded its progress deadline: {status.unfinished}")
     return Pending(status.unfinished)
+
+
+def _custom_rollout(kind: CustomKind, item: Object) -> Verdict:
+    said = status_of(item, kind)
+    if said.failure:
+        return Failed(f"can't finish: {said.failure}")
+    return Pending(said.unfinished) if said.unfinished else Reached()
 
 
 _ABSENT = Pending("it doesn't exist")

@@ -72,7 +72,8 @@ def describe_rollout(rollout: Rollout, container: str) -> str:
     if_failed = f"stays, because {kept.describe(rollout.key)}" if kept else f"goes back to {old}"
     if rollout.chart and not kept and not rollout.settings.always_rolls_back:
         if_failed += ", unless a hook or a workload with a volume has run it"
-    return f"{new} is rolling out; if it fails, it {if_failed}"
+    waits = f", and {rollout.clocks.pause}" * bool(rollout.clocks.pause)
+    return f"{new} is rolling out{waits}; if it fails, it {if_failed}"
 
 
 def _describe_update(decision: PolicyDecision, update: Updated) -> str:

@@ -173,7 +173,9 @@ def _rolled_out(rollout: Rollout, seen: Observation) -> Step:
         return Step(finish(rollout, seen.now), event=event)
     how = "the updated pods are ready and stayed healthy"
     if status.controller:
-        how = "its controller calls it current" + f", and {how}" * bool(status.updated)
+        how = "its controller calls it current" + (
+            f", and {how}" if status.updated else ", and no pod of it was found"
+        )
     if rollout.chart:
         how = "it is deployed" + ", and its pods are ready and stayed healthy" * has_pods
         excused = ", ".join(

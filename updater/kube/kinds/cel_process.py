@@ -48,18 +48,23 @@ def _compile(text: str) -> cel.Expression:
     return _ENVIRONMENT.compile(re.sub(r"\)\s*\.all\(", ").nonEmpty().all(", text))
 
 
-def _answer(text: str, item: dict[str, Any] | None) -> bool | str:
-    """A string says what is wrong. Without an item, the expression is only compiled."""
+def _answer(text: str, item: dict[str, Any] | None) -> dict[str, bool | str]:
+    """The fields of an `Answer`. Without an item, the expression is only compiled."""
     try:
         expression = _compile(text)
         if item is None:
-            return True
+            return {}
         result = expression.eval(data=item)
     except RuntimeError as error:
-        return _plain(str(error))
-    if result.type() == cel.Type.ERROR:
-        return False if any(each in str(result.value()) for each in _MISSING) else _plain(str(result.value()))
-    return bool(result.value()) if result.type() == cel.Type.BOOL else "it gives neither true nor false"
+        return {"error": _plain(str(error))}
+    if result.type() == cel.Type.BOOL:
+        return {"is_true": bool(result.value())}
+    if result.type() != cel.Type.ERROR:
+        return {"error": "it gives neither true nor false"}
+    message = str(result.value())
+    if any(each in message for each in _MISSING):
+        return {"missing": "".join(re.findall(r'"(.*)"', message))}
+    return {"error": _plain(message)}
 
 
 def _plain(error: str) -> str:

@@ -1,6 +1,5 @@
 """Has CEL expressions compiled and evaluated by `cel_process.py`, which starts when the first is met."""
 
-import asyncio
 import atexit
 import contextlib
 import json
@@ -8,18 +7,23 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from updater.kube.resources import Object
 from updater.model.text import excerpt
 
 MAX_LENGTH = 4000
 
-Answer = bool | str
-"""A string says why there is no answer. A missing field gives False."""
 
-_ENDED = "it takes more than the limit of 1 s or 192 MiB"
+class Answer(NamedTuple):
+    is_true: bool = False
+    missing: str = ""
+    """The field that it met and the object lacks, if CEL names it."""
+    error: str = ""
+
+
+_ENDED = Answer(error="it takes more than the limit of 1 s or 192 MiB")
 
 
 class _Process:
@@ -44,8 +48,7 @@ class _Process:
                 if self._child.stdin and self._child.stdout:
                     self._child.stdin.write(request)
                     self._child.stdin.flush()
-                    answers = json.loads(self._child.stdout.readline())
-                    return [each if isinstance(each, bool) else excerpt(each) for each in answers]
+                    return [Answer(**each) for each in json.loads(self._child.stdout.readline())]
             self.close()
             return [_ENDED] * len(texts)
 
@@ -58,19 +61,17 @@ class _Process:
 
 
 _process = _Process()
-# Its own thread, so that requests which wait for the process take none from other work.
-_thread = ThreadPoolExecutor(1)
 
 
 def check_expression(text: str) -> None:
     """Raises ValueError."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"is longer than the limit of {MAX_LENGTH:,} characters")
-    if isinstance(problem := _process.ask([text], None)[0], str):
-        raise ValueError(f"is not a valid CEL condition: {problem}")  # noqa: TRY004 - the text is wrong
+    if problem := _process.ask([text], None)[0].error:
+        raise ValueError(f"is not a valid CEL condition: {excerpt(problem)}")
 
 
-async def evaluate(texts: Sequence[str], item: Object) -> list[Answer]:
+def evaluate(texts: Sequence[str], item: Object) -> list[Answer]:
+    """It blocks."""
     metadata = {key: each for key, each in item["metadata"].items() if key != "managedFields"}
-    loop = asyncio.get_running_loop()
-    return await loop.run_in_executor(_thread, _process.ask, texts, item | {"metadata": metadata})
+    return _process.ask(texts, item | {"metadata": metadata})

@@ -26,7 +26,8 @@ kinds:
     current: status.phase in ['Succeeded', 'Initialized']
     failed: status.phase == 'Failed'
     paused: >-
-      status.phase in ['Waiting', 'Progressing', 'WaitingPromotion', 'Promoting', 'Finalising'] || spec.suspend
+      status.phase in ['Initializing', 'Waiting', 'Progressing', 'WaitingPromotion', 'Promoting', 'Finalising']
+      || spec.suspend
 
   - apiVersion: apps.kruise.io/v1alpha1
     kind: CloneSet
