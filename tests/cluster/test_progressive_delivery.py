@@ -113,12 +113,17 @@ async def test_an_aborted_rollout_is_reverted_in_git(scene, repo, tool):
     assert (repo.is_as_created(), len(repo.commits()), await web.image()) == (True, 2, old)
 
 
-async def test_an_operators_image_and_version_change_in_one_commit(scene, repo):
+async def cache_in_git(scene, repo, version):
     serve(scene, CACHE)
-    item = manifest(CACHE, "main", {"image": repo.old("cache"), "version": "1.0.0"})
+    item = manifest(CACHE, "main", {"image": repo.old("cache"), "version": version})
     await repo.create({"apps/main.yaml": yaml.safe_dump(item)})
     main = Custom(scene, CACHE, "main")
     await main.roll_out(READY)
+    return main
+
+
+async def test_an_operators_image_and_version_change_in_one_commit(scene, repo):
+    main = await cache_in_git(scene, repo, "1.0.0")
     new = scene.release("cache", "1.1.0")
     repo.configure(select={"kinds": "Cache"}, top={"kinds": [CACHE]})
     daemon = scene.daemon()
@@ -132,12 +137,8 @@ async def test_an_operators_image_and_version_change_in_one_commit(scene, repo):
 
 
 async def test_a_persons_merge_for_an_operators_resource_is_followed_and_its_revert_is_proposed(scene, repo):
-    serve(scene, CACHE)
-    item = manifest(CACHE, "main", {"image": repo.old("cache"), "version": "v1.0.0"})
-    await repo.create({"apps/main.yaml": yaml.safe_dump(item)})
-    main = Custom(scene, CACHE, "main")
-    await main.roll_out(READY)
-    bad = scene.release("cache", "1.1.0")
+    main = await cache_in_git(scene, repo, "v1.0.0")
+    before, bad = (await main.get())["spec"], scene.release("cache", "1.1.0")
     repo.configure(MANUAL, select={"kinds": "Cache"}, top={"kinds": [CACHE]})
     daemon = scene.daemon()
     await daemon.says("Proposed")
@@ -151,7 +152,7 @@ async def test_a_persons_merge_for_an_operators_resource_is_followed_and_its_rev
         await repo.merge(2)
         await daemon.says("RolledBack")
 
-    assert (repo.is_as_created(), (await main.get())["spec"]) == (True, item["spec"])
+    assert (repo.is_as_created(), (await main.get())["spec"]) == (True, before)
 
 
 async def takes(scene, image, name="web"):

@@ -11,6 +11,7 @@ from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.major_version import MajorVersionGate
+from updater.decide.other_controllers import considering_controller
 from updater.decide.platforms import PlatformGate
 from updater.decide.running import considering_running, running_image
 from updater.kube.cluster import Cluster
@@ -27,7 +28,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import CheckFailed, Held, Outcome, Skipped, Updated
 from updater.model.request import Request
 from updater.model.time import Clock
-from updater.model.workload import Container, ControllerStatus, CustomTraits, Workload
+from updater.model.workload import Container, CustomTraits, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
@@ -191,18 +192,10 @@ class Decider:
         )
 
     async def _unless_run_by_another(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
-        """A rollout whose pods can't be seen would pass at once, and one that someone else began is theirs."""
         if not decision.is_due:
             return decision
-        state.workload = workload = await self.cluster.with_controller_status(state.workload, fresh=True)
-        said = workload.status.controller or ControllerStatus()
-        why = (workload.release and workload.release.not_visible) or said.not_visible
-        if not (why := why or said.pause * (not state.rollout)):
-            doubt = "" if state.rollout else _doubt_about(workload)
-            return decision.with_note(doubt, decision.updates) if doubt else decision
-        return decision.with_updates(
-            lambda each: Skipped(why, each.current_version, each.next_version, code="RunByAnotherController")
-        )
+        state.workload = await self.cluster.with_controller_status(state.workload, fresh=True)
+        return considering_controller(state, decision)
 
     async def _plan_write(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
         target = self.targets[decision.policy.target]
@@ -257,16 +250,6 @@ def check_failed(policy: Policy, containers: Sequence[Container], reason: str) -
     running, unreadable = _parse_images(containers)
     failures = {name: CheckFailed(reason, image.effective_tag) for name, image in running.items()}
     return PolicyDecision(policy, failures | unreadable)
-
-
-def _doubt_about(workload: Workload) -> str:
-    """What may be a mistake in the declaration of its kind."""
-    if (said := workload.status.controller) is None or workload.custom is None:
-        return ""
-    if said.unfinished:
-        return f"before the update, {said.unfinished}"
-    is_unmatched = workload.selector and not workload.status.existing and not said.wants_no_pods
-    return f"no pod matches {workload.selector}, so a crash may go unseen" if is_unmatched else ""
 
 
 def _parse_images(

@@ -55,13 +55,11 @@ class ProgressiveDelivery:
 
     async def rollouts_in(self, namespace: str, labels: str) -> list[Workload]:
         """Empty if they may not be listed."""
-        kind = (
-            self._kinds[kind_name(ROLLOUTS.api_version, ROLLOUTS.kind)]
-            if await self._is_served(ROLLOUTS)
-            else None
-        )
+        if not await self._is_served(ROLLOUTS):
+            return []
+        kind = self._kinds[kind_name(ROLLOUTS.api_version, ROLLOUTS.kind)]
         try:
-            return [*map(kind.read, await self._api.items(ROLLOUTS, namespace, labels))] if kind else []
+            return [kind.read(each) for each in await self._api.items(ROLLOUTS, namespace, labels)]
         except ApiError as error:
             if error.status in {HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND}:
                 return []
