@@ -61,6 +61,9 @@ async def test_a_charts_database_is_verified_and_its_new_major_version_waits_and
 
     publish("1.2.0", "17.0")
     assert "db 17.0, which is another major" in (await daemon.says("Held", hold="approval"))["reason"]
+    await scene.ledger_says(
+        lambda state: "NewMajorVersion" in [each.code for each in state.entry.offered.values()]
+    )
     await scene.ask("approve", "helmrelease/shop")
     await names_version(flux, "1.2.0")
     await flux.upgrade(failure="context deadline exceeded")
