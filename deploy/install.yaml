@@ -60,7 +60,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # To judge a CronJob whose Jobs overlap.
+  # To judge a CronJob whose Jobs overlap, and Argo CD's hooks.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]

@@ -12,7 +12,7 @@ from cachetools import LRUCache, TTLCache
 from updater.git.branches import Branches
 from updater.kube.api import JSON_PATCH, MERGE, ApiError
 from updater.kube.object_reader import ObjectReader
-from updater.kube.resources import Object, Resource
+from updater.kube.resources import JOBS, Object, Resource
 from updater.ledger.update_sets import Rollout
 from updater.manifests.deployers import source_of
 from updater.manifests.owner import (
@@ -31,6 +31,7 @@ from updater.model.time import Clock
 from updater.model.workload import Key, Workload
 from updater.net.cache import SingleFlightCache
 from updater.targets.git.argocd import REFRESH, ArgoApplication
+from updater.targets.git.argocd_hooks import with_live_hooks
 from updater.targets.git.flux import FluxObject, reconcile_request
 from updater.targets.git.member_write import MemberWrite, quoted
 from updater.targets.git.plan import GitPlan, SyncPlan
@@ -140,7 +141,7 @@ class Syncs:
         is_with_parent = own is not reader and own.has_values(write) == write.is_revert
         acting = reader if is_with_parent else own
         if isinstance(acting, ArgoApplication):
-            sync = await acting.sync(write, await self._denial(acting), is_owner=acting is own)
+            sync = await self._argo_sync(acting, write, is_owner=acting is own)
         else:
             sync = await acting.sync(write, is_owner=acting is own)
             sync = (
@@ -161,6 +162,15 @@ class Syncs:
             return _not_refreshed(sync, reader, refusal, is_urgent=write.is_revert) if is_behind else sync
         is_outdated = isinstance(own, ArgoApplication) and await own.needs_refresh(write)
         return sync._replace(needs_request=is_outdated or (bool(commit) and request not in self._refreshed))
+
+    async def _argo_sync(self, application: ArgoApplication, write: MemberWrite, *, is_owner: bool) -> Sync:
+        denied = await self._denial(application)
+        sync = await application.sync(write, denied, is_owner=is_owner)
+        has_synced = sync.has_succeeded and application.last_sync != write.plan.last_sync
+        if write.is_revert or not has_synced or (api := self.fresh.api_for(JOBS)) is None:
+            return sync
+        checked = ArgoApplication(await with_live_hooks(api, application.item))
+        return await checked.sync(write, denied, is_owner=is_owner)
 
     async def _denial(self, application: ArgoApplication) -> Denial | None:
         project = await get_if_allowed(self.recent, _PROJECTS, *application.project)
