@@ -13,10 +13,11 @@ from updater.manifests.files import Files
 from updater.manifests.remote import same_remote
 from updater.manifests.worker import in_worker
 from updater.model.chart import ChartSource, as_tag, is_exact, parse_chart_version
+from updater.model.kinds import ARGO_ROLLOUT
 from updater.model.text import excerpt
 from updater.model.workload import Container
 
-JUDGED_KINDS = frozenset({*KINDS, "Rollout.argoproj.io"})
+JUDGED_KINDS = frozenset({*KINDS, ARGO_ROLLOUT})
 """The workloads of a chart. Every install may read these."""
 
 _MAX_REMEMBERED = 5000

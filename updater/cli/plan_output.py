@@ -1,6 +1,7 @@
 """Prints a plan: as `status` shows the fleet, or as a unified diff that `git apply` reads."""
 
 import asyncio
+import contextlib
 import difflib
 import io
 from collections.abc import Iterable, Iterator, Sequence
@@ -67,26 +68,26 @@ class PlanTable:
         namespaces = [namespace] if namespace else components.config.namespaces
         if api is None:
             return
-        for kind in (kinds := components.workloads.kinds).with_images:
-            for each in namespaces or (None,):
-                try:
-                    if not await discover(api, kinds, kind.name):
-                        await self._list_workloads(components, api, kinds[kind.name], each)
-                except CheckError:
-                    # Most clusters lack most custom kinds. For one that is selected, the plan itself warns.
-                    self._unlisted_kinds.update([kind.name] * (kind.name in KINDS))
+        kinds = components.workloads.kinds
+        for name in (each.name for each in kinds.with_images):
+            # Most clusters lack most custom kinds. For one that is selected, the plan itself warns.
+            with contextlib.suppress(CheckError):
+                for each in () if await discover(api, kinds, name) else namespaces or (None,):
+                    try:
+                        await self._list_workloads(components, api, kinds[name], each)
+                    except CheckError:
+                        self._unlisted_kinds.update([name] * (name in KINDS))
 
     async def _list_workloads(
         self, components: Components, api: Api, kind: Kind, namespace: str | None
     ) -> None:
         """The plan's own cache has only the kinds and workloads that are selected."""
-        is_in_all = all(kind.name in each.selection.kinds for each in _for_images(components))
+        policies = _for_images(components)
+        needs_only_names = kind.name in KINDS and all(kind.name in each.selection.kinds for each in policies)
         query = {"labelSelector": f"!{CANARY_LABEL}"}
-        async for page in api.pages(
-            kind.resource, namespace, query, metadata=is_in_all and kind.name in KINDS
-        ):
+        async for page in api.pages(kind.resource, namespace, query, metadata=needs_only_names):
             for item in page["items"]:
-                if is_in_all and kind.name in KINDS:
+                if needs_only_names:
                     self._workloads.add(Key(kind.name, *name_of(item)))
                 elif (workload := kind.read(item)).containers:
                     self._workloads.add(workload.key)

@@ -261,7 +261,7 @@ def _parse_images(
         try:
             running[each.name] = ImageRef.parse(each.image)
         except ValueError as error:
-            path = dict(custom.image_paths).get(each.name) if custom else None
+            path = custom.image_path(each.name) if custom else ()
             lacks = "it names no image" + (f" in {'.'.join(path)}" if path else "")
             why = f"the container's image can't be read: {error}" if each.image else lacks
             unreadable[each.name] = Skipped(why)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from updater.kube.resources import Object
 from updater.model.image import ImageRef, short_name
+from updater.model.kinds import ARGO_ROLLOUT, bare_kind
 from updater.model.pod import ContainerStatus, Job, Pod, Termination
 from updater.model.text import excerpt
 from updater.model.time import parse_instant
@@ -47,9 +48,9 @@ def belongs_to(pod: Object, workload: Workload) -> bool:
 def _is_named_after(owner: Object, workload: Workload) -> bool:
     """An operator may have any objects in between, and usually has its own object's name in theirs."""
     name = str(owner.get("name", workload.name))
-    if workload.kind == "Rollout.argoproj.io" and owner.get("kind") == "ReplicaSet":
+    if workload.kind == ARGO_ROLLOUT and owner.get("kind") == "ReplicaSet":
         return name.rpartition("-")[0] == workload.name
-    is_same_kind = owner.get("kind") == workload.kind.partition(".")[0]
+    is_same_kind = owner.get("kind") == bare_kind(workload.kind)
     return name == workload.name if is_same_kind else workload.name in name
 
 
@@ -152,8 +153,8 @@ def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool)
         last_terminated=_read_termination(status.get("lastState") or {}),
         resized=_last_resize(pod, spec, is_init=is_init) if "resizePolicy" in spec else None,
     )
-    end, updated = container.terminated or container.last_terminated, _updated_in_place(pod, spec["name"])
-    if updated and end and end.started and end.started <= updated:
+    end = container.terminated or container.last_terminated
+    if end and end.started and (updated := _updated_in_place(pod, spec["name"])) and end.started <= updated:
         # Those exits were the previous image's.
         return replace(container, restarts=0, terminated=None, last_terminated=None)
     return container

@@ -11,7 +11,7 @@ from updater.kube.kinds import KINDS, Kinds
 from updater.kube.kinds.custom import CustomKind, field_at
 from updater.kube.pods import condition
 from updater.kube.resources import Object, Resource
-from updater.model.kinds import kind_name
+from updater.model.kinds import ARGO_ROLLOUT, kind_name
 from updater.model.labels import selector_text
 from updater.model.workload import ControllerStatus, CustomTraits, Workload
 from updater.net.cache import SingleFlightCache
@@ -57,7 +57,7 @@ class ProgressiveDelivery:
         """Empty if they may not be listed."""
         if not await self._is_served(ROLLOUTS):
             return []
-        kind = self._kinds[kind_name(ROLLOUTS.api_version, ROLLOUTS.kind)]
+        kind = self._kinds[ARGO_ROLLOUT]
         try:
             return [kind.read(each) for each in await self._api.items(ROLLOUTS, namespace, labels)]
         except ApiError as error:

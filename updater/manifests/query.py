@@ -51,7 +51,7 @@ class Query:
     @property
     def image_path(self) -> FieldPath:
         """Empty for a container of a pod template."""
-        return dict(self.workload.custom.image_paths).get(self.container, ()) if self.workload.custom else ()
+        return self.workload.custom.image_path(self.container) if self.workload.custom else ()
 
     def doubting(self, doubt: str) -> "Query":
         return replace(self, is_in_doubt=True) if doubt else self

@@ -82,12 +82,12 @@ def digest_of(image: str) -> str:
     return image.partition("@")[2]
 
 
-@lru_cache(maxsize=1024)
 def short_name(image: str) -> str:
     """The last part of its repository. An admission webhook may rewrite the host and the rest of the path."""
     return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
 
 
+@lru_cache(maxsize=1024)
 def is_same_image(one: str, other: str) -> bool:
     """Ignores the host and a prefix of the path, which an admission webhook may rewrite to a mirror's."""
     try:

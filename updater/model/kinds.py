@@ -2,6 +2,7 @@
 
 RELEASE_KINDS = ("Application", "HelmRelease")
 """They deploy charts, and are selected by `select.charts`."""
+ARGO_ROLLOUT = "Rollout.argoproj.io"
 
 _GROUPS = {
     "Deployment": "apps",

@@ -166,6 +166,10 @@ class CustomTraits:
     problem: str = ""
     """Why the object doesn't fit the declaration."""
 
+    def image_path(self, container: str) -> FieldPath:
+        """Empty for a container of a pod template."""
+        return dict(self.image_paths).get(container, ())
+
 
 @dataclass(frozen=True, slots=True)
 class ChartRelease:

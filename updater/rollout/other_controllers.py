@@ -69,17 +69,17 @@ def _judged(workload: Workload, before: ControllerHistory) -> Workload:
 
 def with_cluster_fault(rollout: Rollout, workload: Workload, pods: Sequence[Pod]) -> Rollout:
     """A controller also gives up on pods that found no node or no registry, and may remove them before it says so."""
-    pods, before, fault = updated_pods(rollout, pods), rollout.controller or _NO_HISTORY, ""
-    if workload.status.controller is None or not (pods or rollout.has_run):
+    if workload.status.controller is None:
         return rollout
-    if not rollout.has_run and any(each.fault for each in pods):
-        cause = why_stuck(rollout, workload.status, [each for each in pods if each.fault], "")
+    pods, before, fault = updated_pods(rollout, pods), rollout.controller or _NO_HISTORY, ""
+    if not pods and not rollout.has_run:
+        return rollout
+    if not rollout.has_run and (faulty := [each for each in pods if each.fault]):
+        cause = why_stuck(rollout, workload.status, faulty, "")
         fault = "" if cause.container else cause.text
-    return (
-        rollout
-        if fault == before.cluster_fault
-        else rollout.replace(controller=before.replace(cluster_fault=fault))
-    )
+    if fault == before.cluster_fault:
+        return rollout
+    return rollout.replace(controller=before.replace(cluster_fault=fault))
 
 
 def pause_of(workload: Workload) -> str:

@@ -10,7 +10,7 @@ from updater.kube.kinds.built_in import CRON_JOB, DAEMON_SET, DEPLOYMENT, STATEF
 from updater.kube.kinds.custom import CustomKind
 from updater.kube.kinds.kind import Kind
 from updater.kube.kinds.releases import APPLICATION, HELM_RELEASE
-from updater.model.kinds import is_custom
+from updater.model.kinds import bare_kind, is_custom
 from updater.model.text import suggestion
 
 KINDS = {kind.name: kind for kind in (DEPLOYMENT, STATEFUL_SET, DAEMON_SET, CRON_JOB)}
@@ -24,7 +24,7 @@ def fixed_kind_named(word: str) -> Kind | None:
 
 def unknown_kind(word: str, custom: Iterable[str]) -> str:
     names = [*FIXED_KINDS, *custom]
-    spellings = [*names, *(each.partition(".")[0] for each in names)]
+    spellings = [*names, *map(bare_kind, names)]
     return f"{word!r} is not one of {', '.join(names)}{suggestion(word, spellings)}"
 
 

@@ -169,8 +169,9 @@ class Syncs:
         has_synced = sync.has_succeeded and application.last_sync != write.plan.last_sync
         if write.is_revert or not has_synced or (api := self.fresh.api_for(JOBS)) is None:
             return sync
-        checked = ArgoApplication(await with_live_hooks(api, application.item))
-        return await checked.sync(write, denied, is_owner=is_owner)
+        if (checked := await with_live_hooks(api, application.item)) is application.item:
+            return sync
+        return await ArgoApplication(checked).sync(write, denied, is_owner=is_owner)
 
     async def _denial(self, application: ArgoApplication) -> Denial | None:
         project = await get_if_allowed(self.recent, _PROJECTS, *application.project)
