@@ -309,15 +309,16 @@ async def test_a_revert_that_cannot_be_made_is_an_error_and_blocks_nothing(scene
         repo.move()
     else:
         scene.config.write_text(scene.config.read_text().replace('"name": "deploy"', '"name": "renamed"'))
-    await scene.once()
+    earlier = await scene.once()
     repo.deployer.sync()
     daemon = scene.daemon()
 
-    await until(
-        lambda: [
-            each for each in daemon.records("RolloutFailed") if "it is not rolled back" in each["reason"]
-        ]
-    )
+    def is_reported():
+        # Argo CD sometimes deploys a commit although it is held back, and then the earlier run sees the crash.
+        failures = earlier.records("RolloutFailed") + daemon.records("RolloutFailed")
+        return any("it is not rolled back" in each["reason"] for each in failures)
+
+    await until(is_reported)
 
     scene.release("web", "1.2.0")
     await daemon.says("Committed", next_version="1.2.0")
