@@ -15,13 +15,7 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-@pytest.mark.parametrize("story", STORIES)
-async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
-    rollout, fault = STORIES[story]
-    old = await scene.running(kind, "web", replicas=2)
-    spec, new = (await scene.get(kind, "web"))["spec"], scene.release("web", "1.1.0", fault=fault)
-    scene.configure(rollout=rollout)
+async def kill_after_each_write(scene, is_the_end):
     survived = set()
 
     async def kill_once_it_has_landed(request):
@@ -41,10 +35,23 @@ async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
             scene.daemon()
         state = next(iter((await scene.ledger()).states()), None)
         decision = state and not state.rollout and state.entry.offered.get("app")
-        return decision and (decision.hold == "failed" if fault else decision.current_version == "1.1.0")
+        return decision and is_the_end(decision)
 
     async with api_proxy(scene, kill_once_it_has_landed) as front:
         await until(has_ended, "the end of the story", seconds=240)
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+@pytest.mark.parametrize("story", STORIES)
+async def test_a_kill_after_every_write_changes_no_ending(scene, kind, story):
+    rollout, fault = STORIES[story]
+    old = await scene.running(kind, "web", replicas=2)
+    spec, new = (await scene.get(kind, "web"))["spec"], scene.release("web", "1.1.0", fault=fault)
+    scene.configure(rollout=rollout)
+
+    await kill_after_each_write(
+        scene, lambda offered: offered.hold == "failed" if fault else offered.current_version == "1.1.0"
+    )
 
     await scene.settled(kind, "web")
     spec["template"]["spec"]["containers"][0]["image"] = old if fault else str(new)

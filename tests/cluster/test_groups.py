@@ -3,9 +3,10 @@
 import pytest
 
 from tests.cluster.test_verdicts import NO_POLL
+from tests.support.scene import tagged
 from updater.sandbox.processes import until
 
-MEMBERS = {"db-migrate": "CronJob", "web": "Deployment", "worker": "Deployment"}
+MEMBERS = {"db-migrate": "DaemonSet", "web": "Deployment", "worker": "Deployment"}
 GROUP = {"by": "part-of", "order": ["*-migrate", "web", "*"]}
 
 
@@ -33,6 +34,30 @@ async def test_they_take_the_newest_version_that_verifies_for_all_in_their_order
 
     assert story(daemon) == [(name, outcome) for name in MEMBERS for outcome in ("Updated", "RolledOut")]
     assert {each["next_version"] for each in daemon.records("Updated")} == {"1.1.0"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome", "name"),
+    [("None", "RolledOut", "web"), ("CrashLoopBackOff", "RolledBack", "db-migrate")],
+)
+async def test_a_step_of_cron_jobs_waits_for_a_job_on_the_release(scene, fault, outcome, name):
+    await deploy(scene, members={"web": "Deployment"})
+    await scene.job_template("db-migrate", tagged(scene.release("db-migrate", "1.0.0")), fault=fault)
+    scene.kubectl("label", "cronjob/db-migrate", "part-of=shop")
+    for each in ("db-migrate", "web"):
+        scene.release(each, "1.1.0")
+    scene.configure(group=GROUP)
+    daemon = scene.daemon()
+    await until(
+        lambda: [
+            each for each in daemon.records("Held", name="web") if "waits for a Job of" in each["reason"]
+        ]
+    )
+
+    scene.kubectl("create", "job", "by-hand", "--from=cronjob/db-migrate")
+
+    await daemon.says(outcome, name=name)
+    assert bool(daemon.records("Updated", name="web")) == (fault == "None")
 
 
 async def test_one_that_has_a_release_waits_for_the_others(scene):

@@ -1,4 +1,5 @@
 /* The pause container and every test application. The arguments are a mode, and seconds after which to crash. */
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,9 +17,23 @@ static void exhaust_memory(int signal) {
     }
 }
 
+static int put(const char *path, const char *text, int length) {
+    return length < 0 || write(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644), text, length) != length;
+}
+
+static int say(const char *text) { return put("/dev/termination-log", text, strlen(text)); }
+
+/* A backup, or a restore. Its termination message is the new file. */
+static int copy(const char *from, const char *to) {
+    char text[64];
+    return put(to, text, read(open(from, O_RDONLY), text, sizeof text)) || say(to);
+}
+
 int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "idle";
     if (!strcmp(mode, "exit")) return 1;
+    if (!strcmp(mode, "copy")) return copy(arguments[2], arguments[3]);
+    if (!strcmp(mode, "damage")) return put("/data/rows", "damaged", 7), say("the upgrade of the data failed"), 3;
     signal(SIGTERM, stop);
     signal(SIGALRM, strcmp(mode, "leak") ? fail : exhaust_memory);
     alarm(count > 2 ? atoi(arguments[2]) : 0);

@@ -18,6 +18,8 @@ ROLLOUTS = {
     "default": {},
     "impatient": {"timeout": "20s", "soak": "10s"},
     "canary": {"canary": {}, "soak": "10s"},
+    "backup": {"before": [{"name": "backup", "job": {"cronJob": "{name}-backup"}}]},
+    "migrate": {"before": [{"name": "migrate", "job": {"cronJob": "{name}-migrate", "useRelease": True}}]},
     "long-soak": {"timeout": "10s", "soak": "10m"},
 }
 TIMES = []

@@ -1,1 +1,1 @@
-"""Metric checks: the Prometheus queries that judge a canary or a rollout during its soak."""
+"""The queries, requests and Jobs that judge a canary or a rollout, and the Jobs that come before one."""

@@ -1,22 +1,19 @@
-"""One entry of `rollout.checks`: a query, and the bounds for its values."""
+"""A `prometheus` entry of `rollout.checks`: a query, and the bounds for its values."""
 
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Literal
 
 from updater.checks.prometheus import InconclusiveError, Prometheus, RejectedError, Sample, render_query
 from updater.model.errors import CheckError
-from updater.model.measurement import Measurement
+from updater.model.measurement import NO_DATA_COUNTS_AS, Measurement, NoData, Result
 from updater.model.text import excerpt
 from updater.model.workload import Workload
 from updater.net.cache import SingleFlightCache
 
 _ANSWER_SECONDS = 60
 _INFINITIES = {math.inf: "+Inf", -math.inf: "-Inf"}
-_Result = Literal["pass", "breach", "no data"]
-_NO_DATA_COUNTS_AS: dict[str, _Result] = {"wait": "no data", "pass": "pass", "fail": "breach"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -28,7 +25,7 @@ class MetricCheck:
     maximum: float | None
     every: timedelta
     failures: int
-    no_data: Literal["wait", "pass", "fail"]
+    no_data: NoData
     cache: SingleFlightCache
     _answers: SingleFlightCache = field(
         default_factory=lambda: SingleFlightCache(_ANSWER_SECONDS), init=False
@@ -57,7 +54,7 @@ class MetricCheck:
         query = render_query(self.template, workload.namespace, workload.name, pods)
         if not pods and "{pods}" in self.template:
             # An empty pattern would match every series without that label.
-            return self._result(_NO_DATA_COUNTS_AS[self.no_data], "no pod runs the release", self.template)
+            return self._result(NO_DATA_COUNTS_AS[self.no_data], "no pod runs the release", self.template)
         return await self._answers.get((workload.uid, query_id), lambda: self._measure(query))
 
     async def _measure(self, query: str) -> Measurement:
@@ -65,16 +62,16 @@ class MetricCheck:
             samples = await self.server.query(query)
         except CheckError as error:
             # A broken query or a partial answer says nothing of the release, whatever `noData` is.
-            result = "no data" if isinstance(error, InconclusiveError) else _NO_DATA_COUNTS_AS[self.no_data]
+            result = "no data" if isinstance(error, InconclusiveError) else NO_DATA_COUNTS_AS[self.no_data]
             return self._result(result, str(error), query)._replace(is_outage=True)
         if breach := next(filter(None, map(self._breach, samples)), ""):
             return self._result("breach", breach, query)
         if not samples or any(math.isnan(each.value) for each in samples):
             why = "the value is NaN" if samples else "the query gave no series"
-            return self._result(_NO_DATA_COUNTS_AS[self.no_data], why, query)
+            return self._result(NO_DATA_COUNTS_AS[self.no_data], why, query)
         return self._result("pass", "every series is within bounds", query)
 
-    def _result(self, result: _Result, detail: str, query: str) -> Measurement:
+    def _result(self, result: Result, detail: str, query: str) -> Measurement:
         return Measurement(result, f"{detail}; the query was {query}", self.failures)
 
     def _breach(self, sample: Sample) -> str:

@@ -13,6 +13,7 @@ from updater.cli.terminal import colour_of, console
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
 from updater.model.image import digest_of
+from updater.model.record import describe_backup
 from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant
@@ -85,6 +86,7 @@ def _details(row: HistoryRow) -> list[str]:
         item.verified_by,
         item.commit and f"commit {item.commit[:12]}",
         item.pull_request,
+        describe_backup(item.backup) * (item.backup is not None and item.backup not in item.reason),
     ]
     reason = item.reason + f"; requested{requester}" * any(requester)
     return [printable(each) for each in (reason, ", ".join(filter(None, facts))) if each]

@@ -102,6 +102,32 @@ def _warn_of_redeploys(components: "Components", found: _Collector) -> None:
             found.warn(_OVERWRITTEN.format(workload.deploy_tool), **record.key.fields)
 
 
+async def _warn_of_missing_cron_jobs(components: "Components", found: _Collector) -> None:
+    """Also for a workload that has no update yet. For one that has, it is the outcome."""
+    from updater.model.errors import CheckError
+
+    failed = {each.key for each in found.records if (each.pending or each.outcome) == "CheckFailed"}
+    for key in found.states.keys() - failed:
+        workload = found.states[key].workload
+        owners = (each for each in components.policies.owners(workload) if not each.notify_only)
+        for step in (
+            step
+            for each in owners
+            if not each.reason_to_skip(workload)
+            for step in each.rollout.jobs_for(workload)
+        ):
+            if components.cluster.is_connected:
+                try:
+                    await step.find(components.cluster, workload)
+                except CheckError as error:
+                    found.warn(str(error), **key.fields)
+            elif not step.optional and step.cron_job_of(workload) not in components.workloads.from_files:
+                found.warn(
+                    f"{step.name} needs {step.cron_job_of(workload)}, which is not in the manifests",
+                    **key.fields,
+                )
+
+
 def _read_manifests(
     paths: list[Path], namespace: str | None, config: "Config", found: _Collector
 ) -> list[Workload]:
@@ -184,6 +210,7 @@ def plan(
             with progress("Asking the sources") as advance:
                 complete = await run_once(components, advance, only_namespace)
             _warn_of_redeploys(components, found)
+            await _warn_of_missing_cron_jobs(components, found)
             if output == PlanOutput.TABLE:
                 await table.fill(components, api, [*found.states.values()], only_namespace, now)
             diff = await diff_of(components.branches, found.plans) if output == PlanOutput.DIFF else b""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from updater.cli.lines import wrap
-from updater.config.checks import CheckBlock
+from updater.config.checks import CheckBlock, JobBlock
 from updater.config.git import WriteToGit
 from updater.config.maintenance import TriggerChoice
 from updater.config.policy import PolicyBlock, RolloutBlock, Select
@@ -36,6 +36,8 @@ def summary(policy: PolicyBlock, namespaces: list[str], width: int) -> Iterator[
         yield labelled("updates", "; or ".join(map(_trigger, policy.maintenance.triggers)), width)
         yield labelled("writes", _write_to(policy.git), width)
         yield labelled("rollout", "; ".join(filter(None, _rollout(policy.rollout))), width)
+        for step in policy.rollout.before:
+            yield labelled("before", f"{step.name}: {_job(step.job)}", width)
         for check in policy.rollout.checks:
             yield labelled("checks", _check(check), width)
         if group := policy.group:
@@ -69,9 +71,23 @@ def _rollout(rollout: RolloutBlock) -> Iterator[str]:
 
 def _check(check: CheckBlock) -> str:
     limits = {"min": check.min, "max": check.max}
-    bounds = [f"{name} {each:g}" for name, each in limits.items() if each is not None]
-    pace = f"every {format_duration(check.every)}; failures {check.failures}; noData {check.no_data}"
-    return f"{check.name}: {', '.join(bounds)}; {pace}"
+    what = ", ".join(f"{name} {each:g}" for name, each in limits.items() if each is not None)
+    if http := check.http:
+        # As for a channel, the URL may contain a token.
+        what = f"a request that is answered with {http.status}" + " and a text" * bool(http.contains)
+    what = _job(check.job) if check.job else f"{what}; every {format_duration(check.every)}"
+    return f"{check.name}: {what}; failures {check.max_breaches}; noData {check.no_data}"
+
+
+def _job(job: JobBlock) -> str:
+    timeout = f"timeout {format_duration(job.timeout)}" if job.timeout else ""
+    parts = [
+        f"a Job from CronJob {job.cron_job}",
+        "on the new image" * job.use_release,
+        timeout,
+        "optional" * job.optional,
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def _selection(select: Select, namespaces: list[str]) -> str:

@@ -11,7 +11,16 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from updater.model.text import printable
 
 _COLOURS = {
-    "green": {"Updated", "WouldUpdate", "RolledOut", "CanaryStarted", "Proposed", "Committed"},
+    "green": {
+        "Updated",
+        "WouldUpdate",
+        "RolledOut",
+        "JobStarted",
+        "JobSucceeded",
+        "CanaryStarted",
+        "Proposed",
+        "Committed",
+    },
     "yellow": {
         "Held",
         "MaintenanceNotTriggered",

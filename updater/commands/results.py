@@ -28,7 +28,10 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
         (each.rule and each.rule.ends == "person") or each.outcome == "MaintenanceNotTriggered"
         for each in decisions
     )
-    if rollout and not (rollout.is_in_canary and waits_for_a_person and verb != "rollback"):
+    is_unwritten = rollout and (rollout.is_in_canary or rollout.phase == "preparing")
+    waits_for_a_person &= not (rollout and rollout.phase == "preparing" and rollout.active_jobs)
+    waits_for_a_person |= any(each.reason_code == "MigrationWaits" for each in decisions)
+    if rollout and not (is_unwritten and waits_for_a_person and verb != "rollback"):
         return None
     new_history = [each for each in entry.history if each not in before.history]
     if endings := [each for each in new_history if each.outcome in _ENDINGS and not rollout]:
@@ -41,5 +44,7 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
     )
     if not seen.is_decided or (is_waiting and verb != "rollback" and not rollout):
         return None
+    if verb == "rollback" and any(each.hold == "job" for each in new_history):
+        return RequestResult(succeeded=True, text="the update was stopped before it was written")
     is_current = verb == "now" and {each.outcome for each in decisions} == {"NoNewVersion"}
     return RequestResult(is_current, current_status(entry))

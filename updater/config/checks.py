@@ -1,15 +1,33 @@
-"""The config schema of one entry in `rollout.checks`."""
+"""The config schema of one entry in `rollout.checks` or `rollout.before`."""
 
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Self
 
-from pydantic import Field, FiniteFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 
 from updater.checks.check import MetricCheck
+from updater.checks.http import HttpCheck, check_url
+from updater.checks.job import JobCheck, JobStep
 from updater.checks.prometheus import Prometheus, check_template
 from updater.config.values import Block, CaFile, Period, Text, TokenFile, Url, checked_by, matching
+from updater.model.measurement import NoData
 from updater.net.cache import SingleFlightCache
 
+
+def _can_be_sent(headers: dict[str, str]) -> dict[str, str]:
+    """The error doesn't quote a value, which may be a secret."""
+    for name, value in headers.items():
+        is_name = name.replace("-", "").replace("_", "").isalnum()
+        if not is_name or not (name + value.strip()).isprintable():
+            raise ValueError("each needs a name such as X-Scope-OrgID, and a value on one line")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+Headers = Annotated[dict[str, Text], AfterValidator(_can_be_sent)]
+CronJobName = Annotated[
+    str,
+    matching(r"(?:[-.a-z0-9]|\{name\}){1,52}", "a CronJob's name, in which {name} stands for the workload's"),
+]
 CheckName = Annotated[
     str, matching(r"[A-Za-z0-9][-. \w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
 ]
@@ -22,48 +40,94 @@ class PrometheusBlock(Block):
     query: Annotated[str, checked_by(check_template)]
     token_file: TokenFile | None = None
     ca_file: CaFile | None = None
-    headers: dict[str, Text] = {}
+    headers: Headers = {}
 
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
-        """The error doesn't quote a value, which may be a secret."""
-        for name, value in headers.items():
-            is_name = name.replace("-", "").replace("_", "").isalnum()
-            if not is_name or not (name + value.strip()).isprintable():
-                raise ValueError("each needs a name such as X-Scope-OrgID, and a value on one line")
-        return {name: value.strip() for name, value in headers.items()}
+
+class HttpBlock(Block):
+    """A GET request. `{namespace}` and `{name}` are the workload's."""
+
+    url: Annotated[str, checked_by(check_url)]
+    status: int = Field(200, ge=200, le=599)
+    contains: Text | None = None
+    headers: Headers = {}
+    token_file: TokenFile | None = None
+    ca_file: CaFile | None = None
+
+
+class JobBlock(Block):
+    """A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's."""
+
+    cron_job: CronJobName
+    timeout: Period | None = None
+    use_release: bool = False
+    optional: bool = False
+
+    def build(self, name: str) -> JobStep:
+        return JobStep(name, self.cron_job, self.timeout, self.use_release, self.optional)
+
+
+class BeforeBlock(Block):
+    """A Job that must succeed before the update is written, such as a backup or a migration."""
+
+    name: CheckName
+    job: JobBlock
 
 
 class CheckBlock(Block):
-    """A metric that must stay within bounds during the soak."""
+    """A metric, a request or a Job that must pass during the soak."""
+
+    one_of: ClassVar = ("prometheus", "http", "job")
 
     name: CheckName
-    prometheus: PrometheusBlock
+    prometheus: PrometheusBlock | None = None
+    http: HttpBlock | None = None
+    job: JobBlock | None = None
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
     every: Period = timedelta(seconds=30)
-    failures: int = Field(2, ge=1)
-    no_data: Literal["wait", "pass", "fail"] = "wait"
+    failures: int | None = Field(None, ge=1)
+    no_data: NoData = "wait"
 
     @model_validator(mode="after")
     def _has_bounds(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("give min, max or both")
+        has_bounds = self.min is not None or self.max is not None
+        if has_bounds != bool(self.prometheus):
+            raise ValueError("min and max are for prometheus" if has_bounds else "give min, max or both")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max, so no value could pass")
         return self
 
-    def build(self, cache: SingleFlightCache) -> MetricCheck:
-        server = self.prometheus
-        return MetricCheck(
-            name=self.name,
-            server=Prometheus(server.url, server.token_file, server.ca_file, server.headers),
-            template=server.query.strip(),
-            minimum=self.min,
-            maximum=self.max,
-            every=self.every,
-            failures=self.failures,
-            no_data=self.no_data,
-            cache=cache,
-        )
+    @property
+    def max_breaches(self) -> int:
+        """A Job retries by itself, as its `backoffLimit` says."""
+        return self.failures or (1 if self.job else 2)
+
+    def build(self, cache: SingleFlightCache) -> MetricCheck | HttpCheck | JobCheck:
+        if server := self.prometheus:
+            return MetricCheck(
+                name=self.name,
+                server=Prometheus(server.url, server.token_file, server.ca_file, server.headers),
+                template=server.query.strip(),
+                minimum=self.min,
+                maximum=self.max,
+                every=self.every,
+                failures=self.max_breaches,
+                no_data=self.no_data,
+                cache=cache,
+            )
+        if http := self.http:
+            return HttpCheck(
+                name=self.name,
+                url=http.url,
+                status=http.status,
+                contains=http.contains,
+                headers=http.headers,
+                token_file=http.token_file,
+                ca=http.ca_file,
+                every=self.every,
+                failures=self.max_breaches,
+                no_data=self.no_data,
+            )
+        if self.job is None:
+            raise AssertionError
+        return JobCheck(self.job.build(self.name), self.every, self.max_breaches, self.no_data)

@@ -31,6 +31,8 @@ class NotificationBlock(Block):
         "Updated",
         "WouldUpdate",
         "Proposed",
+        "JobStarted",
+        "JobFailed",
         "RolloutFailed",
         "RolloutStalled",
         "RolledBack",

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from updater.config.checks import CheckBlock
+from updater.checks.job import JobCheck
+from updater.config.checks import BeforeBlock, CheckBlock
 from updater.config.git import WriteTo, WriteToGit
 from updater.config.maintenance import MaintenanceBlock
 from updater.config.sources import Source
@@ -39,6 +40,7 @@ from updater.policy.selection import Globs, Selection
 from updater.sources.registry_tags import RegistryGetter
 from updater.trust.validator import Validator
 
+_MAX_JOBS = 10
 _ROLLBACK = {"auto": "auto", "true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -192,21 +194,33 @@ class RolloutBlock(Block):
     after: AfterBlock | None = None
     max_restarts: int = Field(default=3, ge=1)
     on_redeploy: Literal["hold", "reapply"] = "hold"
+    before: ZeroOrMore[BeforeBlock] = []
     checks: ZeroOrMore[CheckBlock] = []
 
-    @field_validator("checks")
+    @field_validator("before", "checks")
     @classmethod
-    def _names_differ(cls, checks: list[CheckBlock]) -> list[CheckBlock]:
-        names = [each.name for each in checks]
+    def _names_differ(cls, entries: list[BeforeBlock | CheckBlock]) -> list[BeforeBlock | CheckBlock]:
+        names = [each.name for each in entries]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"{repeated[0]!r} is used twice; each name must differ")
-        return checks
+        if sum(bool(each.job) for each in entries) > _MAX_JOBS:
+            raise ValueError(f"has more than the limit of {_MAX_JOBS} Jobs")
+        return entries
+
+    @field_validator("before")
+    @classmethod
+    def _cron_jobs_differ(cls, steps: list[BeforeBlock]) -> list[BeforeBlock]:
+        jobs = [(each.job.cron_job, each.job.use_release) for each in steps]
+        if repeated := [each for each in jobs if jobs.count(each) > 1]:
+            raise ValueError(f"names CronJob {repeated[0][0]!r} twice, and a Job runs once for an update")
+        return steps
 
     @property
     def local_after(self) -> str | None:
         return self.after.policy if self.after and not self.after.url else None
 
     def build(self, cache: SingleFlightCache) -> RolloutSettings:
+        checks = [each.build(cache) for each in self.checks]
         return RolloutSettings(
             timeout=self.timeout,
             soak=self.soak,
@@ -219,7 +233,9 @@ class RolloutBlock(Block):
             after_remote=self.after.remote_wave() if self.after else None,
             max_restarts=self.max_restarts,
             reapply_after_redeploy=self.on_redeploy == "reapply",
-            checks=[each.build(cache) for each in self.checks],
+            before=[each.job.build(each.name) for each in self.before],
+            checks=[each for each in checks if not isinstance(each, JobCheck)],
+            job_checks=[each for each in checks if isinstance(each, JobCheck)],
         )
 
 

@@ -1,6 +1,6 @@
 """Chooses the version that all of a group's workloads move to, and says who has yet to take it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -46,9 +46,10 @@ class GroupMember:
 
     @property
     def live_version(self) -> str:
-        """As `version`, but a canary doesn't count."""
+        """As `version`, but Jobs and a canary don't count."""
         rollout = self.decided.state.rollout
-        if rollout and rollout.is_in_canary and (change := rollout.changes.get(self.main)):
+        is_unwritten = rollout and (rollout.is_in_canary or rollout.phase == "preparing")
+        if rollout and is_unwritten and (change := rollout.changes.get(self.main)):
             return release_version(ImageRef.parse(change.previous).effective_tag)
         return self.version
 
@@ -89,6 +90,17 @@ class GroupPlan:
     def name(self) -> str:
         return f"{self.key.namespace}/{self.key.name}"
 
+    def awaited_job(self, before_step: int) -> str:
+        """A step that has only CronJobs proves nothing until each has run a Job on the release."""
+        with_pods = {each.step for each in self.members if not each.decided.state.workload.runs_jobs}
+        for member in (
+            each for each in self.members if each.step < before_step and each.step not in with_pods
+        ):
+            if (done := member.decided.state.finished(member.main)) and done.verdict != "passed":
+                key = member.decided.key
+                return f"waits for a Job of {key} to succeed on it, since that comes earlier in its group"
+        return ""
+
     def report_skew(self, started: Collection[Decided]) -> None:
         """Warns if the members run different versions, and nothing is under way to end that."""
         states = [each.decided.state for each in self.members]
@@ -122,6 +134,15 @@ class Groups:
                 for policy, _ in set(groups) & set(self.related.groups_of(state.key)):
                     held = filter(partial(failure_of, self.ledger, state.entry, policy.name), digests)
                     state.set_requests(retried=with_digests(state.entry.requests.retried, held))
+
+    def note_migrations(self, states: Mapping[Key, WorkloadState], sets: Iterable[UpdateSet]) -> None:
+        """After a group's migration, its later steps need no window either."""
+        for update in (each for each in sets if each.versions and each.has_migration and each.is_under_way):
+            for key in dict(update.order).keys() & states.keys() - {
+                each.key for each in update.rollouts() if each.phase != "proposed"
+            }:
+                groups = {f"{group.namespace}/{group.name}" for _, group in self.related.groups_of(key)}
+                states[key].follows_migration = not groups.isdisjoint(update.versions)
 
     async def agree(self, everyone: Iterable[Decided], sets: Collection[UpdateSet]) -> list[GroupPlan]:
         """Replaces each member's own choice with its group's."""

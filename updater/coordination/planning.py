@@ -12,9 +12,11 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
-from updater.ledger.update_sets import Batch, Change, Phase, Receipt, Review, Rollout, UpdateSet
+from updater.ledger.job_runs import JobRun
+from updater.ledger.update_sets import Batch, Before, Change, Phase, Receipt, Review, Rollout, UpdateSet
 from updater.model.outcomes import Held, Updated, ignoring_window
 from updater.model.workload import Key
+from updater.rollout.before import with_migration
 from updater.rollout.step import other_images
 from updater.targets.target import Plan
 
@@ -29,6 +31,16 @@ class PlannedBatch:
     proposed_in: tuple[str, str] | None = None
     """The name of the set and the number of the batch whose proposal it carries on."""
     has_started: bool = False
+    before: dict[Key, Before] = field(default_factory=dict)
+    """By member. See `before.py`."""
+    has_jobs: bool = False
+    """Its write must wait for Jobs: its own, or those of another batch in its step."""
+    has_migration: bool = False
+    """One of those is a migration."""
+
+    @property
+    def unfinished_jobs(self) -> list[JobRun]:
+        return [run for each in self.before.values() for run in each.jobs if run.state != "succeeded"]
 
     @property
     def keys(self) -> set[Key]:
@@ -109,13 +121,15 @@ class PlannedSet:
             elif each is not blocker:
                 each.hold("AwaitingGroup", f"waits for {blocker.key} of its group: {reason}")
 
-    def unfinished_before(self, batch: PlannedBatch) -> Decided | None:
-        """A member of an earlier step that has yet to roll out."""
+    def why_not_its_turn(self, batch: PlannedBatch) -> str:
+        """For a member of an earlier step that has yet to roll out."""
         earlier = [each.members[0] for each in self.batches if each.step < batch.step]
         for group in self.groups:
             begun = (each for each in group.members if each not in group.waiting)
             earlier += [each.decided for each in begun if each.step < batch.step and not each.is_finished]
-        return next(iter(earlier), None)
+        if earlier:
+            return f"waits for {earlier[0].key}, which comes earlier in its group"
+        return next(filter(None, (group.awaited_job(batch.step) for group in self.groups)), "")
 
 
 def plan_sets(
@@ -187,6 +201,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
                 receipt=proposed.receipt if proposed else Receipt(destination=plan.destination),
             )
         )
+    members = [_with_jobs(each, batch) for each in members]
     review, reverts = (
         first.policy.review,
         {each.policy.git.revert for each in batch.members if each.policy.git},
@@ -196,6 +211,22 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
     return Batch(
         members=tuple(members), target=first.policy.target, review=review, revert=revert if differs else ""
     )
+
+
+def _with_jobs(rollout: Rollout, batch: PlannedBatch) -> Rollout:
+    before = batch.before.get(rollout.key)
+    if before is None or not (batch.has_jobs or before.jobs or before.is_migrated):
+        return rollout
+    if rollout.phase == "proposed":
+        # A Job gets its name when it is about to run, or a proposal would change with each reconcile.
+        unnamed: dict[str, object] = {"name": "", "expires": None, "env": {}, "state": "waiting"}
+        jobs = (each if each.state == "succeeded" else each.replace(**unnamed) for each in before.jobs)
+        return rollout.replace(before=before.replace(jobs=tuple(jobs)))
+    if batch.has_jobs:
+        before = before.replace(canary=rollout.canary)
+        rollout = rollout.replace(phase="preparing", canary=None, was_applied=False)
+    rollout = rollout.replace(before=before)
+    return with_migration(rollout) if before.is_migrated else rollout
 
 
 def _rank(decided: Decided) -> tuple[int, bool, tuple[str, ...]]:

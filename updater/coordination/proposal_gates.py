@@ -29,6 +29,7 @@ _CLOSED = Gates("pending", "Waits for a maintenance window, or for a freeze to e
 _PAUSED = Gates("pending", "Updates are paused")
 _UNCHECKED = Gates("pending", "The release can't be checked at present")
 _CANARY = Gates("pending", "Waits for its canary to be promoted")
+_JOBS = Gates("pending", "Waits for the Jobs that run before the update")
 _OTHERS = Gates("pending", "Waits for the workloads that are updated with it")
 
 _KNOW_THEIR_END = {Recurring.name, AlwaysTrigger.name, REQUESTED}
@@ -85,16 +86,20 @@ class ProposalGates:
 
     async def _why_closed(self, attempt: Attempt) -> Gates | None:
         members, ledger = attempt.loaded.members(attempt.batch), self.rechecker.ledger
+        update = attempt.loaded.sets[attempt.name]
         if not all(change.verified_by for _, each in members for change in each.changes.values()):
             return _UNTRUSTED
         for state, rollout in members:
             policy = self._policy_of(state, rollout)
-            if policy is None or rollout.phase == "leaving" or attempt.loaded.sets[attempt.name].failure:
+            if policy is None or rollout.phase == "leaving" or update.failure:
                 return WITHDRAWN
             if state.pause(ledger.controls, policy.name, rollout.changes, self.clock()):
                 return _PAUSED
             request = state.now_request(rollout, self.clock())
-            if (await policy.maintenance.evaluate(state.workload, self.clock, request)).trigger is None:
+            window = await policy.maintenance.evaluate(
+                state.workload, self.clock, request, after_migration=update.has_migration
+            )
+            if window.trigger is None:
                 return _CLOSED
         return None
 
@@ -110,10 +115,13 @@ class ProposalGates:
             elif rollout.is_unconfirmed and rollout.was_applied:
                 gates = await self._why_withdrawn(state, rollout)
             else:
-                gates = None if state.may_promote else _CANARY
+                gates = None if state.may_promote else _JOBS if rollout.phase == "preparing" else _CANARY
             if gates:
                 return gates
         keys = {each.key for _, each in members if each.phase == "proposed"}
+        # One that has just run its Jobs is judged by the next decision.
+        if any(one.has_jobs and keys & one.keys for each in sets for one in each.batches):
+            return _JOBS
         is_blocked = any(each.is_blocked and keys & one.keys for each in sets for one in each.batches)
         return _OTHERS if is_blocked else None
 

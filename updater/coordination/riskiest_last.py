@@ -43,7 +43,8 @@ def risk_of(workload: Workload, policy: Policy, containers: Collection[str]) -> 
         return Risk.NO_VERDICT
     # Under `rollback: false` no workload goes back, so none is safer than another.
     protects = policy.rollout.no_rollback(workload, containers)
-    return Risk.LOW if protects in {"", "policy"} else Risk.NO_ROLLBACK
+    migrates = policy.rollout.always_migrates and policy.rollout.rollback == "auto"
+    return Risk.LOW if protects in {"", "policy"} and not migrates else Risk.NO_ROLLBACK
 
 
 class RiskiestLast:

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from updater.coordination.before import hold_together, needs_approval, plan_jobs
 from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Lines
@@ -56,6 +57,7 @@ class Starter:
         """Raises NotYetError. Each update that doesn't start is held, with its reason."""
         sets = plan_sets(everyone, groups, self.lines.shared(loaded.states, everyone))
         for planned in sets:
+            plan_jobs(planned, loaded.sets.values(), self.clock())
             if blocker := planned.blocker(in_window=False):
                 planned.hold_for(*blocker, (each for batch in planned.batches for each in batch.members))
         await self.proposals.settle(loaded, everyone, sets)
@@ -80,30 +82,37 @@ class Starter:
         plans = (each.decision.plan for each, _ in planned.needs)
         planned.is_blocked = blocker is not None or any(each and each.hold for each in plans)
         for batch in planned.batches:
-            if earlier := planned.unfinished_before(batch):
-                batch.hold("AwaitingGroup", f"waits for {earlier.key}, which comes earlier in its group")
-            elif busy := next(
-                filter(None, (why_busy(each.state, self.ledger.sets) for each in batch.members)), None
-            ):
-                batch.hold(busy.code, busy.reason)
-            elif not batch.is_wanted and batch.members[1:]:
-                batch.hold("AwaitingGroup", "waits for the others that share its line")
+            self._hold_unless_next(planned, batch)
         if not (batches := [each for each in planned.batches if each.is_wanted]):
             return
         await self._open_set(loaded, planned, batches)
         if proposed := list(filter(_is_proposed, batches)):
             await self._propose(loaded, planned, proposed, started)
+        for batch in filter(needs_approval, batches):
+            batch.hold(
+                "AwaitingApproval", "waits for `updater approve`, since its migration runs before the merge"
+            )
         if blocker:
             planned.hold_for(
                 *blocker, (one for each in batches for one in each.members if one.decision.is_due)
             )
+        hold_together(planned.batches)
         if due := [each for each in batches if each.is_due]:
             await self.workloads.wait_until_listed()
         # Nothing is awaited from here until the set is in the ledger, so no other reconcile can take its turn.
         starting = self._take_turns(loaded, planned, due, started)
         attempts = await self.rollouts.start(loaded, planned.name, starting) if starting else {}
         for batch in (each for each in due if each.number in starting):
-            _note_start(batch, attempts[batch.number], self.ledger.sets)
+            _note_start(batch, attempts[batch.number], self.ledger.sets, self.clock())
+
+    def _hold_unless_next(self, planned: PlannedSet, batch: PlannedBatch) -> None:
+        busy = (why_busy(each.state, self.ledger.sets) for each in batch.members)
+        if earlier := planned.why_not_its_turn(batch):
+            batch.hold("AwaitingGroup", earlier)
+        elif why := next(filter(None, busy), None):
+            batch.hold(why.code, why.reason)
+        elif not batch.is_wanted and batch.members[1:]:
+            batch.hold("AwaitingGroup", "waits for the others that share its line")
 
     def _name_for(self, loaded: Loaded, planned: PlannedSet, taken: Collection[str]) -> str:
         """The latest stored set that this one continues, or a new name."""
@@ -150,6 +159,12 @@ class Starter:
             elif (status := attempt.status) is None or status.state == "unknown":
                 batch.members[0].state.requeue(self.clock())
                 batch.hold("AwaitingReview", "waits for its pull request, which has just changed")
+            elif batch.has_jobs and status.is_current and not is_auto:
+                # Its Jobs come before a person's merge, once its window is open.
+                if why := next(
+                    (one.hold for each in batch.members if (one := each.decision.plan) and one.hold), None
+                ):
+                    batch.hold(why.code, why.reason)
             elif status.state != "mergeable" and (batch.is_due or not is_auto):
                 if is_auto and status.is_current:
                     batch.members[0].state.requeue(next_multiple(self.clock(), _REVIEW_INTERVAL))
@@ -165,7 +180,9 @@ class Starter:
             first, why = batch.members[0], self._why_stale(batch)
             is_ordered = planned.group_of(first) and first.policy.group and first.policy.group.order
             if not why and not is_ordered:
-                why = self.riskiest_last.why_wait(batch.members, loaded.states, starting.values())
+                # Those that wait for the same migration start together, however risky each is.
+                ahead = () if batch.has_migration else starting.values()
+                why = self.riskiest_last.why_wait(batch.members, loaded.states, ahead)
             policies = {each.policy for each in batch.members}
             full = [each for each in policies if not self.slots.is_free(each, key, planned.name)]
             if full and not why:
@@ -179,6 +196,8 @@ class Starter:
                 starting[batch.number] = self._batch(loaded, planned, batch, is_proposal=False)
             if not why or why.rule.ends == "turn":
                 started.moving.update(batch.members)
+        hold_together(planned.batches)
+        starting = {each.number: starting[each.number] for each in due if each.is_due}
         if starting:
             self.slots.set_waiting(loaded.states, started.queued_under)
         if starting and planned.batches[1:]:
@@ -210,7 +229,7 @@ def _is_proposed(batch: PlannedBatch) -> bool:
     return bool(decision.plan and decision.plan.is_proposed) and not has_canary_first
 
 
-def _note_start(batch: PlannedBatch, attempt: Attempt, sets: UpdateSets) -> None:
+def _note_start(batch: PlannedBatch, attempt: Attempt, sets: UpdateSets, now: datetime) -> None:
     if attempt.error:
         _note_error(batch, attempt)
     elif attempt.status and attempt.status.refusal:
@@ -219,8 +238,16 @@ def _note_start(batch: PlannedBatch, attempt: Attempt, sets: UpdateSets) -> None
     elif (status := attempt.status) and status.state == "queued":
         batch.has_started = True
         batch.hold("AwaitingReview", f"is proposed in {status.pull_request}, which {status.detail}")
+    elif batch.has_jobs and not any(each.state.rollout for each in batch.members):
+        # Its Jobs have ended at once, and the next reconcile says how.
+        batch.hold("JobRunning", "has started its Jobs")
+        batch.members[0].state.requeue(now)
+    elif (rollout := batch.members[0].state.rollout) and rollout.phase == "preparing":
+        batch.has_started = True
+        # A dry run has no hold here, and says what it would do.
+        if why := rollout.job_hold:
+            batch.hold(why.code, why.reason)
     else:
-        rollout = batch.members[0].state.rollout
         batch.has_started, is_unconfirmed = True, rollout and rollout.is_unconfirmed
         for each in batch.members:
             each.state.has_started = not is_unconfirmed

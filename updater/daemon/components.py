@@ -52,6 +52,7 @@ class Components:
     config: Config
     policies: Policies
     workloads: WorkloadCache
+    cluster: Cluster
     ledger: Ledger
     registry: Registry
     branches: Branches
@@ -258,6 +259,7 @@ async def build(  # noqa: PLR0913 - keywords
             config,
             policies,
             workloads,
+            cluster,
             ledger,
             registry,
             gitops.branches,

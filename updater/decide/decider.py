@@ -88,7 +88,7 @@ class Decider:
         if decision.is_due:
             decision = await self._plan_canary(state, decision)
         if decision.is_due:
-            decision = await _try_queries(state, decision)
+            decision = await self._find_jobs(state, await _try_queries(state, decision))
         if decision.is_due and (why := busy or _waits_for_approval(state, decision)):
             decision = decision.held(why)
         # A person's merge is not ours to hold. Its proposal shows the hold among its gates.
@@ -98,7 +98,7 @@ class Decider:
         pause = state.pause(self.ledger.controls, policy.name, running, self.clock())
         pause = None if policy.notify_only else pause
         outcomes = {
-            name: considering_window(window, _considering_pause(pause, noted(each, name)))
+            name: considering_window(window, _considering_pause(state, pause, noted(each, name)))
             for name, each in decision.outcomes.items()
         }
         return replace(decision, outcomes=outcomes | unreadable)
@@ -106,7 +106,9 @@ class Decider:
     async def _window(self, state: WorkloadState, policy: Policy, request: Request | None) -> WindowState:
         if policy.notify_only:
             return _NO_WINDOW_NEEDED
-        return await policy.maintenance.evaluate(state.workload, self.clock, request)
+        return await policy.maintenance.evaluate(
+            state.workload, self.clock, request, after_migration=state.follows_migration
+        )
 
     async def _find_releases(
         self,
@@ -132,8 +134,8 @@ class Decider:
             waive_wave=forced,
         )
         for name, image in running.items():
-            if rollout and rollout.is_in_canary and name in rollout.changes:
-                findings[name] = Finding(_waits_for_promotion(state, rollout, name))
+            if rollout and name in rollout.changes and (why := _why_unwritten(state, rollout)):
+                findings[name] = Finding(_held_in_flight(rollout, name, why))
             elif (team := team_settings(workload, name)).skip:
                 code = "InvalidAnnotation" * team.is_invalid
                 findings[name] = Finding(Skipped(team.skip, image.effective_tag, code=code))
@@ -224,6 +226,17 @@ class Decider:
             return replace(decision, canary=plan.canary) if plan.canary else decision
         return decision.with_note(f"no canary is used, because {plan.why_not}", decision.updates)
 
+    async def _find_jobs(self, state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
+        """An update that lacks a CronJob doesn't start. Without a cluster, `plan` looks in its manifests."""
+        settings = decision.policy.rollout
+        if not (steps := settings.jobs_for(state.workload)) or not self.cluster.is_connected:
+            return decision
+        try:
+            found = [await each.find(self.cluster, state.workload) for each in steps]
+        except CheckError as error:
+            return decision.failed(str(error))
+        return replace(decision, before=list(filter(None, found[: len(settings.before)])))
+
 
 def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:
     """Under `OnDelete` a rollout may wait for ever, so a newer release replaces it. Any other must end first."""
@@ -233,6 +246,8 @@ def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:
                 "AwaitingRollout", f"waits for the rollout on {other.key}, which has the same pods"
             )
         return None
+    if rollout.phase == "preparing":
+        return HoldReason("AwaitingRollout", "waits for an earlier update, which runs its Jobs")
     if rollout.phase == "pending" and rollout.verdict:
         return HoldReason(
             "AwaitingSync",
@@ -268,18 +283,19 @@ def _parse_images(
     return running, unreadable
 
 
-def _considering_pause(pause: Control | None, outcome: Outcome) -> Outcome:
+def _considering_pause(state: WorkloadState, pause: Control | None, outcome: Outcome) -> Outcome:
     """A pause outlasts an approval, and every hold that ends by itself."""
     if pause is None or not isinstance(outcome, Updated | Held):
         return outcome
     if isinstance(outcome, Held) and outcome.rule.ends == "change":
         return outcome
     reason = f"{outcome.next_version} waits because {pause}; `{pause.resume_command}` ends that"
-    return Held.of(HoldReason("Paused", reason, pause.until), outcome)
+    code = "MigrationWaits" if state.follows_migration else "Paused"
+    return Held.of(HoldReason(code, reason, pause.until), outcome)
 
 
 async def _try_queries(state: WorkloadState, decision: PolicyDecision) -> PolicyDecision:
-    """An update that its metric checks could never judge doesn't start."""
+    """An update that its checks could never judge doesn't start."""
     for check in decision.policy.rollout.checks:
         if reason := await check.why_rejected(state.workload):
             return decision.failed(reason)
@@ -301,14 +317,18 @@ def _waits_for_approval(state: WorkloadState, decision: PolicyDecision) -> HoldR
     return None
 
 
-def _waits_for_promotion(state: WorkloadState, rollout: Rollout, container: str) -> Held:
+def _why_unwritten(state: WorkloadState, rollout: Rollout) -> HoldReason | None:
+    """For a rollout that has begun with Jobs or a canary, and has yet to write its release."""
+    if rollout.job_hold or not rollout.is_in_canary:
+        return rollout.job_hold
+    if state.awaits_promotion:
+        return HoldReason("AwaitingApproval", "waits for `updater approve`")
+    return HoldReason("AwaitingRollout", "is not promoted yet")
+
+
+def _held_in_flight(rollout: Rollout, container: str, why: HoldReason) -> Held:
     change = rollout.changes[container]
-    image, manual = ImageRef.parse(change.image), state.awaits_promotion
-    return Held(
-        f"the canary of {image.tag} " + ("waits for `updater approve`" if manual else "is not promoted yet"),
-        ImageRef.parse(change.previous).effective_tag,
-        image.tag,
-        hold="approval" if manual else "rollout",
-        image=image,
-        verified_by=change.verified_by,
-    )
+    image, previous = ImageRef.parse(change.image), ImageRef.parse(change.previous).effective_tag
+    update = Updated("", previous, image.tag, image=image, verified_by=change.verified_by)
+    subject = "the canary of " * rollout.is_in_canary + str(image.tag)
+    return Held.of(why._replace(reason=f"{subject} {why.reason}"), update)

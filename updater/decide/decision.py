@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from updater.checks.job import JobTemplate
 from updater.decide.finder import Candidate, SearchLog
 from updater.ledger.update_sets import Canary, ChartChange
 from updater.maintenance.maintenance import WindowState
@@ -36,6 +37,7 @@ class PolicyDecision:
     request: Request | None = None
     """The `updater now` that opened maintenance."""
     canary: Canary | None = None
+    before: Sequence[JobTemplate] = ()
     notes: Mapping[str, str] = field(default_factory=dict)
     """By container: what the record of an update should add."""
     charts: Mapping[str, ChartChange] = field(default_factory=dict)
@@ -57,6 +59,10 @@ class PolicyDecision:
         """The updates, with those that wait only for maintenance to open."""
         found = {name: ignoring_window(each) for name, each in self.outcomes.items()}
         return {name: each for name, each in found.items() if isinstance(each, Updated)}
+
+    @property
+    def steps(self) -> str:
+        return ", ".join(each.step.name for each in self.before)
 
     @property
     def is_due(self) -> bool:

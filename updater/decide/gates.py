@@ -120,6 +120,13 @@ class LedgerGates:
         tag, stall = candidate.image.tag, self.entry.holds.stalled.get(candidate.image.digest or "")
         if stall is None or (stall.retry_at and stall.retry_at <= self.now):
             return None
+        if stall.is_of_job:
+            fault = self.entry.holds.faults.get(candidate.image.digest or "")
+            again = (
+                f"it is tried again from {format_instant(stall.retry_at)}" if stall.retry_at else RETRY_HINT
+            )
+            reason = f"{tag} waits because {fault.cause if fault else 'a Job before it failed'}; {again}"
+            return HoldReason("JobFailed", reason, stall.retry_at)
         if stall.retry_at is None:
             reason = f"{tag} didn't fix this workload, which was failing already; {RETRY_HINT}"
             return HoldReason("Stalled", reason)

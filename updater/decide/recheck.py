@@ -62,7 +62,7 @@ class Rechecker:
         return ""
 
     async def why_withdrawn(self, state: WorkloadState, rollout: Rollout) -> str:
-        """Why a canary must not be promoted any more. Raises CheckError."""
+        """Why a release that has begun with Jobs or a canary must not be written any more. Raises CheckError."""
         if (policy := self.policy_of(rollout, state.workload)) is None:
             return "the policy no longer selects the workload"
         if why := policy.reason_to_skip(state.workload) or await self.why_held(state, rollout, policy):
@@ -79,14 +79,19 @@ class Rechecker:
                 return why
         return ""
 
-    async def permission(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> Permission | None:
-        """None while maintenance is closed or paused."""
+    async def permission(
+        self, state: WorkloadState, rollout: Rollout, policy: Policy, *, after_migration: bool
+    ) -> Permission | str:
+        """While maintenance is closed or paused, why."""
         request = state.now_request(rollout, self.clock())
-        window = await policy.maintenance.evaluate(state.workload, self.clock, request)
+        window = await policy.maintenance.evaluate(
+            state.workload, self.clock, request, after_migration=after_migration
+        )
         state.requeue(window.requeue_at)
-        pause = state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock())
-        if window.trigger is None or pause:
-            return None
+        if pause := state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock()):
+            return f"{pause}; `{pause.resume_command}` ends that"
+        if window.trigger is None:
+            return window.reason
         used = request if window.trigger == REQUESTED else None
         return state.permission(window.trigger, used, rollout.digests)
 
@@ -128,13 +133,16 @@ class Rechecker:
         *,
         images: Sequence[str] = (),
         strict: bool = False,
+        after_migration: bool = False,
     ) -> Guard:
         """With `strict`, a trigger that is open only through `onError: open` doesn't count."""
         controls, clock = self.ledger.controls, self.clock
         blocks = controls.blocks
 
         async def guard() -> float:
-            window = await policy.maintenance.evaluate(state.workload, clock, request)
+            window = await policy.maintenance.evaluate(
+                state.workload, clock, request, after_migration=after_migration
+            )
             try:
                 await self.ledger.confirm_controls()
             except CheckError as error:

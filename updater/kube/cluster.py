@@ -9,9 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from updater.kube.api import Api
+from updater.kube.api import Api, ApiError
 from updater.kube.controller_status import not_observed, read_status, with_pods
+from updater.kube.jobs import read_job_status, repositories_in
 from updater.kube.kinds import KINDS, Kinds
+from updater.kube.kinds.built_in import CRON_JOB
 from updater.kube.login import KubeconfigFlags, Login
 from updater.kube.managed_fields import redeployed_by
 from updater.kube.pod_lister import PodLister
@@ -29,9 +31,10 @@ from updater.kube.resources import (
     Resource,
 )
 from updater.model.errors import CheckError
-from updater.model.pod import Job, Pod
+from updater.model.labels import selector_text
+from updater.model.pod import Job, JobStatus, Pod
 from updater.model.text import excerpt
-from updater.model.workload import ControllerStatus, PullIdentity, Status, Workload
+from updater.model.workload import ControllerStatus, Key, PullIdentity, Status, Workload
 from updater.net.cache import SingleFlightCache
 from updater.net.http import json_object
 
@@ -171,6 +174,24 @@ class Cluster:
                 if job := read_job(item):
                     found.setdefault(controller_of(item).get("uid", ""), []).append(job)
         return found
+
+    async def cron_job_repositories(self, key: Key) -> frozenset[str] | None:
+        """Of the images in its template. None if there is no such CronJob."""
+        item = await self._get(CRON_JOB.resource, key.namespace, key.name)
+        return repositories_in(item) if item else None
+
+    async def job_status(self, namespace: str, name: str) -> JobStatus | None:
+        """None if there is no such Job."""
+        if (job := await self._api.list_one(JOBS, namespace, name)) is None:
+            return None
+        pods = await self._api.items(PODS, namespace, selector_text(job["spec"]["selector"]))
+        status = read_job_status(job, pods)
+        # An install that may not list Events does without.
+        with contextlib.suppress(ApiError):
+            if not pods:
+                failure = await self._last_event(namespace, job["metadata"]["uid"], "FailedCreate")
+                return status._replace(create_failure=failure)
+        return status
 
     async def create_failure(self, workload: Workload) -> str:
         """Why its controller last failed to create a pod. Only a Deployment has that in its status."""

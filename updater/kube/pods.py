@@ -152,6 +152,7 @@ def _read_container(pod: Object, spec: Object, status: Object, *, is_init: bool)
         terminated=_read_termination(state),
         last_terminated=_read_termination(status.get("lastState") or {}),
         resized=_last_resize(pod, spec, is_init=is_init) if "resizePolicy" in spec else None,
+        falls_back_to_logs=spec.get("terminationMessagePolicy") == "FallbackToLogsOnError",
     )
     end = container.terminated or container.last_terminated
     if end and end.started and (updated := _updated_in_place(pod, spec["name"])) and end.started <= updated:

@@ -7,14 +7,16 @@ from http import HTTPStatus
 
 from updater.kube.api import JSON_PATCH, STRATEGIC, Api, ApiError, ConflictError, Guard
 from updater.kube.kinds import KINDS
+from updater.kube.kinds.built_in import CRON_JOB
 from updater.kube.managed_fields import conflicting_entries, removal_patch
-from updater.kube.resources import PODS, Object, Resource
+from updater.kube.resources import JOBS, PODS, Object, Resource
 from updater.kube.workload_cache import WorkloadCache
 from updater.model.errors import CheckError
 from updater.model.pod import Pod
 from updater.model.workload import Key, Workload
 
 _ATTEMPTS = 5
+_LASTING_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY}
 
 
 class Writer:
@@ -120,6 +122,22 @@ class Writer:
         if item is None or not _same_spec(kind.read(item), workload):
             raise ConflictError(f"{workload.key} changed before it was copied", HTTPStatus.CONFLICT)
         await self._api.create(kind.resource, workload.namespace, edit(item), guard)
+
+    async def create_job(self, cron_job: Key, edit: Callable[[Object], Object], guard: Guard | None) -> str:
+        """Creates the Job that `edit` makes from the CronJob, unless it exists. Returns why it is refused, if it is."""
+        try:
+            if (item := await self._api.get(CRON_JOB.resource, cron_job.namespace, cron_job.name)) is None:
+                return f"{cron_job} doesn't exist"
+            await self._api.create(JOBS, cron_job.namespace, edit(item), guard)
+        except ConflictError as error:
+            # A quota that is being updated also answers with a conflict.
+            if error.reason != "AlreadyExists":
+                raise
+        except ApiError as error:
+            if error.status not in _LASTING_REFUSALS:
+                raise
+            return str(error)
+        return ""
 
     async def delete(self, workload: Workload) -> None:
         options = {"preconditions": {"uid": workload.uid}, "propagationPolicy": "Background"}

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field
 
+from updater.ledger.job_runs import Migration
 from updater.ledger.stored import Stored, T, shared_default
 from updater.ledger.update_sets import NO_PROGRESS, Progress
 from updater.model.holds import HOLDS, USUAL_CODE, HoldRule
@@ -96,7 +97,9 @@ class Stall(Stored):
 
     attempts: int
     retry_at: AwareDatetime | None = None
-    """None if it failed to fix a workload that was failing already."""
+    """None if it failed to fix a workload that was failing already, or if a migration's result is unknown."""
+    is_of_job: bool = False
+    """A Job of `before` has failed, and nothing was written."""
 
 
 class Redeploy(Stored):
@@ -114,6 +117,8 @@ class Fault(Stored):
     cause: str
     kept: str = ""
     """Why it was not rolled back. That is true only while the release runs."""
+    backup: str = ""
+    """See `Record.backup`."""
 
 
 class Holds(Stored):
@@ -128,6 +133,7 @@ class Holds(Stored):
     """By digest."""
     faults: dict[str, Fault] = Field(default_factory=dict)
     """By digest, for the last rollout that had one."""
+    migrations: tuple[Migration, ...] = ()
     former_policies: tuple[str, ...] = ()
     """Policies that owned the workload until they left the config. Their failed digests stay held here."""
     paused_under: dict[str, str] = Field(default_factory=dict)
@@ -207,6 +213,8 @@ class HistoryItem(Stored):
     commit: str | None = None
     pull_request: str | None = None
     unresolved: str | None = None
+    job: str | None = None
+    backup: str | None = None
 
     @classmethod
     def of(cls, record: Record, at: datetime) -> Self:

@@ -11,14 +11,17 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from updater.ledger.job_runs import JobRun
 from updater.ledger.stored import Stored, shared_default
 from updater.model.chart_diff import HookTime
+from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.request import Request, Requester
 from updater.model.workload import Key, PullIdentity, Workload
 
 Phase = Literal[
     "proposed",
+    "preparing",
     "starting",
     "canary",
     "promoting",
@@ -33,8 +36,8 @@ Phase = Literal[
 TargetName = Literal["patch", "chart_patch", "commit", "pull_request"]
 Review = Literal["", "auto", "manual"]
 """Who accepts a proposed write. Empty if writes are not proposed."""
-NoRollback = Literal["", "policy", "volume", "stateful", "init", "hook", "chart-hook", "crd"]
-"""`rollback: false`, or what `rollback: auto` protects: data, the work of an init container or a hook, a CRD."""
+NoRollback = Literal["", "policy", "volume", "stateful", "init", "migration", "hook", "chart-hook", "crd"]
+"""`rollback: false`, or what `rollback: auto` protects: data, the work of an init container, a Job or a hook, a CRD."""
 Cause = Literal[
     "RolloutFailed", "RolloutStalled", "SetFailed", "FailedElsewhere", "Blocked", "Requested", "Withdrawn"
 ]
@@ -152,7 +155,7 @@ class Settings(Stored):
     max_restarts: int = 3
     no_rollback: NoRollback = ""
     always_rolls_back: bool = False
-    """`rollback: true`, where a sync may yet bring a reason for `no_rollback`."""
+    """`rollback: true`, where a sync or a Job may yet bring a reason for `no_rollback`."""
     on_delete: bool = False
     runs_jobs: bool = False
     """It is of a custom kind that runs Jobs, as a CronJob does."""
@@ -179,8 +182,32 @@ class Canary(Stored):
     """The partition to restore afterwards."""
 
 
+class Before(Stored):
+    """A member's part of `rollout.before`."""
+
+    jobs: tuple[JobRun, ...] = ()
+    canary: Canary | None = None
+    """The one that is to follow the Jobs."""
+    is_migrated: bool = False
+    """A migration to the release has started: in this try or an earlier one, for this member or its set."""
+    earlier_backups: tuple[str, ...] = ()
+    """Those that came before the migration of an earlier try."""
+    stopped: str = ""
+    """Why the update ends, once no Job of its set is running."""
+    hold: str = ""
+    """The code of what it waits for."""
+    reason: str = ""
+
+    @property
+    def backups(self) -> tuple[str, ...]:
+        """The Jobs that have succeeded, apart from migrations. Each has its message, which outlasts the Job."""
+        done = (each for each in self.jobs if each.state == "succeeded" and not each.is_migration)
+        own = (str(each) + f" ({each.detail})" * bool(each.detail) for each in done)
+        return tuple(dict.fromkeys([*self.earlier_backups, *own]))
+
+
 class CheckState(Stored):
-    """How a metric check has gone in the current phase."""
+    """How a check has gone in the current phase."""
 
     measured_at: AwareDatetime
     has_passed: bool = False
@@ -188,6 +215,9 @@ class CheckState(Stored):
     """In a row."""
     no_data: str = ""
     """Why the last query gave no value."""
+    job: JobRun | None = None
+    """Until its result is counted."""
+    jobs_started: int = 0
 
 
 class Progress(Stored):
@@ -263,6 +293,7 @@ class Rollout(Stored):
     group: str = ""
     settings: Settings = shared_default(Settings())
     permission: Permission = shared_default(Permission())
+    before: Before | None = None
     canary: Canary | None = None
 
     baseline: ChartBaseline = shared_default(ChartBaseline())
@@ -308,6 +339,21 @@ class Rollout(Stored):
         """All that it deploys, pinned: with a chart, the images in it too."""
         within = [each.pinned for each in self.chart.images] if self.chart else []
         return [*(each.image for each in self.changes.values()), *within]
+
+    @property
+    def jobs_before(self) -> tuple[JobRun, ...]:
+        return self.before.jobs if self.before else ()
+
+    @property
+    def job_hold(self) -> HoldReason | None:
+        """What its write waits for, once its Jobs have begun."""
+        before = self.before if self.phase in {"preparing", "canary"} else None
+        return HoldReason(before.hold, before.reason) if before and before.hold else None
+
+    @property
+    def active_jobs(self) -> list[JobRun]:
+        checks = (each.job for each in self.clocks.checks.values() if each.job)
+        return [each for each in (*self.jobs_before, *checks) if each.is_active]
 
     @property
     def runs_jobs(self) -> bool:
@@ -416,6 +462,10 @@ class Batch(Stored):
     """What the target has left open, such as a pull request. Only the target reads it, and `cancel` empties it."""
 
     @property
+    def is_preparing(self) -> bool:
+        return any(each.phase == "preparing" for each in self.members)
+
+    @property
     def is_rolling_back(self) -> bool:
         return any(each.is_rolling_back for each in self.members)
 
@@ -443,6 +493,13 @@ class UpdateSet(Stored):
     def began(self) -> datetime | None:
         """None while it is only proposed."""
         return min((each.started for each in self.rollouts() if each.phase != "proposed"), default=None)
+
+    @property
+    def has_migration(self) -> bool:
+        """Whether one has started in this set. Its code must follow, so the set needs no window any more."""
+        return any(
+            one.is_migration and one.has_started for each in self.rollouts() for one in each.jobs_before
+        )
 
     @property
     def is_under_way(self) -> bool:

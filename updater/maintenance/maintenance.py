@@ -25,6 +25,7 @@ from updater.model.time import Clock, format_instant
 from updater.model.workload import Workload
 
 REQUESTED = "now"
+AFTER_MIGRATION = "migration"
 
 _REMOTE_TRIGGER_TTL = timedelta(seconds=2)
 
@@ -43,7 +44,7 @@ class WindowState:
     reason: str = ""
     critical: bool = False
     assumed: bool = False
-    """Open only through `onError: open`."""
+    """Open only through `onError: open`, or for the code that must follow a migration."""
     next_window: datetime | None = None
     requeue_at: datetime | None = None
     """The next time at which maintenance may open."""
@@ -79,7 +80,26 @@ class Maintenance:
             ends.append(now + _REMOTE_TRIGGER_TTL)
         return (min(ends) - now).total_seconds() if ends else math.inf
 
-    async def evaluate(self, workload: Workload, clock: Clock, request: Request | None = None) -> WindowState:
+    def closes_at(self, window: WindowState, now: datetime) -> datetime | None:
+        """The end of an open `window`, if the calendar has it."""
+        ends = (each.open_until(now) for each in self.triggers if isinstance(each, Recurring))
+        return (
+            max(ends, default=None) if window.trigger == Recurring.name and not self._is_always_open else None
+        )
+
+    @property
+    def _is_always_open(self) -> bool:
+        return any(isinstance(each, AlwaysTrigger) for each in self.triggers)
+
+    async def evaluate(
+        self,
+        workload: Workload,
+        clock: Clock,
+        request: Request | None = None,
+        *,
+        after_migration: bool = False,
+    ) -> WindowState:
+        """After a migration, only a freeze closes it."""
         fired, failed = await self._evaluate_triggers(workload, clock)
         now = clock()
         errors = tuple(f"the {each.name} trigger can't be evaluated: {error}" for each, error in failed)
@@ -99,6 +119,8 @@ class Maintenance:
             return WindowState(trigger, critical=critical, errors=errors)
         if assumed := [each for each, _ in failed if each in self.open_on_error]:
             return WindowState(assumed[0].name, assumed=True, errors=errors)
+        if after_migration:
+            return WindowState(AFTER_MIGRATION, assumed=True, errors=errors)
         return await self._closed(workload, now, NO_TRIGGER, errors, critical=False)
 
     async def _evaluate_triggers(

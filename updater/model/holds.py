@@ -25,6 +25,7 @@ Hold = Literal[
     "paused",
     "blocked",
     "render",
+    "job",
 ]
 Command = Literal["", "rollback", "retry", "approve", "now", "explain", "history", "resume", "unblock"]
 
@@ -143,6 +144,18 @@ HOLDS = {
     "AwaitingRollout": HoldRule(
         "rollout", "rollout", 153, "For an earlier rollout",
         "{version} waits for the rollout in flight", takes_approval=True),
+    "MigrationWaits": HoldRule(
+        "job", "change", 21, "Its migration has run, and its update can't follow",
+        "{version} is written as soon as it may be, also outside a window", "resume", needs_a_person=True),
+    "JobFailed": HoldRule(
+        "job", "time", 22, "A Job before the update failed; stays on the old version",
+        "{version} waits after its Job has failed; {retry} tries it again now", "retry", takes_approval=True),
+    "JobOverdue": HoldRule(
+        "job", "change", 23, "A Job before the update has outlasted its deadline",
+        "nothing, until that Job ends or is deleted", "explain", needs_a_person=True),
+    "JobRunning": HoldRule(
+        "job", "rollout", 128, "Runs its Jobs before the update",
+        "{version} is written once its Jobs have succeeded", takes_approval=True),
     "TooNew": HoldRule(
         "age", "time", 154, "For minAge to pass",
         "{version} waits for minAge; {force} skips that", tries_older=True, takes_approval=True),

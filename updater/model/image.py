@@ -115,3 +115,11 @@ def describe_versions(old: ImageRef, new: ImageRef) -> tuple[str, str]:
         return image.effective_tag or ""
 
     return name(old), name(new)
+
+
+def repository_of(text: str) -> str:
+    """In full. Empty for what is no image reference."""
+    try:
+        return ImageRef.parse(text).full_repository
+    except ValueError:
+        return ""

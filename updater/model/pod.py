@@ -1,5 +1,6 @@
 """The fields that we keep of a pod, of its containers, and of a Job."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -21,7 +22,7 @@ class Termination(NamedTuple):
     started: datetime | None = None
     finished: datetime | None = None
     message: str = ""
-    """It may be the end of the container's log, so it must appear in no record."""
+    """It may be the end of the container's log, which must appear in no record. See `ContainerStatus.own_message`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,6 +43,14 @@ class ContainerStatus:
     last_terminated: Termination | None = None
     resized: datetime | None = None
     """When it was last resized in a way that its `resizePolicy` answers with a restart."""
+    falls_back_to_logs: bool = False
+    """Its `terminationMessagePolicy` is `FallbackToLogsOnError`."""
+
+    @property
+    def own_message(self) -> str:
+        """The termination message, unless that may be the end of the log, where secrets are common."""
+        end = self.terminated or self.last_terminated
+        return end.message if end and not (self.falls_back_to_logs and end.exit_code) else ""
 
     @property
     def running_digest(self) -> str:
@@ -130,3 +139,17 @@ class Job(NamedTuple):
     """Empty if it succeeded."""
     cron_job: str = ""
     """Whose it is, among those of a chart."""
+
+
+class JobStatus(NamedTuple):
+    """Of a Job that we have created."""
+
+    pods: Sequence[Pod] = ()
+    """The newest first, with those that have ended."""
+    ended: Job | None = None
+    exceeded_deadline: bool = False
+    deadline: datetime | None = None
+    restarts_in_place: bool = False
+    """Under `restartPolicy: OnFailure`, a Job that fails has its pods deleted."""
+    create_failure: str = ""
+    """Why its controller can't create a pod."""

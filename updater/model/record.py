@@ -17,6 +17,9 @@ OutcomeName = Literal[
     "Held",
     "Updated",
     "WouldUpdate",
+    "JobStarted",
+    "JobSucceeded",
+    "JobFailed",
     "CanaryStarted",
     "RolledOut",
     "RolloutFailed",
@@ -37,6 +40,9 @@ FAILURE_OUTCOMES = frozenset({"CheckFailed", "ImageNotTrusted"})
 ACTION_OUTCOMES = frozenset(
     {
         "Updated",
+        "JobStarted",
+        "JobSucceeded",
+        "JobFailed",
         "CanaryStarted",
         "RolledOut",
         "RolloutFailed",
@@ -82,6 +88,11 @@ class Record:
     pending: str | None = None
     hold: str | None = None
     pod: str | None = None
+    job: str | None = None
+    step: str | None = None
+    """The entry of `before` or `checks` that the Job is for."""
+    backup: str | None = None
+    """On a failed release that stays: the Jobs that ran before it, apart from its migrations."""
     redeployed_by: str | None = None
     commit: str | None = None
     pull_request: str | None = None
@@ -115,7 +126,7 @@ class Record:
 
     @property
     def level(self) -> Literal["info", "warning", "error"]:
-        if self.outcome in FAILURE_OUTCOMES or self.outcome == "RolloutFailed":
+        if self.outcome in FAILURE_OUTCOMES or self.outcome in {"RolloutFailed", "JobFailed"}:
             return "error"
         alarming = (
             self.pending in FAILURE_OUTCOMES
@@ -148,6 +159,10 @@ class Record:
             logged: value for logged, name in names.items() if (value := getattr(self, name)) is not None
         }
         return given | kind_fields(self.kind)
+
+
+def describe_backup(backup: str | None) -> str:
+    return f"backed up by {backup}" if backup else ""
 
 
 def part_of(kind: str) -> str:

@@ -276,6 +276,12 @@ class Workload:
         return self.manager.startswith("Canary ") and self.name.endswith("-primary")
 
     @property
+    def pods_namespace(self) -> str:
+        """For a chart, the one that has most of its workloads."""
+        namespaces = sorted(each.namespace for each in self.pod_owners)
+        return max(namespaces, key=namespaces.count, default=self.namespace)
+
+    @property
     def pod_owners(self) -> tuple["Workload", ...]:
         """Itself, or the workloads of its charts."""
         return self.release.workloads if self.release else (self,)

@@ -44,6 +44,10 @@ class TooLargeError(CheckError):
     """An answer is larger than its limit."""
 
 
+class LocalTargetError(CheckError):
+    """The URL is at a loopback or link-local address, where it may not be."""
+
+
 class RedirectTargetError(CheckError):
     """The server redirected to another origin, and that one gave no answer."""
 
@@ -165,9 +169,11 @@ def _exempts(entry: str, url: URL) -> bool:
 
 
 class Http:
-    def __init__(self, may_be_local: Callable[[URL], bool] | None = None) -> None:
+    def __init__(
+        self, may_be_local: Callable[[URL], bool] | None = None, *, follows_redirects: bool = True
+    ) -> None:
         """With `may_be_local`, no other URL gets a connection to a loopback or link-local address."""
-        self._may_be_local = may_be_local
+        self._may_be_local, self._follows_redirects = may_be_local, follows_redirects
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         """By whether it refuses those addresses, so that no open connection is used under the other rule."""
         self._retry_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -212,9 +218,11 @@ class Http:
                 kind = CheckError if same_origin(url, first) else RedirectTargetError
                 if isinstance(getattr(error, "os_error", error), LocalAddressError):
                     advice = f"to allow that, list its host {server_of(url)} under `registries`"
-                    raise kind(f"{redacted(url)} is at a loopback or link-local address; {advice}") from None
+                    local = LocalTargetError if kind is CheckError else kind
+                    raise local(f"{redacted(url)} is at a loopback or link-local address; {advice}") from None
                 raise kind(f"{redacted(url)} gave no answer: {describe_error(error)}") from None
-            if response.status not in _REDIRECTS or "Location" not in response.headers:
+            is_redirect = response.status in _REDIRECTS and "Location" in response.headers
+            if not is_redirect or not self._follows_redirects:
                 return response
             target = resolve_url(url, response.headers["Location"], f"{redacted(url)} redirects to a page")
             if target.scheme not in {url.scheme, "https"}:

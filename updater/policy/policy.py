@@ -9,6 +9,8 @@ from typing import Literal, Self
 from cachetools import LRUCache
 
 from updater.checks.check import MetricCheck
+from updater.checks.http import HttpCheck
+from updater.checks.job import JobCheck, JobStep
 from updater.ledger.update_sets import Change, NoRollback, Review, Settings, TargetName
 from updater.maintenance.maintenance import Maintenance
 from updater.model.chart import ChartSource
@@ -76,7 +78,18 @@ class RolloutSettings:
     after_remote: RemoteWave | None
     max_restarts: int
     reapply_after_redeploy: bool
-    checks: Sequence[MetricCheck]
+    before: Sequence[JobStep]
+    checks: Sequence[MetricCheck | HttpCheck]
+    """Those that only read, and so can judge anyone's deploy."""
+    job_checks: Sequence[JobCheck]
+
+    @property
+    def always_migrates(self) -> bool:
+        return any(each.use_release and not each.optional for each in self.before)
+
+    def jobs_for(self, workload: Workload) -> list[JobStep]:
+        """What runs Jobs itself has no pods to check."""
+        return [*self.before, *(each.job for each in self.job_checks if not workload.runs_jobs)]
 
     def no_rollback(self, workload: Workload, containers: Collection[str]) -> NoRollback:
         if self.rollback != "auto":
@@ -162,7 +175,8 @@ class Policy:
             soak=self.rollout.soak.total_seconds(),
             max_restarts=self.rollout.max_restarts,
             no_rollback=no_rollback,
-            always_rolls_back=not self.is_direct and self.rollout.rollback is True,
+            always_rolls_back=self.rollout.rollback is True
+            and (not self.is_direct or bool(self.rollout.before)),
             on_delete=workload.strategy.on_delete,
             runs_jobs=workload.has_unlisted_jobs,
             deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),

@@ -49,6 +49,9 @@ class _DryRunCluster:
 
     remove_canary = reset_partition = give_up_ownership = start_canary
 
+    async def start_job(self, *_arguments: object) -> str:
+        return ""
+
     async def delete_pod(self, *_arguments: object) -> bool:
         return False
 

@@ -200,6 +200,7 @@ def _last_gates(decision: PolicyDecision, container: str) -> Iterator[GateAnswer
         "group": ({"group"}, bool(policy.group)),
         "unproven": ({"unproven"}, True),
         "concurrency": ({"concurrency"}, policy.rollout.max_concurrent is not None),
+        "job": ({"job"}, False),
     }
     for name, (holds, applies) in gates.items():
         if hold in holds:

@@ -63,8 +63,11 @@ def describe_rollout(rollout: Rollout, container: str) -> str:
     old, new = describe_versions(ImageRef.parse(change.previous), ImageRef.parse(change.image))
     if rollout.rollback and rollout.is_rolling_back:
         return f"{new} is being rolled back to {old}, because {rollout.rollback.why}"
+    if why := rollout.job_hold:
+        return f"{new} {why.reason}"
+    checks = "".join(f"; {each} is running" for each in rollout.active_jobs)
     if rollout.is_in_canary:
-        return f"a canary of {new} runs beside {old}, and is removed if it fails"
+        return f"a canary of {new} runs beside {old}, and is removed if it fails{checks}"
     if rollout.is_pending:
         where = "in its spec" if rollout.is_chart_patch else "on its way through Git"
         return f"{new} is {where}, and is judged when it reaches the workload"
@@ -73,7 +76,7 @@ def describe_rollout(rollout: Rollout, container: str) -> str:
     if rollout.chart and not kept and not rollout.settings.always_rolls_back:
         if_failed += ", unless a hook or a workload with a volume has run it"
     waits = f", and {rollout.clocks.pause}" * bool(rollout.clocks.pause)
-    return f"{new} is rolling out{waits}; if it fails, it {if_failed}"
+    return f"{new} is rolling out{waits}; if it fails, it {if_failed}{checks}"
 
 
 def _describe_update(decision: PolicyDecision, update: Updated) -> str:
@@ -86,5 +89,6 @@ def _describe_update(decision: PolicyDecision, update: Updated) -> str:
         "commit": f"{version} is committed to Git",
         "pull_request": f"{version} is merged by a pull request",
     }[policy.target]
-    first = "a canary starts, and once it is promoted, " * bool(decision.canary)
+    first = f"after the Jobs for {decision.steps}, " * bool(decision.before)
+    first += "a canary starts, and once it is promoted, " * bool(decision.canary)
     return f"{first}{write}; its pods must then stay healthy for {format_duration(policy.rollout.soak)}"

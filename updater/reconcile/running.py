@@ -19,9 +19,11 @@ from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import NO_PROGRESS, Change, ChartChange, Rollout
 from updater.model.image import ImageRef, is_same_image
 from updater.model.pod import Pod
+from updater.model.record import describe_backup
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies, Policy
+from updater.rollout.before import backups_before
 from updater.rollout.charts import without_earlier_faults
 from updater.rollout.health import judge
 from updater.rollout.observer import Observer
@@ -105,7 +107,8 @@ class RunningImages:
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
         if verdict == "failed" or (failure and verdict != "passed"):
             what = f"the rollout of {it} failed" if verdict == "failed" else f"{it} {failure}"
-            return running.replace(problem="failed", note=what + way_back)
+            backup = describe_backup(backups_before(ours) if ours else "")
+            return running.replace(problem="failed", note=what + f"; {backup}" * bool(backup) + way_back)
         if soak and soak.state == "failed":
             what = f"{it} is in a crash loop: {soak.failure}"
             return running.replace(problem="crashing", note=what + way_back)
@@ -206,7 +209,7 @@ def _digests(pods: Sequence[Pod], container: str, image: str) -> list[str]:
 
 
 def _next_look(policy: Policy, healthy_since: datetime | None, now: datetime) -> datetime:
-    """The end of the soak or, once that is over, the next metric check."""
+    """The end of the soak or, once that is over, the next check."""
     end = healthy_since + policy.rollout.soak if healthy_since else now
     every = min((each.every for each in policy.rollout.checks), default=_CRASH_CHECK_INTERVAL)
     return end if end > now else now + every

@@ -6,7 +6,7 @@ from typing import Self
 
 from updater.model.holds import HOLDS, USUAL_CODE
 from updater.model.image import ImageRef, describe_versions, release_name
-from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record
+from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record, describe_backup
 from updater.model.text import excerpt
 from updater.model.workload import Key
 
@@ -59,7 +59,15 @@ class Summary:
         # A rollback is about the release that it leaves. Without an image, only the reason tells records apart.
         release = record.previous_image if record.outcome == "RolledBack" else record.image
         about = (release,) if release else (record.next_version, record.reason)
-        topic = (_what(record), record.policy, record.requested_by, record.command, *about)
+        topic = (
+            _what(record),
+            record.policy,
+            record.requested_by,
+            record.command,
+            record.step,
+            record.backup,
+            *about,
+        )
         group = self.groups.setdefault(topic, _Group(record))
         group.keys[record.key] = group.moves[_move(record)] = None
 
@@ -197,6 +205,8 @@ def _paragraph(group: _Group, instance: str) -> str:
         # A pause or a block is about no workload.
         "" if record.kind == "ConfigMap" else defused(_listed(list(map(str, group.keys)), _MAX_NAMES)),
         _reason(record),
+        # The reason ends with it, and may be cut.
+        defused(describe_backup(record.backup)) * (len(_reason(record)) > _MAX_LINE),
         _command(group, instance),
     ]
     return "\n".join(excerpt(each, _MAX_LINE) for each in lines if each)[:_MAX_LENGTH]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from updater.ledger.update_sets import Rollback, Rollout
 from updater.model.workload import Workload
+from updater.rollout.before import hold, hold_after_migration
 from updater.rollout.health import judge
 from updater.rollout.step import (
     Action,
@@ -19,6 +20,7 @@ from updater.rollout.step import (
     may_have_been_reverted,
     other_images,
     rejected,
+    unwritten,
 )
 
 
@@ -32,8 +34,7 @@ def starting(rollout: Rollout, seen: Observation) -> Step:
         return Step(enter(rollout, "canary"), event=event, effects=(Effect.STARTED,))
     if Action.START_CANARY in seen.sent or (not is_deployment and may_have_been_reverted(rollout, workload)):
         return _stopped(rollout, seen)
-    # The write never happened. The next decision starts again.
-    return Step(enter(rollout, "leaving"))
+    return unwritten(rollout)
 
 
 def running(rollout: Rollout, seen: Observation) -> Step:
@@ -54,6 +55,10 @@ def running(rollout: Rollout, seen: Observation) -> Step:
         step = health.step("the canary")
         has_passed = (health.soaked and not rollout.canary.manual) or (seen.is_approved and health.healthy)
     may_promote = has_passed and not step.rollback and Action.APPLY not in seen.sent
+    if step.rollout and seen.has_migration and may_promote and seen.why_closed:
+        hold_after_migration(step, step.rollout, seen.why_closed)
+    elif step.rollout and step.rollout.before and (seen.permission or not may_promote):
+        hold(step, step.rollout, "", "")
     if may_promote and seen.permission and step.rollout:
         # The batch is promoted once all of its members ask for that.
         step.rollout, step.action = step.rollout.replace(permission=seen.permission), Action.APPLY

@@ -1,4 +1,4 @@
-"""Counts the passes and breaches of a rollout's metric checks. No I/O."""
+"""Counts the passes and breaches of a rollout's checks. No I/O."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -33,8 +33,8 @@ def is_due(rollout: Rollout, name: str, every: timedelta, now: datetime) -> bool
 
 
 def is_outdated(rollout: Rollout, state: CheckState, now: datetime) -> bool:
-    """The soak ends with one more query, since the earlier ones saw little traffic."""
-    since = rollout.clocks.healthy_since
+    """The soak ends with one more query, since the earlier ones saw little traffic. A Job runs only once."""
+    since = rollout.clocks.healthy_since if not state.jobs_started else None
     return since is not None and state.measured_at < since + timedelta(seconds=rollout.settings.soak) <= now
 
 
@@ -47,6 +47,8 @@ def count_measurements(
         if measurement is None:
             continue
         state = states.get(name, CheckState(measured_at=now)).replace(measured_at=now, no_data="")
+        if state.job and not state.job.is_active:
+            state = state.replace(job=None)
         if measurement.result == "pass":
             state = state.replace(has_passed=True, breaches=0)
         elif measurement.result == "breach":

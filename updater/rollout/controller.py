@@ -1,7 +1,7 @@
 """Runs the state machine of an update set: observe, take the next step, store it, send its writes, and repeat."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -10,12 +10,13 @@ from updater.decide.recheck import WriteNotAllowedError
 from updater.kube.api import ConflictError
 from updater.ledger.ledger import OverwrittenError
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Rollback, Rollout
+from updater.ledger.update_sets import Batch, Rollback, Rollout, UpdateSet
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.rollout import machine
 from updater.rollout.effects import Effects
+from updater.rollout.jobs import job_check_interval
 from updater.rollout.observer import Observer
 from updater.rollout.phases import TIME_TO_COME_BACK
 from updater.rollout.recorder import Loaded, Recorder
@@ -53,14 +54,16 @@ class RolloutController:
         return await self._run(loaded, name, attempts)
 
     async def start(self, loaded: Loaded, name: str, batches: Mapping[str, Batch]) -> Mapping[str, Attempt]:
-        """Writes each batch or starts its canary, and goes on until it has to wait."""
+        """Writes each batch, or starts its canary or its Jobs, and goes on until it has to wait."""
         attempts, before = _attempts(loaded, name, batches), loaded.sets[name]
         # Before anything is awaited, so that other reconciles see the slot and the release as taken.
         self.recorder.put_set(loaded, name, before.replace(batches=before.batches | dict(batches)))
         actions = {
-            n: Action.START_CANARY if each.members[0].canary else Action.APPLY for n, each in batches.items()
+            n: Action.START_CANARY if each.members[0].canary else Action.APPLY
+            for n, each in batches.items()
+            if not each.is_preparing
         }
-        await _all(self._send(attempts[n], batches[n], actions[n], before.batches.get(n)) for n in batches)
+        await _all(self._send(attempts[n], batches[n], actions[n], before.batches.get(n)) for n in actions)
         return await self._run(loaded, name, attempts)
 
     async def withdraw(self, loaded: Loaded, name: str, number: str, why: str) -> None:
@@ -72,7 +75,8 @@ class RolloutController:
     async def _run(self, loaded: Loaded, name: str, attempts: dict[str, Attempt]) -> dict[str, Attempt]:
         """Takes steps until every batch has to wait. One that fails holds up no other."""
         due = set(attempts)
-        while numbers := [each for each in loaded.sets[name].batches if each in due]:
+        while numbers := _with_those_preparing(loaded.sets[name], due):
+            attempts = _attempts(loaded, name, numbers) | attempts
             observed = zip(numbers, await _all(self._observe(attempts[n]) for n in numbers), strict=True)
             before = loaded.sets[name]
             step = machine.next_step(before, {number: each for number, each in observed if each})
@@ -94,6 +98,7 @@ class RolloutController:
     async def _observe(self, attempt: Attempt) -> Sequence[Observation]:
         """Nothing if the batch must stay as it is."""
         status, deadline = await self.writes.status(attempt), attempt.loaded.lookup_deadline
+        has_migration = attempt.loaded.sets[attempt.name].has_migration
 
         async def observe(state: WorkloadState, rollout: Rollout) -> Observation | None:
             sync = await self.writes.sync(attempt, state, rollout)
@@ -107,6 +112,8 @@ class RolloutController:
                 status=status,
                 sync=sync,
                 sent=attempt.sent,
+                refused_jobs=attempt.refused_jobs,
+                has_migration=has_migration,
             )
             return seen if await self.observer.observe(state, rollout, seen, deadline) else None
 
@@ -137,7 +144,8 @@ class RolloutController:
         try:
             async with asyncio.timeout_at(attempt.loaded.deadline() if action is Action.CANCEL else None):
                 # The guard comes first, since it notices only what changes after it was made.
-                guard = await self.writes.guard(attempt.loaded, batch) if is_new else None
+                is_guarded = is_new or (action is Action.START_JOB and batch.is_preparing)
+                guard = await self.writes.guard(attempt, batch) if is_guarded else None
                 if is_new and batch.members[0].phase == "starting":
                     batch = await self._with_baselines(attempt, batch)
                 elif action is Action.PROPOSE and batch.members[0].chart:
@@ -187,6 +195,10 @@ class RolloutController:
         """For what no watch event tells of."""
         if rollout.missing_since:
             state.requeue(rollout.missing_since + TIME_TO_COME_BACK)
+        elif rollout.phase == "preparing":
+            waits_for_review = rollout.job_hold and rollout.job_hold.code == "AwaitingReview"
+            interval = _MERGE_RETRY if waits_for_review else job_check_interval(rollout, self.clock())
+            state.requeue(self.clock() + interval)
         elif rollout.is_pending:
             is_merge_due = self.writes.review(batch) == "auto" and not rollout.receipt.commit
             state.requeue(self.clock() + _MERGE_RETRY if is_merge_due else rollout.clocks.deadline)
@@ -202,14 +214,33 @@ def _attempts(loaded: Loaded, name: str, numbers: Iterable[str]) -> dict[str, At
     return {number: Attempt(loaded, name, number) for number in numbers}
 
 
+def _with_those_preparing(update: UpdateSet, due: Collection[str]) -> list[str]:
+    """The batches that run Jobs take their steps together."""
+    is_preparing = any(each.is_preparing for number, each in update.batches.items() if number in due)
+    return [
+        number
+        for number, each in update.batches.items()
+        if number in due or (is_preparing and each.is_preparing)
+    ]
+
+
 def _may_go_on(loaded: Loaded, before: Batch, after: Batch) -> bool:
     """Whether a phase has changed, and the next one has more to do than wait for the workload's controller."""
+    if after.is_preparing and _progress_of(before) != _progress_of(after):
+        return True
     if [each.phase for each in before.members] == [each.phase for each in after.members]:
         return False
     return any(
         each.canary or each.phase != "rolling" or state.workload.status.observed
         for state, each in loaded.members(after)
     )
+
+
+def _progress_of(batch: Batch) -> list[object]:
+    return [
+        each.before and (each.before.stopped, [run.state for run in each.before.jobs])
+        for each in batch.members
+    ]
 
 
 async def _all(jobs: Iterable[Awaitable[T]]) -> Sequence[T]:

@@ -31,7 +31,8 @@ async def _first_job(
 ) -> Job | None:
     status, since = cron_job.status, rollout.finished or rollout.started
     run = status.last_run if status.last_run and status.last_run.started > since else None
-    if not run and not status.active_jobs and not cron_job.has_unlisted_jobs:
+    # A group may wait for a Job that someone makes by hand, which no CronJob's status has.
+    if not (run or status.active_jobs or cron_job.has_unlisted_jobs or rollout.group):
         return None
     try:
         jobs = await cluster.finished_jobs(cron_job)

@@ -94,19 +94,21 @@ def _crash_in(rollout: Rollout, pod: Pod) -> Diagnosis | None:
     for container in sorted(updated_containers(rollout, pod), key=_crashed_at, reverse=True):
         if _can_never_start(container):
             return Diagnosis(
-                _describe(pod, container, " and can never start"), container.name, is_image_defect=True
+                describe_container(pod, container, " and can never start"),
+                container.name,
+                is_image_defect=True,
             )
         if _crashed_after_ready(rollout, pod, container):
-            return Diagnosis(_describe(pod, container, " after it had been ready"), container.name)
+            return Diagnosis(describe_container(pod, container, " after it had been ready"), container.name)
         if container.restarts >= rollout.settings.max_restarts and (container.crash or container.fault):
-            return Diagnosis(_describe(pod, container), container.name)
+            return Diagnosis(describe_container(pod, container), container.name)
     return None
 
 
 def find_crash_loop(rollout: Rollout, pods: Sequence[Pod], now: datetime) -> Diagnosis | None:
     for pod in pods:
         for container in (each for each in updated_containers(rollout, pod) if each.is_crash_looping(now)):
-            return Diagnosis(_describe(pod, container), container.name, workload=pod.workload)
+            return Diagnosis(describe_container(pod, container), container.name, workload=pod.workload)
     return None
 
 
@@ -165,7 +167,9 @@ def why_unhealthy(status: Status, pods: Sequence[Pod], create_failure: str) -> s
     if pod is None:
         return status.unfinished
     faulty = next((each for each in pod.containers if each.fault), None)
-    return _describe(pod, faulty) if faulty else _cluster_problem(pod) or f"pod {pod.name} is not ready"
+    return (
+        describe_container(pod, faulty) if faulty else cluster_problem(pod) or f"pod {pod.name} is not ready"
+    )
 
 
 def find_earlier_fault(
@@ -176,12 +180,22 @@ def find_earlier_fault(
         for container in (each for each in pod.containers if each.name in containers):
             is_stuck = container.running and not container.ready and now - pod.since > patience
             if container.is_crash_looping(now) or is_stuck or fails_to_start(container):
-                return _describe(pod, container)
+                return describe_container(pod, container)
     return ""
 
 
 def fails_to_start(container: ContainerStatus) -> bool:
     return container.waiting in _PULL_ERRORS or _can_never_start(container)
+
+
+def is_image_at_fault(container: ContainerStatus) -> bool:
+    """For a container that hasn't started."""
+    return _can_never_start(container) or _is_pull_refused(container)
+
+
+def _is_pull_refused(container: ContainerStatus) -> bool:
+    message = container.message.replace(container.image, "").lower()
+    return container.waiting in _PULL_ERRORS and not any(each in message for each in _REGISTRY_OUTAGES)
 
 
 def _crashed_at(container: ContainerStatus) -> float:
@@ -223,7 +237,7 @@ def _crashed_after_ready(rollout: Rollout, pod: Pod, container: ContainerStatus)
 
 
 def _why_unready(rollout: Rollout, pod: Pod) -> Diagnosis:
-    if problem := _cluster_problem(pod):
+    if problem := cluster_problem(pod):
         return Diagnosis(problem)
     updated = updated_containers(rollout, pod)
     unready = [each for each in pod.containers if not each.ready]
@@ -231,12 +245,9 @@ def _why_unready(rollout: Rollout, pod: Pod) -> Diagnosis:
     culprit = min(
         unready, key=lambda each: (not (each.fault or each.crash), not each.running, each not in updated)
     )
-    text = _describe(pod, culprit)
+    text = describe_container(pod, culprit)
     if not culprit.has_run:
-        is_outage = any(
-            each in culprit.message.replace(culprit.image, "").lower() for each in _REGISTRY_OUTAGES
-        )
-        cant_pull = culprit in updated and culprit.waiting in _PULL_ERRORS and not is_outage
+        cant_pull = culprit in updated and _is_pull_refused(culprit)
         # A chart, unlike an image, also says which Secrets and ConfigMaps a container needs.
         is_misconfigured = rollout.chart and culprit.waiting == _CONFIG_ERROR
         return Diagnosis(
@@ -251,7 +262,7 @@ def _why_unready(rollout: Rollout, pod: Pod) -> Diagnosis:
     return Diagnosis(text, suspects[-1].name, starting_since=culprit.started if is_starting else None)
 
 
-def _cluster_problem(pod: Pod) -> str:
+def cluster_problem(pod: Pod) -> str:
     """Why a pod is unready, if none of its containers is the cause."""
     detail = f": {pod.message}" if pod.message else ""
     if pod.unscheduled:
@@ -266,7 +277,7 @@ def _cluster_problem(pod: Pod) -> str:
     return ""
 
 
-def _describe(pod: Pod, container: ContainerStatus, when: str = "") -> str:
+def describe_container(pod: Pod, container: ContainerStatus, when: str = "") -> str:
     subject = f"container {container.name} of pod {pod.name}"
     if crash := container.crash:
         restarts = f", {container.restarts} restart{'s' * (container.restarts != 1)}" * bool(

@@ -14,6 +14,7 @@ from updater.ledger.entries import (
     without_digests,
     without_keys,
 )
+from updater.ledger.job_runs import Migration
 from updater.ledger.releases import Releases
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
@@ -21,6 +22,7 @@ from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.policy.policy import Policies
+from updater.rollout.before import backups_before
 from updater.rollout.machine import Move
 from updater.rollout.recorder import Recorder
 from updater.rollout.records import describe
@@ -31,6 +33,7 @@ from updater.sources.version import parse_version
 _MIN_STALL_BACKOFF = timedelta(seconds=30)
 _MAX_STALL_BACKOFF = timedelta(hours=6)
 _MAX_REMEMBERED = 5
+_MAX_MIGRATIONS = 10
 _FAULTS = frozenset({Effect.FAILED, Effect.STALLED, Effect.NOT_FIXED})
 # A redeploy this soon after we applied the update again comes from a controller that reverts every change.
 _CONTROLLER_INTERVAL = timedelta(minutes=15)
@@ -60,8 +63,7 @@ class Effects:
                     self._hold_as_stalled(state, rollout, retries=effect is Effect.STALLED)
                 case Effect.PASSED | Effect.FAILED:
                     self._conclude(state, rollout, step.blamed, has_passed=effect is Effect.PASSED)
-        if step.event and (step.event.kept or not _FAULTS.isdisjoint(step.effects)):
-            _note_fault(state, rollout, step.event)
+        _note_events(state, move)
         self.recorder.emit(state, *move.records())
         if step.effects or step.reverted or not (step.rollout and step.rollout.phase == rollout.phase):
             self.waiters.notify(rollout.policy)
@@ -113,7 +115,9 @@ class Effects:
         attempts = 1 + max((stalled[each].attempts for each in rollout.digests if each in stalled), default=0)
         first = min(max(timedelta(seconds=rollout.settings.timeout), _MIN_STALL_BACKOFF), _MAX_STALL_BACKOFF)
         retry_at = self.clock() + min(first * 2 ** min(attempts - 1, 10), _MAX_STALL_BACKOFF)
-        stall = Stall(attempts=attempts, retry_at=retry_at if retries else None)
+        stall = Stall(
+            attempts=attempts, retry_at=retry_at if retries else None, is_of_job=rollout.phase == "preparing"
+        )
         kept = list(without_keys(stalled, rollout.digests).items())[-_MAX_REMEMBERED:]
         state.set_holds(stalled=dict(kept) | dict.fromkeys(rollout.digests, stall))
 
@@ -150,6 +154,15 @@ class Effects:
             self.recorder.emit(state, replace(record, hold="reverted", redeployed_by=tool, trigger=None))
 
 
+def _note_events(state: WorkloadState, move: Move) -> None:
+    step = move.step
+    event = step.event or next(reversed(step.job_events), None)
+    if event and (event.kept or not _FAULTS.isdisjoint(step.effects)):
+        _note_fault(state, move.rollout, event)
+    for each in step.job_events:
+        _note_migration(state, move.rollout, each)
+
+
 def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
     """A revert that can't be made adds to the cause that is known."""
     known = state.entry.holds.faults.get(rollout.digests[0])
@@ -157,7 +170,15 @@ def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
         excerpt(each, MAX_REASON_LENGTH)
         for each in (event.detail or (known.cause if known else ""), event.kept)
     )
-    state.set_holds(faults=dict.fromkeys(rollout.digests, Fault(cause=cause, kept=kept)))
+    fault = Fault(cause=cause, kept=kept, backup=event.backup or backups_before(rollout) * bool(event.kept))
+    state.set_holds(faults=dict.fromkeys(rollout.digests, fault))
+
+
+def _note_migration(state: WorkloadState, rollout: Rollout, event: Event) -> None:
+    if (run := event.job) and run.is_migration and event.outcome == "JobSucceeded" and rollout.before:
+        migration = Migration(cron_job=run.cron_job, digests=run.digests, backups=rollout.before.backups)
+        known = dict.fromkeys([*state.entry.holds.migrations, migration])
+        state.set_holds(migrations=tuple(known)[-_MAX_MIGRATIONS:])
 
 
 def _is_downgrade(change: Change, running: str) -> bool:

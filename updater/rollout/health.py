@@ -1,6 +1,6 @@
 """The one verdict on a release: for a rollout, a canary, a CronJob's Job, and pods that no rollout watches. No I/O.
 
-It goes as `kubectl rollout status` does, and then by the pods and the metrics.
+It goes as `kubectl rollout status` does, and then by the pods and the checks.
 """
 
 from collections.abc import Sequence
@@ -47,9 +47,9 @@ class Health:
     stall: str = ""
     """Why the rollout can't go on, if the release is not to blame."""
     no_data: str = ""
-    """Set once, when a metric check has had no data for `timeout`."""
+    """Set once, when a check has had no data for `timeout`."""
     healthy: bool = False
-    """The pods are ready, and the metric checks pass."""
+    """The pods are ready, and the checks pass."""
     soaked: bool = False
 
     def step(self, subject: str) -> Step:
@@ -235,7 +235,9 @@ def _soaking(rollout: Rollout, workload: Workload, seen: Observation) -> Health:
     if results.failure:
         return Health(rollout.replace(clocks=clocks), "CheckBreached", results.failure)
     healthy_for = (seen.now - (clocks.healthy_since or seen.now)).total_seconds()
-    is_overdue = results.no_data and healthy_for >= rollout.settings.timeout and not clocks.reported_no_data
+    has_timed_out = any(each and each.has_timed_out for each in seen.measurements.values())
+    is_late = has_timed_out or healthy_for >= rollout.settings.timeout
+    is_overdue = results.no_data and is_late and not clocks.reported_no_data
     return Health(
         rollout.replace(clocks=clocks.replace(reported_no_data=True) if is_overdue else clocks),
         no_data=f"{results.no_data}; the rollout keeps its slot, and goes on asking" if is_overdue else "",

@@ -2,13 +2,14 @@
 
 Each member goes through these phases. Those of one batch share their writes, and are judged one by one.
 
-    [proposed] ─► starting ─┬────────────────────────┬─► [pending] ─► rolling ─► done
-                            └─► canary ─► promoting ─┘       │           │        │
-                                  └─► reverting ◄────────────┴───────────┴────────┘
-                                          └─► [revert-pending] ─► recovering ─► (out)
+    [proposed] ─► preparing ─► starting ─┬────────────────────────┬─► [pending] ─► rolling ─► done
+                                         └─► canary ─► promoting ─┘       │           │        │
+                                               └─► reverting ◄────────────┴───────────┴────────┘
+                                                       └─► [revert-pending] ─► recovering ─► (out)
 
 The phases in brackets wait for someone else: a person who merges, or a tool that deploys. From any phase, a member
-that someone has overridden goes to `leaving`, which removes its canary and ends its proposal.
+that someone has overridden goes to `leaving`, which removes its canary and ends its proposal. Only an update with
+Jobs before it is `preparing`.
 
 A phase is stored before its write is sent, and each write is idempotent. So a restart at any moment finds
 either a write to repeat or a result to recognise.
@@ -18,8 +19,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Batch, Receipt, Rollback, Rollout, UpdateSet
+from updater.ledger.update_sets import (
+    NO_PROGRESS,
+    NOT_SYNCED,
+    Batch,
+    Phase,
+    Receipt,
+    Rollback,
+    Rollout,
+    UpdateSet,
+)
 from updater.model.record import NOT_ROLLED_BACK, Record
+from updater.rollout.before import Member, backups_before, prepare_together
 from updater.rollout.phases import member_step
 from updater.rollout.records import describe
 from updater.rollout.rollback import Kept, share_pins, why_kept
@@ -27,7 +38,7 @@ from updater.rollout.step import Action, Effect, Event, Observation, Step, enter
 from updater.rollout.sync import after_migration
 
 _MAY_GO_BACK = {"proposed", "canary", "pending", "rolling", "done"}
-_USE_A_PROPOSAL = {"proposed", "starting", "canary", "promoting", "reverting", "revert-pending"}
+_USE_A_PROPOSAL = {"proposed", "preparing", "starting", "canary", "promoting", "reverting", "revert-pending"}
 
 
 class Move(NamedTuple):
@@ -42,7 +53,7 @@ class Move(NamedTuple):
 
     def records(self) -> Iterator[Record]:
         before, after = self.rollout, self.step.rollout
-        for event in filter(None, [*self.news, self.step.event]):
+        for event in filter(None, [*self.news, *self.step.job_events, self.step.event]):
             # Only the next state knows who merged, and which containers have arrived.
             is_forward = after and after.phase in {"pending", "rolling"} and not before.is_rolling_back
             yield from describe(event, after if after and is_forward else before, self.seen.workload)
@@ -63,20 +74,22 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
             share_pins(update.batches[number].members, observed)
     # 1. Each member takes its own step.
     moves = {number: list(map(_move, update.batches[number].members, each)) for number, each in seen.items()}
+    # 2. Those that run Jobs before their write go on together.
+    _prepare(update, moves)
     actions = {}
     for number, members in moves.items():
         batch = update.batches[number]
-        # 2. A batch goes back as one, if something asks for that and the rule allows it.
+        # 3. A batch goes back as one, if something asks for that and the rule allows it.
         if update.failure or any(each.step.rollback or each.seen.rollbacks for each in members):
             _go_back(members, update.failure)
-        # 3. A canary stands for its whole batch, and so does each write.
+        # 4. A canary stands for its whole batch, and so does each write.
         _keep_together(batch, members)
         if action := _action(batch, members):
             actions[number] = action
         following = tuple(each.step.rollout for each in members if each.step.rollout)
         if following != batch.members:
             update = update.with_batch(number, batch.replace(members=following))
-    # 4. In a group, one member's failure is the whole set's. The others go back in their next step.
+    # 5. In a group, one member's failure is the whole set's. The others go back in their next step.
     everyone = [move for each in moves.values() for move in each]
     if update.versions and not update.failure and (failure := _failure(update, everyone)):
         update = update.replace(failure=failure, keeps_slot=False)
@@ -101,6 +114,18 @@ def _move(rollout: Rollout, seen: Observation) -> Move:
         rollout = rollout.replace(receipt=receipt)
         seen.accepted = seen.accepted and seen.accepted.replace(receipt=rollout.receipt)
     return Move(rollout, seen, member_step(rollout, seen), news)
+
+
+def _prepare(update: UpdateSet, moves: Mapping[str, Sequence[Move]]) -> None:
+    members = [
+        Member(each.step, after, each.seen, update.batches[number])
+        for number, batch in moves.items()
+        for each in batch
+        if (after := each.step.rollout) and after.phase == each.rollout.phase == "preparing"
+    ]
+    if members:
+        is_everyone = all(number in moves for number, each in update.batches.items() if each.is_preparing)
+        prepare_together(members, update.failure, is_everyone=is_everyone)
 
 
 def _failure(update: UpdateSet, moves: Sequence[Move]) -> str:
@@ -180,7 +205,9 @@ def _start_rollback(move: Move, rollout: Rollout, rollback: Rollback, asker: Rol
 def _stay(move: Move, rollout: Rollout, kept: Kept) -> None:
     step = move.step
     if step.event:
-        step.event = step.event._replace(kept=kept.sentence(rollout.key), unresolved=NOT_ROLLED_BACK)
+        step.event = step.event._replace(
+            kept=kept.sentence(rollout.key), unresolved=NOT_ROLLED_BACK, backup=backups_before(rollout)
+        )
     if rollout.phase == "done":
         step.rollout = rollout
     elif move.seen.sync.failure and not rollout.updated_containers(move.seen.workload):
@@ -197,13 +224,18 @@ def _keep_together(batch: Batch, moves: Sequence[Move]) -> None:
         for each in moves:
             each.step.rollout = enter(each.rollout, "leaving", canary=None)
     elif not all(each and each.is_in_canary for each in rollouts):
+        phase: Phase = (
+            "preparing" if any(each and each.phase == "preparing" for each in rollouts) else "leaving"
+        )
         for move, rollout in zip(moves, rollouts, strict=True):
             if rollout and rollout.is_in_canary:
-                move.step.rollout, move.step.action = enter(rollout, "leaving"), None
+                move.step.rollout, move.step.action = enter(rollout, phase), None
 
 
 def _action(batch: Batch, moves: Sequence[Move]) -> Action | None:
     asked, seen = {each.step.action for each in moves}, moves[0].seen
+    if asked == {Action.APPLY} and batch.is_preparing:
+        return Action.APPLY
     if asked == {Action.APPLY}:
         if batch.review and seen.status.state != "mergeable":
             return None if Action.PROPOSE in seen.sent else Action.PROPOSE

@@ -9,6 +9,7 @@ from datetime import timedelta
 from time import monotonic
 
 from updater.checks.check import MetricCheck
+from updater.checks.http import HttpCheck
 from updater.decide.gates import failure_of, find_block
 from updater.decide.recheck import Rechecker
 from updater.kube.api import ApiError
@@ -27,12 +28,15 @@ from updater.model.workload import Workload
 from updater.policy.policy import Policies
 from updater.registry.client import Registry
 from updater.rollout.baseline import with_baseline
+from updater.rollout.before import as_merged
 from updater.rollout.charts import worst_of
 from updater.rollout.checks import is_due
 from updater.rollout.cron_jobs import job_to_judge
 from updater.rollout.diagnosis import hides_pull_error, updated_containers, updated_pods
 from updater.rollout.digests import DigestCheck
 from updater.rollout.health import judged_workload
+from updater.rollout.job_checks import measure_job_check, read_jobs
+from updater.rollout.jobs import with_observed_jobs
 from updater.rollout.step import Action, Observation
 from updater.targets.canary_deployment import fetch_canary
 
@@ -62,21 +66,22 @@ class Observer:
         workload, phase = state.workload, rollout.phase
         if workload.deleting:
             return True
+        await read_jobs(self.cluster, rollout, seen)
         is_merged = seen.status.state == "written" and not rollout.was_applied
         # It is followed once the workload's other rollout has ended.
         if (
-            phase in {"proposed", "leaving"}
+            phase in {"proposed", "preparing", "leaving"}
             and is_merged
             and not any(each.is_in_flight for each in seen.others)
         ):
-            seen.accepted = await self._accepted(workload, rollout)
+            seen.accepted = await self._accepted(workload, with_observed_jobs(rollout, seen)[0])
         elif phase == "reverting" and Action.REVERT not in seen.sent and not rollout.chart:
             await self._find_pins(rollout, seen)
         elif phase == "done":
             seen.job = await job_to_judge(self.cluster, state, rollout)
         if rollout.has_canary_deployment and phase in {"starting", "canary"}:
             seen.canary_deployment = await fetch_canary(self.workloads, workload, self.ledger.instance)
-        if phase in {"canary", "pending", "rolling", "done"}:
+        if phase in {"preparing", "canary", "pending", "rolling", "done"}:
             await self.find_redeploys(rollout, seen)
             await self._find_rollbacks(state, rollout, seen)
             seen.is_beside_rollout = (
@@ -91,12 +96,13 @@ class Observer:
             await self._read_pods(rollout, seen)
         await self._check_digests(state, rollout, seen, deadline)
         # A slow registry or Prometheus must not delay the verdict on a crash. Its answer serves the next observation.
-        if seen.measurements or phase == "canary":
+        needs_permission = phase in {"preparing", "canary"}
+        if seen.measurements or needs_permission:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     await self.measure(rollout, seen)
-                    if phase == "canary":
-                        await self._ask_for_promotion(state, rollout, seen)
+                    if needs_permission:
+                        await self._ask_for_permission(state, rollout, seen)
         return True
 
     async def pods(self, workload: Workload) -> Sequence[Pod] | None:
@@ -107,7 +113,8 @@ class Observer:
         return await with_baseline(self.cluster, workload, rollout, self.clock())
 
     async def find_redeploys(self, rollout: Rollout, seen: Observation) -> None:
-        is_patched = rollout.is_direct and (rollout.was_applied or not rollout.has_canary_deployment)
+        has_partition = rollout.canary and not rollout.has_canary_deployment
+        is_patched = rollout.is_direct and (rollout.was_applied or has_partition)
         changing = {name for each in seen.others if each.started > rollout.started for name in each.changes}
         lost = rollout.changes.keys() - rollout.updated_containers(seen.workload) - changing
         if lost and rollout.phase == "done":
@@ -144,15 +151,20 @@ class Observer:
         is_overdue = status.gave_up or (rollout.clocks.deadline and seen.now >= rollout.clocks.deadline)
         if policy is None or not pods or (status.unfinished and not is_overdue):
             return
+        for job_check in policy.rollout.job_checks:
+            if job_check.job.name in seen.measurements:
+                await measure_job_check(self.cluster, job_check, rollout, seen)
         due = [each for each in policy.rollout.checks if is_due(rollout, each.name, each.every, seen.now)]
         last = {name: each.measured_at for name, each in rollout.clocks.checks.items()}
         attempt = rollout.started, rollout.phase
 
-        async def on_each_workload(check: MetricCheck) -> Measurement:
+        async def result_of(check: MetricCheck | HttpCheck) -> Measurement:
             query_id = (*attempt, last.get(check.name))
+            if isinstance(check, HttpCheck):
+                return await check.measure(seen.workload, query_id)
             return worst_of(await asyncio.gather(*(check.measure(*each, query_id) for each in pods)))
 
-        results = await asyncio.gather(*map(on_each_workload, due))
+        results = await asyncio.gather(*map(result_of, due))
         seen.measurements |= zip((each.name for each in due), results, strict=True)
 
     async def _accepted(self, workload: Workload, rollout: Rollout) -> Rollout:
@@ -161,6 +173,7 @@ class Observer:
             rollout = rollout.replace(settings=policy.settings_for(workload, rollout.changes))
         # It may have had a canary, whose verdict is not this rollout's.
         rollout = rollout.replace(canary=None, verdict="", has_run=False, rollback=None, missing_since=None)
+        rollout = as_merged(rollout)
         return (await self.with_baseline(workload, rollout)).replace(
             uid=workload.uid,
             started=self.clock(),
@@ -182,7 +195,9 @@ class Observer:
             with contextlib.suppress(ApiError):
                 await self._read_events(owner, rollout, seen)
         if policy and rollout.phase != "recovering":
-            seen.measurements = dict.fromkeys(each.name for each in policy.rollout.checks)
+            jobs = (each.job for each in policy.rollout.job_checks)
+            names = [*(each.name for each in policy.rollout.checks), *(each.name for each in jobs)]
+            seen.measurements = dict.fromkeys(names)
 
     async def _read_events(self, owner: Workload, rollout: Rollout, seen: Observation) -> None:
         """For the causes that no status has."""
@@ -222,15 +237,19 @@ class Observer:
             why = seen.why_unverified = str(error) or "the registry is slow"
             state.warnings.append(f"its rollout can't pass while its digests can't be checked: {why}")
 
-    async def _ask_for_promotion(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
+    async def _ask_for_permission(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
         try:
             seen.withdrawn = await self.rechecker.why_withdrawn(state, rollout)
         except CheckError as error:
-            state.warnings.append(f"the canary can't be promoted while its release can't be checked: {error}")
+            what = "the canary can't be promoted" if rollout.is_in_canary else "the update can't go on"
+            state.warnings.append(f"{what} while its release can't be checked: {error}")
             return
         if policy := self.policies.named(rollout.policy):
             seen.is_approved = set(rollout.digests) <= set(state.entry.requests.approved)
-            seen.permission = await self.rechecker.permission(state, rollout, policy)
+            found = await self.rechecker.permission(
+                state, rollout, policy, after_migration=seen.has_migration
+            )
+            seen.permission, seen.why_closed = (None, found) if isinstance(found, str) else (found, "")
 
     async def _find_rollbacks(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:
         request = state.request("rollback", seen.now)
@@ -238,7 +257,7 @@ class Observer:
             why = "someone ran `updater rollback`"
             seen.rollbacks.append(Rollback(cause="Requested", why=why, requester=request.requester))
         block = await self._block_of(state, rollout) if self.ledger.controls.blocks else None
-        if block and (block.rollback or rollout.is_in_canary):
+        if block and (block.rollback or rollout.is_in_canary or rollout.phase == "preparing"):
             why = f"{block.image} is blocked"
             seen.rollbacks.append(
                 Rollback(cause="Blocked", why=why, requester=block.requester, block=block.id)

@@ -1,13 +1,14 @@
-"""The step of one member in each phase of an update. `canary.py` and `rollback.py` have the other phases. No I/O."""
+"""The step of one member in each phase. `before.py`, `canary.py` and `rollback.py` have the others. No I/O."""
 
 from collections.abc import Callable
 from datetime import timedelta
 
 from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
 from updater.model.pod import Job
-from updater.rollout import canary, rollback
+from updater.rollout import before, canary, rollback
 from updater.rollout.charts import awaited_cron_jobs, waiting_for_a_person, with_new_images, with_volumes
 from updater.rollout.health import correct_for_clock_step, is_recent_stall, judge, judged_workload
+from updater.rollout.jobs import start_due_checks, with_observed_jobs
 from updater.rollout.other_controllers import with_controller_baseline, without_stale_status
 from updater.rollout.step import (
     Action,
@@ -25,6 +26,7 @@ from updater.rollout.step import (
     may_have_been_reverted,
     other_images,
     rejected,
+    unwritten,
 )
 from updater.rollout.sync import (
     failed_in_sync,
@@ -40,6 +42,17 @@ TIME_TO_COME_BACK = timedelta(seconds=10)
 
 
 def member_step(rollout: Rollout, seen: Observation) -> Step:
+    if not seen.job_runs and not seen.due_checks:
+        return _member_step(rollout, seen)
+    rollout, events = with_observed_jobs(rollout, seen)
+    step = _member_step(rollout, seen)
+    step.job_events = events
+    if step.rollout and step.rollout.phase == rollout.phase:
+        start_due_checks(step, seen)
+    return step
+
+
+def _member_step(rollout: Rollout, seen: Observation) -> Step:
     workload = seen.workload
     if seen.accepted:
         return follow_write(seen.accepted, seen)
@@ -88,15 +101,16 @@ def _starting(rollout: Rollout, seen: Observation) -> Step:
         case "unknown" | "queued":
             return Step(rollout)
         case "proposed":
-            return Step(enter(rollout, "proposed", was_applied=False))
+            return (
+                unwritten(rollout) if rollout.before else Step(enter(rollout, "proposed", was_applied=False))
+            )
         case "rejected":
             return rejected(rollout, seen)
     if rollout.is_in_place(seen.workload) or (seen.status.state == "written" and not rollout.is_direct):
         return follow_write(rollout, seen)
     if Action.APPLY in seen.sent or may_have_been_reverted(rollout, seen.workload):
         return abandon(rollout, seen)
-    # The write never happened. The next decision starts again.
-    return Step(enter(rollout, "leaving", was_applied=False))
+    return unwritten(rollout)
 
 
 def _pending(rollout: Rollout, seen: Observation) -> Step:
@@ -272,6 +286,7 @@ def _leaving(rollout: Rollout, seen: Observation) -> Step:
 
 _PHASES: dict[Phase, Callable[[Rollout, Observation], Step]] = {
     "proposed": _proposed,
+    "preparing": before.preparing,
     "starting": _starting,
     "canary": canary.running,
     "promoting": canary.promoting,

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions
-from updater.model.record import Record
+from updater.model.record import Record, describe_backup
 from updater.model.workload import Workload
 from updater.rollout.step import Event
 
 ON_DELETE_NOTE = "the update strategy is OnDelete, so the pods wait to be deleted"
 
-_ON_REQUEST = {"CanaryStarted", "Committed", "Updated", "RolledBack"}
+_ON_REQUEST = {"JobStarted", "CanaryStarted", "Committed", "Updated", "RolledBack"}
 _GO_BACKWARDS = {"Proposed", "Committed", "SyncTerminated", "RolledBack"}
 
 
@@ -39,6 +39,10 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
             commit=rollout.receipt.commit or None,
             pull_request=rollout.receipt.pull_request or None,
             file=change.file,
+            hold="job" if outcome == "Held" else None,
+            job=event.job.name if event.job else None,
+            step=event.job.step if event.job else None,
+            backup=event.backup or None,
             chart_changes="\n".join(change.chart.lines)
             if change.chart and is_write and not rollback
             else None,
@@ -69,4 +73,4 @@ def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
             return [f"removed the canary of {new}, because {why}", f"the workload stays on {old}"]
         case "RolledBack":
             return [f"rolled back from {new} to {old}, because {why}", event.detail]
-    return [event.detail, event.kept]
+    return [event.detail, event.kept, describe_backup(event.backup)]

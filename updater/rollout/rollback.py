@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from updater.kube.kinds.built_in import STATEFUL_SET
-from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Cause, Rollout
+from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Cause, NoRollback, Rollout
 from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
 from updater.model.workload import Key
@@ -23,6 +23,7 @@ _WHY_KEPT = {
     "volume": "rollback is auto and the new version may have migrated the data on its persistent volume",
     "stateful": "rollback is auto and the new version may have migrated the data of a stateful kind",
     "init": "rollback is auto and the new init container may have migrated data",
+    "migration": "rollback is auto and a Job with the new image may have migrated data",
     "hook": "rollback is auto and a hook with the new image may have migrated data",
     "chart-hook": "rollback is auto and a hook of the new version ran, which may have migrated data",
     "crd": "rollback is auto and the new version changed a CRD, whose objects an older one may not read",
@@ -33,9 +34,7 @@ _WHY_KEPT = {
 
 
 class Kept(NamedTuple):
-    why: Literal[
-        "policy", "volume", "stateful", "init", "hook", "chart-hook", "crd", "shared", "served", "running"
-    ]
+    why: NoRollback | Literal["shared", "served", "running"]
     member: Key | None = None
     """The one that must keep the release, if the reason isn't the whole batch's."""
 

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
+from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import (
     NO_PROGRESS,
     NOT_SYNCED,
@@ -30,6 +31,7 @@ class Action(Enum):
     """A write for a whole batch. If its members ask for several, the first of these goes first."""
 
     REVERT = auto()
+    START_JOB = auto()
     START_CANARY = auto()
     REMOVE_CANARY = auto()
     PROPOSE = auto()
@@ -62,6 +64,8 @@ class Event(NamedTuple):
     command: str = ""
     kept: str = ""
     """Why the release is not rolled back. It follows `detail`."""
+    job: JobRun | None = None
+    backup: str = ""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -89,7 +93,13 @@ class Observation:
     job: Job | None = None
     """A CronJob's first Job to finish on the release."""
     measurements: dict[str, Measurement | None] = field(default_factory=dict)
-    """For each of the policy's metric checks: its new result, if it has one."""
+    """For each of the policy's checks: its new result, if it has one."""
+    job_runs: dict[str, JobRun] = field(default_factory=dict)
+    """By name: each of its active Jobs, as it is now."""
+    refused_jobs: Mapping[str, str] = field(default_factory=dict)
+    """By name: why the cluster has just refused to create it."""
+    due_checks: list[JobRun] = field(default_factory=list)
+    """The Jobs that its checks need next."""
     wrong_digest: Mapping[str, str] = field(default_factory=dict)
     """By container: how a pod shows that a tag which was written alone names another build than we verified."""
     why_unverified: str = ""
@@ -106,9 +116,13 @@ class Observation:
     changed_by_chart: Collection[str] = ()
     """The containers that have lost the release to our own update of their chart."""
     withdrawn: str = ""
-    """Why a canary must not be promoted any more."""
+    """Why a release that has begun with Jobs or a canary must not be written any more."""
     permission: Permission | None = None
-    """None while a canary may not be promoted."""
+    """None while it may not be written, or while that is unknown."""
+    why_closed: str = ""
+    """The pause, the freeze or the closed window that keeps it from being written."""
+    has_migration: bool = False
+    """See `UpdateSet.has_migration`."""
     is_approved: bool = False
 
     is_beside_rollout: bool = False
@@ -140,6 +154,8 @@ class Step:
     """With `Effect.FAILED`: the container whose release fails for the whole policy. Empty for all of them."""
     rollback: Rollback | None = None
     """Asks that the batch go back. Whether it may is for `rollback.why_kept` to say."""
+    job_events: Sequence[Event] = ()
+    """They come before `event`."""
 
 
 def enter(rollout: Rollout, phase: Phase, **changes: object) -> Rollout:
@@ -182,6 +198,13 @@ def finish(rollout: Rollout, now: datetime) -> Rollout:
     return enter(
         rollout, "done", finished=now, clocks=NO_PROGRESS, canary=None, was_applied=True, sync=NOT_SYNCED
     )
+
+
+def unwritten(rollout: Rollout) -> Step:
+    """For a first write that never happened. The next decision starts again, unless Jobs have run for it."""
+    if rollout.before:
+        return Step(enter(rollout, "preparing", was_applied=False, canary=None))
+    return Step(enter(rollout, "leaving", was_applied=False))
 
 
 def abandon(rollout: Rollout, seen: Observation, reason: str = _CHANGED, code: str = "ImageChanged") -> Step:

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from updater.ledger.update_sets import NO_PROGRESS, Rollout, SyncState
+from updater.ledger.update_sets import NO_PROGRESS, NoRollback, Rollout, SyncState
 from updater.model.time import format_duration
 from updater.rollout.health import Health
 from updater.rollout.step import Action, Event, Observation, Step, enter_pending
@@ -24,11 +24,11 @@ def the_write(rollout: Rollout) -> str:
     return "the patch" if rollout.is_chart_patch else "the commit"
 
 
-def after_migration(rollout: Rollout) -> Rollout:
-    """A hook with the release's image may change data, as an init container may."""
+def after_migration(rollout: Rollout, by: NoRollback = "") -> Rollout:
+    """A hook or a Job with the release's image may change data, as an init container may."""
     settings = rollout.settings
     if not settings.no_rollback and not settings.always_rolls_back:
-        settings = settings.replace(no_rollback="chart-hook" if rollout.chart else "hook")
+        settings = settings.replace(no_rollback=by or ("chart-hook" if rollout.chart else "hook"))
     return rollout.replace(settings=settings, has_run=True)
 
 

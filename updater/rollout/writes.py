@@ -39,6 +39,8 @@ class Attempt:
     error: CheckError | None = None
     """It ends the batch's actions for this run."""
     failed: Action | None = None
+    refused_jobs: dict[str, str] = field(default_factory=dict)
+    """See `Observation.refused_jobs`."""
     has_deployer: bool = False
     """A known tool is deploying its write, and no watch event tells of that."""
 
@@ -97,31 +99,45 @@ class Writes:
         self, attempt: Attempt, batch: Batch, action: Action, guard: Guard | None
     ) -> WriteStatus | None:
         """`batch` is the stored one, except for a proposal. Only an action of the target itself gives a status."""
-        target, cluster = self.targets.by_name[batch.target], self.targets.cluster
+        target = self.targets.by_name[batch.target]
         members, write = attempt.loaded.members(batch), self._write(attempt, batch)
         if action is Action.PROPOSE:
             for state, rollout in members:
-                state.may_promote |= rollout.phase == "canary"
+                state.may_promote |= rollout.phase in {"preparing", "canary"}
             return await target.propose(write)
         if action is Action.REQUEST_SYNC:
             self._log_ended(members, await target.request_sync(write))
             return None
         if action is Action.CANCEL:
             return self._log_closed(batch.members[0], await target.cancel(write))
+        if action is Action.START_JOB:
+            await self._start_jobs(attempt, batch, guard)
+            return None
         # Only a new write waits for the ledger. After a crash, an unstored rollback would look like a person's.
         await self.recorder.store_set(attempt.loaded, attempt.name, is_optional=guard is None)
         if action is Action.APPLY:
             return _note_workload(members[0][0], await target.apply(write, guard))
         for state, rollout in (each for each in members if each[1].canary):
-            # A patch lifts its partition together with its revert.
-            reverts_elsewhere = action is Action.REVERT and not rollout.is_direct
-            if action is Action.START_CANARY:
-                _set_workload(state, await cluster.start_canary(state.workload, rollout, guard))
-            elif reverts_elsewhere or rollout.phase in {"rolling", "leaving"}:
-                _set_workload(state, await cluster.remove_canary(state.workload, rollout))
+            await self._change_canary(state, rollout, action, guard)
         if action is Action.REVERT and any(each.was_applied or each.is_direct for each in batch.members):
             return _note_workload(members[0][0], await target.revert(write))
         return UNKNOWN if action is Action.REVERT else None
+
+    async def _change_canary(
+        self, state: WorkloadState, rollout: Rollout, action: Action, guard: Guard | None
+    ) -> None:
+        # A patch lifts its partition together with its revert.
+        cluster, reverts_elsewhere = self.targets.cluster, action is Action.REVERT and not rollout.is_direct
+        if action is Action.START_CANARY:
+            _set_workload(state, await cluster.start_canary(state.workload, rollout, guard))
+        elif reverts_elsewhere or rollout.phase in {"rolling", "leaving"}:
+            _set_workload(state, await cluster.remove_canary(state.workload, rollout))
+
+    async def _start_jobs(self, attempt: Attempt, batch: Batch, guard: Guard | None) -> None:
+        await self.recorder.store_set(attempt.loaded, attempt.name)
+        due = {run.name: run for each in batch.members for run in each.active_jobs if run.state == "due"}
+        for name, run in due.items():
+            attempt.refused_jobs[name] = await self.targets.cluster.start_job(run, guard)
 
     async def show_gates(self, attempt: Attempt, gates: Gates) -> float:
         """Returns in how many seconds to show them again."""
@@ -145,14 +161,18 @@ class Writes:
         }
         return "auto" if {each or batch.review for each in said} == {"auto"} else "manual"
 
-    async def guard(self, loaded: Loaded, batch: Batch) -> Guard:
+    async def guard(self, attempt: Attempt, batch: Batch) -> Guard:
         """An update needs every member's maintenance to be open. A rollback needs none."""
-        guards = []
-        for state, rollout in loaded.members(batch):
+        guards, has_migration = [], attempt.loaded.sets[attempt.name].has_migration
+        for state, rollout in attempt.loaded.members(batch):
             if (policy := self.policies.named(rollout.policy)) is None:
                 raise CheckError(f"policy {rollout.policy} has left the config")
             images, request = rollout.images, rollout.permission.request
-            guards.append(self.rechecker.guard(state, policy, rollout.changes, request, images=images))
+            guards.append(
+                self.rechecker.guard(
+                    state, policy, rollout.changes, request, images=images, after_migration=has_migration
+                )
+            )
             if batch.state and rollout.was_applied:
                 await self.rechecker.verify_again(state, rollout, policy)
 
@@ -191,7 +211,7 @@ def _needs_status(batch: Batch, rollout: Rollout, workload: Workload) -> bool:
             return True
         case "starting":
             return not rollout.canary
-        case "canary" | "leaving":
+        case "preparing" | "canary" | "leaving":
             return bool(batch.state) and not rollout.was_applied and not workload.deleting
         case "pending":
             return not rollout.is_in_place(workload)

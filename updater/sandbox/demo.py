@@ -20,7 +20,10 @@ policies:
     maintenance:
       triggers: [window: {{start: "{start:%H:%M:%S}", end: "{end:%H:%M:%S}"}}]
     verify: [cosign: {{keyFile: ../cosign.pub}}]
-    rollout: {{timeout: 4s, soak: 1s}}
+    rollout:
+      timeout: 4s
+      soak: 1s
+      before: [{{name: backup, job: {{cronJob: "{{name}}-backup", optional: true}}}}]
   - <<: *shop
     name: fleet
     select: {{names: ["api-*"]}}
@@ -58,10 +61,13 @@ async def _deploy_workloads(shop: SandboxNamespace, output: DemoOutput) -> Updat
     await shop.deploy("Deployment", "web", f"{web.repository}:1.0.0", replicas=2)
     image = f"{db.repository}:1.0.0"
     await shop.deploy("StatefulSet", "db", image, replicas=3, volumeClaimTemplates=[_VOLUME])
+    await shop.job_template("db-backup", image, message="/backups/db.dump")
     for name in _FLEET:
         await shop.deploy("Deployment", name, f"{api.repository}:1.0.0", replicas=3)
     await shop.settled("StatefulSet", "db")
-    output.paragraph("Deployment web, StatefulSet db and three api Deployments run 1.0.0.")
+    output.paragraph(
+        "Deployment web, StatefulSet db and three api Deployments run 1.0.0. db has a CronJob for backups."
+    )
     output.heading("1. A signed release arrives while the window is closed")
     for name in ("web", "db"):
         shop.release(name, "1.1.0")
@@ -79,7 +85,9 @@ class _Demo:
     async def window(self) -> None:
         for name in ("web", "db"):
             await self._show("MaintenanceNotTriggered", name=name, next_version="1.1.0")
-        self._output.heading("2. The window opens")
+        self._output.heading("2. The window opens, and db is backed up before its update")
+        for outcome in ("JobStarted", "JobSucceeded"):
+            await self._show(outcome, name="db")
         for outcome in ("Updated", "RolledOut"):
             for name in ("web", "db"):
                 await self._show(outcome, name=name)
@@ -98,7 +106,11 @@ class _Demo:
     async def stuck(self) -> None:
         self._output.heading("4. A broken release jams the StatefulSet, and a fix is published")
         self._shop.release("db", "1.2.0", fault="CrashLoopBackOff")
-        await self._show("RolloutFailed", name="db")
+        failed = await self._show("RolloutFailed", name="db")
+        backup = self._daemon.records("JobSucceeded", next_version="1.2.0")[0]["job"]
+        self._confirm(
+            "The record names the backup that was made just before.", holds=backup in failed["backup"]
+        )
         self._output.paragraph(
             "Kubernetes waits for that pod for ever, even once the template is fixed. 1.2.1 is pushed."
         )

@@ -16,6 +16,7 @@ from updater.kube.resources import SERVICE_ACCOUNTS, Object, Resource
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.model.workload import Workload
+from updater.sandbox.node import FAULT_ANNOTATION, MESSAGE_ANNOTATION
 from updater.sandbox.processes import Child, environment, until
 from updater.sandbox.programs import path_with_renderers
 from updater.sandbox.sandbox import Sandbox
@@ -85,6 +86,18 @@ class SandboxNamespace:
         """Creates a workload. `pod` and `spec` are merged into the pod's and the workload's spec."""
         item = manifest(kind, name, image, pod, spec)
         return await self.api.create(KINDS[kind].resource, self.namespace, item)
+
+    async def job_template(
+        self, name: str, image: object, *, fault: str = "None", message: str = ""
+    ) -> Object:
+        """A suspended CronJob whose Jobs have one try. With an empty `fault`, its pods have that of their image."""
+        item = manifest("CronJob", name, image, None, {"suspend": True})
+        job, annotations = (
+            item["spec"]["jobTemplate"]["spec"],
+            {FAULT_ANNOTATION: fault, MESSAGE_ANNOTATION: message},
+        )
+        job["backoffLimit"], job["template"]["metadata"] = 0, {"annotations": annotations}
+        return await self.api.create(KINDS["CronJob"].resource, self.namespace, item)
 
     async def workload(self, kind: str, name: str) -> Workload:
         return await until(lambda: Cluster(self.api).workload(kind, self.namespace, name), f"{kind} {name}")

@@ -22,7 +22,11 @@ from updater.sandbox.pod_status import CRASH_CYCLES, container_status, job_conta
 from updater.sandbox.registry import LocalRegistry
 
 FAULT_ANNOTATION = "sandbox/fault"
-"""Gives one pod a fault, whatever its image. With `NodeLost` it turns unready, and its containers stay ready."""
+"""Gives one pod a fault, whatever its image. With `NodeLost` it turns unready, and its containers stay ready.
+
+With `None` it is healthy."""
+MESSAGE_ANNOTATION = "sandbox/message"
+"""The termination message of a Job's pod."""
 RESTART_ANNOTATION = "sandbox/restart"
 """`CONTAINER=EXIT_CODE` restarts a container so fast that only `restartCount` and `lastState` change."""
 
@@ -127,7 +131,7 @@ class SimulatedNodes:
 
     def _fault(self, pod: Object, digest: str) -> str | None:
         own: str | None = pod["metadata"].get("annotations", {}).get(FAULT_ANNOTATION)
-        return own or self._registry.faults.get(digest)
+        return None if own == "None" else own or self._registry.faults.get(digest)
 
 
 def _node_for(pod: Object) -> str:
@@ -145,7 +149,8 @@ def _status(
     digests: Mapping[str, str],
     faults: Mapping[str, str | None],
 ) -> Object:
-    restarted, _, code = pod["metadata"].get("annotations", {}).get(RESTART_ANNOTATION, "").partition("=")
+    annotations = pod["metadata"].get("annotations", {})
+    restarted, _, code = annotations.get(RESTART_ANNOTATION, "").partition("=")
     groups: dict[str, list[Object]] = {"initContainerStatuses": [], "containerStatuses": []}
     for group, in_spec in zip(groups, ("initContainers", "containers"), strict=True):
         for each in pod["spec"].get(in_spec, []):
@@ -154,7 +159,7 @@ def _status(
             image_id = digests[name] and f"{image.partition('@')[0].rpartition(':')[0]}@{digests[name]}"
             status = {"name": name, "image": image, "imageID": image_id}
             if _is_of_a_job(pod):
-                status |= job_container_status(faults[name], started)
+                status |= job_container_status(faults[name], started, annotations.get(MESSAGE_ANNOTATION, ""))
             else:
                 status |= container_status(faults[name], started, now, runs_to_completion=ends)
             if name == restarted:

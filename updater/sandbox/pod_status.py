@@ -43,12 +43,13 @@ def container_status(
     return healthy
 
 
-def job_container_status(fault: str | None, started: datetime) -> Object:
+def job_container_status(fault: str | None, started: datetime, message: str) -> Object:
     """A Job's container ends at once, unless its fault keeps it from starting or from ending."""
     if fault in {"ImagePullBackOff", "NeverReady"}:
         return container_status(fault, started, started, runs_to_completion=True)
     reason, code = ("Error", 1) if fault else ("Completed", 0)
     state = terminated(reason, code, started, started)
+    state["terminated"] |= {"message": message} if message else {}
     return {"ready": False, "restartCount": 0, "state": state, "lastState": {}}
 
 

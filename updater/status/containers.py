@@ -7,7 +7,7 @@ from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
-from updater.model.record import NOT_ROLLED_BACK
+from updater.model.record import NOT_ROLLED_BACK, describe_backup
 from updater.model.workload import Key
 from updater.rollout.checks import CheckResults
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SKIPPED, STATES, WINDOW, State
@@ -145,7 +145,7 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
 
 def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> ContainerView:
     shown, reason, receipt = "OnDelete" if rollout.settings.on_delete else "Rolling", "", rollout.receipt
-    sync = rollout.sync
+    shown, sync = "JobRunning" if rollout.phase == "preparing" else shown, rollout.sync
     if rollout.rollback and rollout.is_rolling_back:
         shown = (
             "RevertFailed"
@@ -153,6 +153,8 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
             else "RollingBack"
         )
         reason = rollout.rollback.why + f"; {receipt.pull_request} is not merged" * rollout.awaits_review
+    elif (why := rollout.job_hold) and not rollout.error:
+        shown, reason = why.code, f"it {why.reason}"
     elif no_data := _no_data(rollout):
         shown, reason = "NoData", no_data
     elif rollout.clocks.pause:
@@ -171,8 +173,9 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
         reason = (
             f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request
         )
+    checks = (f"{each} is running" for each in rollout.active_jobs if each.is_check and shown != "NoData")
     # A revert's refusal is both.
-    details = [reason, sync.detail, "" if sync.problem == "RevertRefused" else rollout.error]
+    details = [reason, *checks, sync.detail, "" if sync.problem == "RevertRefused" else rollout.error]
     return view_of(rollout, container, STATES[shown], "; ".join(filter(None, details)))._replace(
         command=sync.command
     )
@@ -228,7 +231,7 @@ def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView
 def _fault(entry: Entry, container: str, image: str, *, is_running: bool) -> str:
     """What was wrong with a release here. If a later one has had a fault since, only the history can tell."""
     if fault := entry.holds.faults.get(digest_of(image)):
-        return "; ".join(filter(None, [fault.cause, fault.kept * is_running]))
+        return "; ".join(filter(None, [fault.cause, fault.kept * is_running, describe_backup(fault.backup)]))
     release = parse_image(image)
     faults = (each for each in reversed(entry.history) if each.outcome in _FAULTS)
     own = (

@@ -17,6 +17,7 @@ FIELDS = (
     *("timestamp", "kind", "namespace", "name", "container", "outcome", "hold", "policy"),
     *("current_version", "next_version", "image", "digest", "verified_by", "commit", "pull_request"),
     *("requested_by", "request_reason", "unresolved", "deleted_at", "reason", "chart", "api_group"),
+    *("job", "backup"),
 )
 
 

@@ -51,7 +51,7 @@ STATES = {
         State("RollingBack", 6, "Rolling back", "history"),
         State("WriteFailed", 7, "Git or the cluster gives no answer; its rollout waits", "history"),
         State("SyncStalled", 8, "Its sync has failed, or is late", "history"),
-        State("NoData", 9, "Stalled; a metric check has no data", "history"),
+        State("NoData", 9, "Stalled; a check has no data", "history"),
         State("ImageNotTrusted", 11, "Release not trusted", "explain"),
         State("CheckFailed", 12, "Check failed", "explain"),
         State("InvalidAnnotation", 13, "Left alone; its annotation can't be read", "explain"),

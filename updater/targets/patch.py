@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from updater.kube.jobs import job_manifest
 from updater.kube.kinds import KINDS
 from updater.kube.kinds.built_in import partition_patch
 from updater.kube.resources import Object
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
+from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import Rollout
 from updater.model.image import ImageRef
 from updater.model.outcomes import Updated
@@ -80,6 +82,10 @@ class PatchTarget:
         if may_have_one and (canary := await fetch_canary(self.workloads, workload, self.instance)):
             await self.writer.delete(canary)
         return workload
+
+    async def start_job(self, run: JobRun, guard: Guard | None) -> str:
+        edit = partial(job_manifest, name=run.name, images=run.images, env=run.env, timeout=run.timeout)
+        return await self.writer.create_job(run.cron_job, edit, guard)
 
     async def reset_partition(self, workload: Workload, guard: Guard | None) -> Workload:
         return await self.writer.patch(workload, partition_patch(0), guard)

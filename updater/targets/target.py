@@ -1,4 +1,4 @@
-"""The seam through which everything is written: an update, its revert, a canary, the deletion of a pod.
+"""The seam through which everything is written: an update, its revert, a canary, a Job, the deletion of a pod.
 
 A policy chooses its target once: `patch`, `chart_patch`, `commit` or `pull_request`. The rest asks each the same
 questions, and stores their `plan` and `state` without reading them. A write may be repeated after a crash, so each
@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import Review, Rollout, TargetName
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Updated
@@ -113,6 +114,9 @@ class ClusterWrites(Protocol):
 
     async def remove_canary(self, workload: Workload, rollout: Rollout | None) -> Workload:
         """Without a rollout, it removes a canary Deployment."""
+
+    async def start_job(self, run: JobRun, guard: Guard | None) -> str:
+        """A Job of that name that exists is taken as ours. Returns why the cluster refuses it, if it does."""
 
     async def reset_partition(self, workload: Workload, guard: Guard | None) -> Workload: ...
 

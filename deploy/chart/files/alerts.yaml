@@ -29,6 +29,16 @@ groups:
         annotations:
           summary: A rollout of policy {{ $labels.policy }} can't go on, and the release is not to blame.
           runbook: docs/runbook.md#updaterrolloutstalled
+      - alert: UpdaterJobFailed
+        expr: |
+          sum by (job, policy) (
+            increase(updater_outcomes_total{outcome="JobFailed"}[1h]) > 0
+            or (updater_outcomes_total{outcome="JobFailed"} > 0 unless updater_outcomes_total offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A backup, a migration or a check of policy {{ $labels.policy }} failed. `updater status` shows where.
+          runbook: docs/runbook.md#updaterjobfailed
       - alert: UpdaterCannotCheck
         expr: |
           sum by (job, policy) (

@@ -17,6 +17,12 @@
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [list]
+{{- if include "updater.runsJobs" . }}
+# For `rollout.before` and `job` checks.
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [create]
+{{- end }}
 # To follow a Deployment whose pods Argo Rollouts or Flagger runs, and a Rollout in a chart.
 - apiGroups: [argoproj.io]
   resources: [rollouts]
@@ -172,6 +178,18 @@
 {{- define "updater.patchesCharts" -}}
 {{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
 {{- if and (.select).charts (not .writeTo) (ne (toString .mode) "notify") }}true{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "updater.runsJobs" -}}
+{{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
+{{- if ne (toString .mode) "notify" }}
+{{- range list (.rollout).before (.rollout).checks }}
+{{- range include "updater.list" (. | default list) | fromJsonArray }}
+{{- if .job }}true{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 

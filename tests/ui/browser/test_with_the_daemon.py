@@ -292,5 +292,5 @@ async def test_a_rollout_that_waits_for_a_metric_is_a_problem(scene, start):
     scene.configure(rollout={"timeout": "3s", "soak": "1s", "checks": [check]})
     _, page = await start()
 
-    await page.has("/", "a metric check has no data", "check errors has no data")
+    await page.has("/", "a check has no data", "check errors has no data")
     assert "1 problem" in await control(scene, "status")

@@ -1,0 +1,128 @@
+"""Plans the Jobs of `rollout.before` for a set: which must run, which are shared, and which have run. No I/O."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from updater.checks.job import JobTemplate
+from updater.coordination.decisions import Decided
+from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch
+from updater.ledger.job_runs import JobRun
+from updater.ledger.update_sets import Before, Rollout, UpdateSet
+from updater.model.image import repository_of
+from updater.model.workload import Key
+
+
+def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -> None:
+    """Fills in each wanted batch's `before`."""
+    if not any(each.policy.rollout.before for batch in planned.batches for each in batch.members):
+        return
+    _refuse_useless_migrations(planned)
+    batches = [each for each in planned.batches if each.is_wanted]
+    rollouts = {
+        decided: rollout
+        for batch in batches
+        for decided, rollout in zip(
+            batch.members, new_batch(planned, batch, now, is_proposal=False).members, strict=True
+        )
+    }
+    continued = [each for each in stored if planned.continues(each) and not each.failure]
+    begun = [one for each in continued for one in each.rollouts() if one.phase != "proposed"]
+    has_migration = any(each.has_migration for each in continued)
+    known = {_identity(run): run for run in _usable_runs(begun, now, has_migration=has_migration)}
+    known |= {_identity(run): run for each in rollouts.items() for run in _runs_of_proposal(*each, now)}
+    migrations = {
+        (one.cron_job, one.digests): one
+        for each in _members(planned)
+        for one in each.state.entry.holds.migrations
+    }
+    is_migrated = any(each.before and each.before.is_migrated for each in begun)
+    for batch in batches:
+        for decided in batch.members:
+            runs = list(_new_runs(decided, rollouts[decided], [*rollouts.values(), *begun], now))
+            earlier = [migrations[_identity(each)] for each in runs if _identity(each) in migrations]
+            jobs = [
+                known.setdefault(_identity(each), each) for each in runs if _identity(each) not in migrations
+            ]
+            batch.before[decided.key] = Before(
+                jobs=tuple(jobs),
+                is_migrated=is_migrated or bool(earlier),
+                earlier_backups=tuple(backup for each in earlier for backup in each.backups),
+            )
+    for batch in batches:
+        to_run = [run for each in batches if each.step == batch.step for run in each.unfinished_jobs]
+        batch.has_jobs = bool(to_run) or any(each.phase == "preparing" for each in begun)
+        batch.has_migration = any(each.is_migration for each in to_run)
+
+
+def hold_together(batches: Sequence[PlannedBatch]) -> None:
+    """While one batch of a step waits, no other runs the step's migration, or is written before it."""
+    for waiting in [each for each in batches if each.has_migration and not each.is_due]:
+        for batch in (each for each in batches if each.step == waiting.step and each.is_due):
+            batch.hold("AwaitingGroup", f"waits for {waiting.members[0].key}, which needs the same migration")
+
+
+def needs_approval(batch: PlannedBatch) -> bool:
+    """Nobody has agreed to a pull request yet, and closing it would not undo a migration."""
+    if batch.members[0].policy.review != "manual" or not any(
+        each.is_migration for each in batch.unfinished_jobs
+    ):
+        return False
+    updates = ((each, one) for each in batch.members for one in each.decision.wanted.values())
+    return any(update.image.digest not in each.state.entry.requests.approved for each, update in updates)
+
+
+def _members(planned: PlannedSet) -> list[Decided]:
+    in_groups = (each.decided for group in planned.groups for each in group.members)
+    return [*(each for batch in planned.batches for each in batch.members), *in_groups]
+
+
+def _identity(run: JobRun) -> tuple[Key, tuple[str, ...]]:
+    return run.cron_job, run.digests
+
+
+def _refuse_useless_migrations(planned: PlannedSet) -> None:
+    """One that shares no repository with its set would never run. One that shares another image is only skipped."""
+    owners = (owner for each in _members(planned) for owner in each.state.workload.pod_owners)
+    used = {repository_of(one.image) for owner in owners for one in owner.containers}
+    for decided in (each for batch in planned.batches for each in batch.members):
+        decision = decided.decision
+        coming = {each.image.full_repository for each in decision.wanted.values()}
+        coming |= {repository_of(one.image) for each in decision.charts.values() for one in each.images}
+        for template in decision.before:
+            if template.step.use_release and template.repositories.isdisjoint(used | coming):
+                decided.decision = decision.failed(_unusable(template))
+
+
+def _unusable(template: JobTemplate) -> str:
+    return (
+        f"{template.step.name} has useRelease, but no container of {template.cron_job} "
+        "uses the repository of an image that is being updated"
+    )
+
+
+def _new_runs(
+    decided: Decided, rollout: Rollout, everyone: Sequence[Rollout], now: datetime
+) -> Iterator[JobRun]:
+    decision, steps = decided.decision, decided.policy.rollout.before
+    closes_at = decided.policy.maintenance.closes_at(decision.window, now) if decision.window else None
+    for template in decision.before:
+        images = template.images_from([rollout, *everyone])
+        if images or not template.step.use_release:
+            run = template.new_run(rollout, decided.state.workload, images)
+            yield run.replace(position=steps.index(template.step), expires=closes_at)
+
+
+def _usable_runs(rollouts: Iterable[Rollout], now: datetime, *, has_migration: bool) -> Iterator[JobRun]:
+    """Those that are still to end, and those that have succeeded and still count."""
+    for rollout in rollouts:
+        for run in rollout.jobs_before:
+            is_fresh = has_migration or run.expires is None or now < run.expires
+            if is_fresh if run.state == "succeeded" else rollout.phase == "preparing":
+                yield run
+
+
+def _runs_of_proposal(decided: Decided, rollout: Rollout, now: datetime) -> Iterator[JobRun]:
+    """A pull request that waits for a person keeps its backup, until its window closes or its release changes."""
+    proposal, window = decided.state.proposal, decided.decision.window
+    if proposal and proposal.digests == rollout.digests and window and window.trigger:
+        yield from _usable_runs([proposal], now, has_migration=False)

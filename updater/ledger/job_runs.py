@@ -1,0 +1,66 @@
+"""The stored form of the Jobs that an update runs. This is part of the ledger's format: add, but never rename."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from updater.ledger.stored import Stored
+from updater.model.image import digest_of
+from updater.model.workload import Key
+
+
+class JobRun(Stored):
+    """One Job of `before`, or of a check. Members of a set that name the same CronJob have equal ones."""
+
+    step: str
+    """The entry's name in the config."""
+    cron_job: Key
+    name: str
+    """It is stored before the Job is created, so that after a crash the Job is found, and not created again."""
+    state: Literal["waiting", "due", "running", "succeeded", "failed"] = "waiting"
+    """A Job that is `due` may exist already."""
+    is_check: bool = False
+    position: int = 0
+    """In `before`."""
+    timeout: float | None = None
+    images: dict[str, str] = Field(default_factory=dict)
+    """By repository: the release's images, which replace the CronJob's."""
+    env: dict[str, str] = Field(default_factory=dict)
+    """Empty once the Job exists."""
+    expires: AwareDatetime | None = None
+    """When it no longer counts as a fresh backup."""
+
+    detail: str = ""
+    """What was last seen to be wrong, since a Job that fails may lose its pods. After a success, its message."""
+    cause: Literal["cluster", "job", "release", "unknown"] = "cluster"
+    """What is to blame if it fails."""
+    has_crashed: bool = False
+    is_overdue: bool = False
+
+    @property
+    def is_migration(self) -> bool:
+        return bool(self.images) and not self.is_check
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in {"due", "running"}
+
+    @property
+    def has_started(self) -> bool:
+        return self.state not in {"waiting", "due"}
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return tuple(sorted(set(map(digest_of, self.images.values()))))
+
+    def __str__(self) -> str:
+        return f"Job {self.name} of {'check' if self.is_check else 'step'} {self.step}"
+
+
+class Migration(Stored):
+    """A `useRelease` Job that has succeeded. It never runs again on these digests."""
+
+    cron_job: Key
+    digests: tuple[str, ...]
+    backups: tuple[str, ...] = ()
+    """See `Before.backups`."""

@@ -1,0 +1,239 @@
+"""The phase `preparing`, in which the Jobs of `rollout.before` run. No I/O.
+
+The members of a set prepare together: each step ends on all of them before the next begins, and none is written
+until every Job has succeeded. A Job that has started is always followed to its end, so that two never overlap.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from updater.ledger.job_runs import JobRun
+from updater.ledger.update_sets import Batch, Before, Rollout
+from updater.model.holds import HOLDS
+from updater.rollout.jobs import describe_failure
+from updater.rollout.step import Action, Effect, Event, Observation, Step, enter, other_images
+from updater.rollout.sync import after_migration
+
+_NO_JOBS = Before()
+_MIGRATED = "its migration has started, so the old version may be running on migrated data"
+
+
+class Member(NamedTuple):
+    step: Step
+    """Its own, which `prepare_together` completes."""
+    rollout: Rollout
+    seen: Observation
+    batch: Batch
+
+    @property
+    def before(self) -> Before:
+        return self.rollout.before or _NO_JOBS
+
+
+def with_migration(rollout: Rollout) -> Rollout:
+    """From here on, `rollback: auto` keeps the release."""
+    return _with(after_migration(rollout, "migration"), is_migrated=True)
+
+
+def backups_before(rollout: Rollout) -> str:
+    return ", ".join(rollout.before.backups) if rollout.before else ""
+
+
+def as_merged(rollout: Rollout) -> Rollout:
+    """For a proposal that a person has merged, perhaps without waiting for its Jobs."""
+    if (before := rollout.before) is None:
+        return rollout
+    if skipped := ", ".join(each.step for each in before.jobs if each.state != "succeeded"):
+        note = f"it was merged before these steps had succeeded: {skipped}"
+        rollout = rollout.replace(
+            changes={name: each.replace(note=note) for name, each in rollout.changes.items()}
+        )
+    started = tuple(each for each in before.jobs if each.has_started)
+    rollout = _with(rollout, jobs=started, hold="", reason="")
+    return (
+        with_migration(rollout)
+        if before.is_migrated or any(each.is_migration for each in started)
+        else rollout
+    )
+
+
+def preparing(rollout: Rollout, seen: Observation) -> Step:
+    """One member's own part: whether its Job has failed, or its update must end."""
+    if rollout.before and rollout.before.stopped:
+        return Step(rollout)
+    if failed := next((each for each in rollout.jobs_before if each.state == "failed"), None):
+        return _failed(_with(rollout, stopped=describe_failure(failed)), failed)
+    if any(each.cause == "Requested" for each in seen.rollbacks):
+        stopped = _with(rollout, stopped="someone ran `updater rollback`")
+        return Step(stopped, reverted=rollout.changes, effects=(Effect.ROLLBACK_REQUEST_USED,))
+    reasons = [
+        *(each.why for each in seen.rollbacks),
+        "its pull request is no longer open" * (seen.status.state in {"rejected", "lost"}),
+        # A merge of our own pull request is followed once the forge has confirmed it.
+        "someone else changed its image"
+        * (not rollout.is_as_before(seen.workload) and not _may_be_merged(rollout, seen)),
+        seen.withdrawn,
+    ]
+    return Step(_with(rollout, stopped=why) if (why := next(filter(None, reasons), "")) else rollout)
+
+
+def _may_be_merged(rollout: Rollout, seen: Observation) -> bool:
+    return bool(rollout.receipt.pull_request) and rollout.is_in_place(seen.workload)
+
+
+def _failed(rollout: Rollout, run: JobRun) -> Step:
+    why = describe_failure(run)
+    if run.cause == "release":
+        blamed = next((name for name, each in rollout.changes.items() if each.digest in run.digests), "")
+        event = Event("RolloutFailed", why, "JobFailed", job=run, backup=backups_before(rollout))
+        return Step(rollout, event=event, effects=(Effect.STARTED, Effect.FAILED), blamed=blamed)
+    # A migration that may have succeeded must not run again by itself.
+    effect = Effect.NOT_FIXED if run.cause == "unknown" and run.is_migration else Effect.STALLED
+    stall = Event("RolloutStalled", why, "JobCouldNotRun", job=run) if run.cause == "cluster" else None
+    return Step(rollout, event=stall, effects=(effect,))
+
+
+def prepare_together(members: Sequence[Member], set_failure: str, *, is_everyone: bool) -> None:
+    """Completes the members' steps. Without `is_everyone`, one of them couldn't be observed."""
+    runs = [run for each in members for run in each.before.jobs]
+    if any(run.is_migration and run.has_started for run in runs):
+        members = [each._replace(rollout=with_migration(each.rollout)) for each in members]
+    running = [each for each in runs if each.state == "running"]
+    for each in members:
+        each.step.rollout = _wait_for(each, running) if running else each.rollout
+    # What has just happened is stored first, since it may change what is permitted.
+    if not is_everyone or any(each.step.job_events or each.step.effects for each in members):
+        return
+    stopped = _why_stopped(members, set_failure)
+    if not running:
+        _go_on(members, runs, stopped)
+    elif not stopped:
+        # One of the same step that could not be created at first.
+        _start_jobs(members, running[0].position)
+
+
+def _go_on(members: Sequence[Member], runs: Sequence[JobRun], stopped: str) -> None:
+    if why := stopped or _why_interrupted(members, runs):
+        for each in members:
+            _leave(each, why)
+    elif not all(each.seen.permission for each in members):
+        _wait_for_permission(members)
+    elif waiting := [each.position for each in runs if not each.has_started]:
+        for each in members:
+            hold(each.step, each.rollout, "JobRunning", "waits for its Jobs to start")
+        _start_jobs(members, min(waiting))
+    else:
+        for each in members:
+            _write(each)
+
+
+def _why_stopped(members: Sequence[Member], set_failure: str) -> str:
+    others = (f"{each.before.stopped}, on {each.rollout.key}" for each in members if each.before.stopped)
+    return next(others, set_failure)
+
+
+def _why_interrupted(members: Sequence[Member], runs: Sequence[JobRun]) -> str:
+    """The next decision starts again, with a new backup. After a migration there is no way but forward."""
+    if any(each.seen.has_migration for each in members):
+        return ""
+    if closed := next((each.seen.why_closed for each in members if each.seen.why_closed), ""):
+        return closed
+    ends = [each.expires for each in runs if each.state == "succeeded" and each.expires]
+    return "its backup is no longer fresh" if ends and max(ends) <= members[0].seen.now else ""
+
+
+def _leave(member: Member, why: str) -> None:
+    rollout, before, step = member.rollout, member.before, member.step
+    # A proposal stays open for as long as its release is wanted.
+    step.rollout = enter(rollout, "proposed", before=None) if member.batch.state else None
+    why = before.stopped or why
+    if any(each.state == "succeeded" and each.is_migration for each in before.jobs):
+        detail = f"the update is not written, because {why}; {_MIGRATED}"
+        step.event = Event("RolloutStalled", detail, "MigratedOnly", backup=backups_before(rollout))
+    elif all(each.state != "failed" for each in before.jobs):
+        again = "; its Jobs run again before the next try" * any(each.has_started for each in before.jobs)
+        step.event = Event("Held", f"the update is not written, because {why}{again}", "JobsInterrupted")
+
+
+def _wait_for(member: Member, running: Sequence[JobRun]) -> Rollout | None:
+    run = next((each for each in member.before.jobs if each.state == "running"), running[0])
+    if run.is_overdue:
+        why = f"waits for {run}, which has not ended at its deadline; deleting it ends this try"
+        return hold(member.step, member.rollout, "JobOverdue", why)
+    why = f"waits for {run}" + f": {run.detail}" * bool(run.detail)
+    return hold(member.step, member.rollout, "JobRunning", why)
+
+
+def _wait_for_permission(members: Sequence[Member]) -> None:
+    closed = next((each.seen.why_closed for each in members if each.seen.why_closed), "")
+    for each in members:
+        if closed:
+            hold_after_migration(each.step, each.rollout, closed)
+        elif each.before.hold not in {"MigrationWaits", "AwaitingReview"}:
+            hold(each.step, each.rollout, "JobRunning", "waits for its release to be checked again")
+
+
+def hold_after_migration(step: Step, rollout: Rollout, why_closed: str) -> None:
+    hold(
+        step,
+        rollout,
+        "MigrationWaits",
+        f"is not written, although its migration has run, because {why_closed}",
+    )
+
+
+def hold(step: Step, rollout: Rollout, code: str, reason: str) -> Rollout:
+    """A wait that is a problem is recorded when it begins."""
+    if code and HOLDS[code].ends == "change" and (rollout.before or _NO_JOBS).hold != code:
+        step.event = step.event or Event("RolloutStalled", f"the update {reason}", code)
+    step.rollout = _with(rollout, hold=code, reason=reason)
+    return step.rollout
+
+
+def _start_jobs(members: Sequence[Member], position: int) -> None:
+    for step, _, seen, _ in members:
+        if (rollout := step.rollout) is None or seen.permission is None or Action.START_JOB in seen.sent:
+            continue
+        jobs = tuple(
+            each.replace(state="due") if each.position == position and not each.has_started else each
+            for each in rollout.jobs_before
+        )
+        if any(each.state == "due" for each in jobs):
+            step.rollout = _with(rollout.replace(permission=seen.permission), jobs=jobs)
+            step.action = Action.START_JOB
+
+
+def _write(member: Member) -> None:
+    step, rollout, seen, batch = member
+    has_canary = any(each.before and each.before.canary for each in batch.members)
+    if {Action.APPLY, Action.START_CANARY} & set(seen.sent):
+        hold(step, rollout, "JobRunning", "waits to be written again")
+        return
+    if batch.review and not has_canary and seen.status.state != "mergeable":
+        if batch.review == "manual" and not seen.has_migration:
+            step.rollout = enter(_with(rollout, hold="", reason=""), "proposed")
+            return
+        hold(
+            step,
+            rollout,
+            "AwaitingReview",
+            f"has run its Jobs, and waits for {rollout.receipt.pull_request} to be merged",
+        )
+        step.action = None if Action.PROPOSE in seen.sent else Action.PROPOSE
+        return
+    canary, workload = member.before.canary, seen.workload
+    step.action = Action.START_CANARY if has_canary else Action.APPLY
+    step.rollout = enter(
+        _with(rollout, hold="", reason=""),
+        "canary" if has_canary and not canary else "starting",
+        canary=canary,
+        was_applied=not has_canary,
+        permission=seen.permission,
+        started=seen.now,
+        generation=workload.generation,
+        other_images=other_images(workload, rollout.changes),
+    )
+
+
+def _with(rollout: Rollout, **changes: object) -> Rollout:
+    return rollout.replace(before=(rollout.before or _NO_JOBS).replace(**changes))
