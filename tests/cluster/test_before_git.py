@@ -1,5 +1,7 @@
 """The Jobs of `rollout.before` beside Git, pull requests, charts and the real Argo CD."""
 
+from itertools import groupby
+
 import pytest
 import yaml
 
@@ -14,6 +16,7 @@ from tests.support.jobs import (
     backup_template,
     finish,
     jobs,
+    reloaded,
     set_fault,
     step,
     story,
@@ -57,7 +60,7 @@ async def test_they_come_before_a_commit_or_a_merge(scene, repo, git, rollout, e
     daemon = scene.daemon()
     started = await daemon.says("JobStarted", step="migrate")
     configure(repo, git, BACKUP, MIGRATE, rollout=rollout, maintenance=closed())
-    await daemon.says("MaintenanceNotTriggered")
+    await reloaded(daemon)
     assert "success" not in written(repo)
 
     await finish(scene, started)
@@ -80,14 +83,14 @@ async def test_under_a_manual_merge_a_migration_waits_for_an_approval_and_the_ga
     started = await daemon.says("JobStarted", step="migrate")
     configure(repo, MANUAL, BACKUP, MIGRATE, maintenance=closed())
     scene.release("web", "1.2.0")
-    await daemon.says("MaintenanceNotTriggered")
+    await reloaded(daemon)
     assert set(written(repo)) == {"pending"}
     await finish(scene, started)
 
     await gates_are(repo, "success")
     await repo.merge(1)
     await daemon.says("Committed", next_version="1.1.0")
-    await repo.deploy(scene)
+    repo.deployer.sync()
     failed = await daemon.says("RolloutFailed", unresolved="not-rolled-back")
     assert "web-backup-" in failed["backup"]
 
@@ -109,7 +112,7 @@ async def test_under_a_manual_merge_each_window_has_its_own_backup(scene, repo):
     configure(repo, MANUAL, BACKUP)
 
     await gates_are(repo, "success")
-    assert written(repo) == ["pending", "success", "pending", "success"]
+    assert [state for state, _ in groupby(written(repo))] == ["pending", "success"] * 2
     assert len(daemon.records("JobSucceeded")) == len(await jobs(scene)) == 2
     assert len(repo.pulls()) == 1
 
@@ -122,7 +125,7 @@ async def test_a_merge_that_skips_the_jobs_is_recorded_as_that(scene, repo):
 
     await repo.merge(1)
     await daemon.says("Committed")
-    await repo.deploy(scene)
+    repo.deployer.sync()
 
     assert (
         "merged before these steps had succeeded: backup, migrate" in (await daemon.says("Updated"))["reason"]

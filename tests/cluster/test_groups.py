@@ -43,16 +43,13 @@ async def test_they_take_the_newest_version_that_verifies_for_all_in_their_order
 async def test_a_step_of_cron_jobs_waits_for_a_job_on_the_release(scene, fault, outcome, name):
     await deploy(scene, members={"web": "Deployment"})
     await scene.job_template("db-migrate", tagged(scene.release("db-migrate", "1.0.0")), fault=fault)
+    scene.kubectl("patch", "cronjob/db-migrate", '--patch={"spec": {"suspend": false}}')
     scene.kubectl("label", "cronjob/db-migrate", "part-of=shop")
     for each in ("db-migrate", "web"):
         scene.release(each, "1.1.0")
     scene.configure(group=GROUP)
     daemon = scene.daemon()
-    await until(
-        lambda: [
-            each for each in daemon.records("Held", name="web") if "waits for a Job of" in each["reason"]
-        ]
-    )
+    await daemon.says("Held", name="web", reason_code="AwaitingJob")
 
     scene.kubectl("create", "job", "by-hand", "--from=cronjob/db-migrate")
 

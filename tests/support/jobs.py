@@ -60,3 +60,7 @@ async def status(scene, *words):
         return all(each in text for each in words) and text
 
     return await until(shown, f"status to show {words}")
+
+
+async def reloaded(daemon):
+    await until(lambda: "config reloaded" in daemon.log.read_text(), "a reload")

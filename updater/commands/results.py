@@ -5,6 +5,7 @@ from typing import NamedTuple
 from updater.commands.requests import current_status
 from updater.ledger.entries import Entry
 from updater.ledger.state import WorkloadState
+from updater.ledger.update_sets import Rollout
 from updater.model.request import Verb, checksum_of
 
 _ENDINGS = {"RolledOut", "RolloutFailed", "RolloutStalled", "RolledBack", "Skipped"}
@@ -28,10 +29,7 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
         (each.rule and each.rule.ends == "person") or each.outcome == "MaintenanceNotTriggered"
         for each in decisions
     )
-    is_unwritten = rollout and (rollout.is_in_canary or rollout.phase == "preparing")
-    waits_for_a_person &= not (rollout and rollout.phase == "preparing" and rollout.active_jobs)
-    waits_for_a_person |= any(each.reason_code == "MigrationWaits" for each in decisions)
-    if rollout and not (is_unwritten and waits_for_a_person and verb != "rollback"):
+    if rollout and not (verb != "rollback" and _is_held_up(rollout, waits_for_a_person=waits_for_a_person)):
         return None
     new_history = [each for each in entry.history if each not in before.history]
     if endings := [each for each in new_history if each.outcome in _ENDINGS and not rollout]:
@@ -48,3 +46,9 @@ def result_of(verb: Verb, annotation: str, before: Entry, state: WorkloadState) 
         return RequestResult(succeeded=True, text="the update was stopped before it was written")
     is_current = verb == "now" and {each.outcome for each in decisions} == {"NoNewVersion"}
     return RequestResult(is_current, current_status(entry))
+
+
+def _is_held_up(rollout: Rollout, *, waits_for_a_person: bool) -> bool:
+    if why := rollout.job_hold:
+        return not why.rule.ends_soon
+    return rollout.is_in_canary and waits_for_a_person

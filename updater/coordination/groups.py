@@ -90,16 +90,19 @@ class GroupPlan:
     def name(self) -> str:
         return f"{self.key.namespace}/{self.key.name}"
 
-    def awaited_job(self, before_step: int) -> str:
+    def unproven_cron_job(self, before_step: int) -> Key | None:
         """A step that has only CronJobs proves nothing until each has run a Job on the release."""
         with_pods = {each.step for each in self.members if not each.decided.state.workload.runs_jobs}
-        for member in (
-            each for each in self.members if each.step < before_step and each.step not in with_pods
-        ):
-            if (done := member.decided.state.finished(member.main)) and done.verdict != "passed":
-                key = member.decided.key
-                return f"waits for a Job of {key} to succeed on it, since that comes earlier in its group"
-        return ""
+        for member in self.members:
+            done = member.decided.state.finished(member.main)
+            if (
+                member.step < before_step
+                and member.step not in with_pods
+                and done
+                and done.verdict != "passed"
+            ):
+                return member.decided.key
+        return None
 
     def report_skew(self, started: Collection[Decided]) -> None:
         """Warns if the members run different versions, and nothing is under way to end that."""

@@ -14,6 +14,7 @@ from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
 from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import Batch, Before, Change, Phase, Receipt, Review, Rollout, UpdateSet
+from updater.model.holds import HoldReason
 from updater.model.outcomes import Held, Updated, ignoring_window
 from updater.model.workload import Key
 from updater.rollout.before import with_migration
@@ -121,15 +122,21 @@ class PlannedSet:
             elif each is not blocker:
                 each.hold("AwaitingGroup", f"waits for {blocker.key} of its group: {reason}")
 
-    def why_not_its_turn(self, batch: PlannedBatch) -> str:
+    def why_not_its_turn(self, batch: PlannedBatch) -> HoldReason | None:
         """For a member of an earlier step that has yet to roll out."""
         earlier = [each.members[0] for each in self.batches if each.step < batch.step]
         for group in self.groups:
             begun = (each for each in group.members if each not in group.waiting)
             earlier += [each.decided for each in begun if each.step < batch.step and not each.is_finished]
         if earlier:
-            return f"waits for {earlier[0].key}, which comes earlier in its group"
-        return next(filter(None, (group.awaited_job(batch.step) for group in self.groups)), "")
+            return HoldReason(
+                "AwaitingGroup", f"waits for {earlier[0].key}, which comes earlier in its group"
+            )
+        for key in filter(None, (group.unproven_cron_job(batch.step) for group in self.groups)):
+            return HoldReason(
+                "AwaitingJob", f"waits for a Job of {key}, which comes earlier in its group, to succeed"
+            )
+        return None
 
 
 def plan_sets(

@@ -107,9 +107,7 @@ class Starter:
 
     def _hold_unless_next(self, planned: PlannedSet, batch: PlannedBatch) -> None:
         busy = (why_busy(each.state, self.ledger.sets) for each in batch.members)
-        if earlier := planned.why_not_its_turn(batch):
-            batch.hold("AwaitingGroup", earlier)
-        elif why := next(filter(None, busy), None):
+        if why := planned.why_not_its_turn(batch) or next(filter(None, busy), None):
             batch.hold(why.code, why.reason)
         elif not batch.is_wanted and batch.members[1:]:
             batch.hold("AwaitingGroup", "waits for the others that share its line")

@@ -97,8 +97,12 @@ class Decider:
             decision = decision.held(decision.plan.hold)
         pause = state.pause(self.ledger.controls, policy.name, running, self.clock())
         pause = None if policy.notify_only else pause
+        # An update that has begun with Jobs says for itself what a closed window or a pause means for it.
+        begun = state.rollout.changes if state.rollout and state.rollout.job_hold else ()
         outcomes = {
-            name: considering_window(window, _considering_pause(state, pause, noted(each, name)))
+            name: each
+            if name in begun
+            else considering_window(window, _considering_pause(state, pause, noted(each, name)))
             for name, each in decision.outcomes.items()
         }
         return replace(decision, outcomes=outcomes | unreadable)

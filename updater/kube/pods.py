@@ -193,4 +193,4 @@ def _read_termination(state: Object) -> Termination | None:
     code = end.get("exitCode", 0)
     reason = excerpt(end.get("reason") or ("Error" if code else "Completed"))
     started, finished = instant(end.get("startedAt")), instant(end.get("finishedAt"))
-    return Termination(reason, code, started, finished, message_of(end))
+    return Termination(reason, code, started, finished, message_of(end) if end.get("message") else "")

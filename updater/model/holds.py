@@ -135,6 +135,9 @@ HOLDS = {
     "Unproven": HoldRule(
         "unproven", "turn", 150, "For a safer workload to go first",
         "{version} starts once a safer workload has proved it; {force} skips that"),
+    "AwaitingJob": HoldRule(
+        "group", "time", 157, "For a CronJob of its group to run on the release",
+        "{version} waits for that Job; `kubectl create job --from` starts one now", takes_approval=True),
     "AwaitingGroup": HoldRule(
         "group", "rollout", 151, "For the rest of the group",
         "{version} waits for the rest of its group", takes_approval=True),
