@@ -1,5 +1,6 @@
 """An `http` check, against servers on loopback."""
 
+import socket
 from dataclasses import replace
 
 import pytest
@@ -25,6 +26,7 @@ def check(url, no_data="wait", **fields):
     ("template", "name", "url"),
     [
         ("http://{name}.{namespace}:8080/ready", "web", "http://web.shop.svc:8080/ready"),
+        ("http://{name}.dev:80/", "web", "http://web.dev.svc/"),
         ("https://{name}.{namespace}.svc.cluster.local", "web", "https://web.shop.svc.cluster.local"),
         ("https://{name}-{namespace}.apps.example.com/", "web", "https://web-shop.apps.example.com/"),
         ("http://gateway/{namespace}/{name}?app={name}", "a.b", "http://gateway/shop/a.b?app=a.b"),
@@ -50,6 +52,7 @@ async def test_a_name_cannot_change_the_host(name):
         ("http://{name}:8080/", "choose the host"),
         ("http://{namespace}/", "choose the host"),
         ("http://api.{name}./", "choose the host"),
+        ("http://api.{name}/", "choose the host"),
         ("http://10.0.0.{name}/", "choose the host"),
         ("http://web:{name}/", "choose the host"),
         ("http://me:secret@web/", "can't hold a login"),
@@ -112,3 +115,20 @@ async def test_a_server_that_never_answers_is_given_up(monkeypatch, no_data, res
         found = await check(server.url, no_data).measure(WEB, 1)
 
     assert (found.result, "gave no answer within" in found.detail) == (result, True)
+
+
+async def test_a_service_is_asked_through_no_proxy_and_never_on_loopback(monkeypatch):
+    def resolve(_host, port, *_arguments, **_options):
+        return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", ("127.0.0.1", port))]
+
+    async def serve(_request):
+        return web.Response()
+
+    async with proxy("", serve) as server:
+        monkeypatch.setenv("http_proxy", server.url)
+        monkeypatch.setattr(socket, "getaddrinfo", resolve)
+        found = await check("http://{name}.{namespace}:" + server.host.rpartition(":")[2], "pass").measure(
+            WEB, 1
+        )
+
+    assert (found.result, "is at a loopback" in found.detail, server.seen) == ("no data", True, [])

@@ -1,6 +1,7 @@
 """The Jobs of `rollout.before`, under the real job controller."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -263,7 +264,7 @@ async def test_a_migration_that_is_deleted_is_not_run_again_by_itself(scene):
     scene.kubectl("delete", "job", started["job"])
 
     held = await daemon.says("Held", reason_code="JobFailed")
-    assert "deleted before its result was read; `updater retry`" in held["reason"]
+    assert "deleted before its result was read, and may have succeeded; `updater retry`" in held["reason"]
     assert not await jobs(scene)
 
 
@@ -282,7 +283,7 @@ async def test_after_a_migration_a_failed_release_stays_and_every_view_names_the
         await until(lambda: any("RolloutFailed" in each for each in messages))
 
     backup = daemon.records("JobStarted")[0]["job"]
-    assert failed["backup"] == f"Job {backup} of step backup (dump-42.sql)"
+    assert re.fullmatch(rf"Job {backup} of step backup at \S+ \(dump-42.sql\)", failed["backup"])
     assert "a Job with the new image may have migrated data" in failed["reason"]
     assert await scene.image("Deployment", "web") == str(new)
     await status(scene, "Failed, not rolled back", failed["backup"])
@@ -292,7 +293,20 @@ async def test_after_a_migration_a_failed_release_stays_and_every_view_names_the
         f"backed up by Job {backup}" in " ".join(each.split())
         for each in (explained, history, *messages[-1:])
     )
-    assert "step migrate" in "".join(messages)
+    assert all(each in "".join(messages) for each in ("step migrate", "(dump-42.sql)"))
+
+
+async def test_a_failed_canary_says_that_the_old_version_runs_on_migrated_data(scene):
+    await web(scene, release=CRASH, replicas=2)
+    configure(scene, BACKUP, MIGRATE, rollout={"canary": {}})
+
+    record = await scene.daemon().says("RolledBack")
+
+    assert "its migration is not undone; backed up by Job web-backup-" in record["reason"]
+    await status(scene, "1 problem", "a migration has run, and this is still the old version", "dump-42.sql")
+    assert "runs on migrated data" in " ".join(
+        (await scene.ask("explain", "deploy/web", "--config", scene.config)).split()
+    )
 
 
 async def test_a_migration_never_runs_again_for_its_release_and_a_backup_does(scene):

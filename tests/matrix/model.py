@@ -8,6 +8,7 @@ import json
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from typing import NamedTuple
 
 from tests.matrix.cells import NEW, OLD
 from tests.matrix.model_targets import Branch, CommitModel, PullRequestModel
@@ -22,7 +23,7 @@ from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import FORMAT
 from updater.model.image import digest_of
-from updater.model.pod import ContainerStatus, Pod, Termination
+from updater.model.pod import ContainerStatus, Job, JobRepositories, JobStatus, Pod, Termination
 from updater.model.workload import Container, Key, Status, Workload
 from updater.net.cache import SingleFlightCache
 from updater.policy.policy import Policies
@@ -58,12 +59,46 @@ class StoredLedger(Ledger):
                 self._config_maps[each.name] = values
 
 
+class ModelCronJob(NamedTuple):
+    repository: str = "tools"
+    seconds: int = 15
+    fails: bool = False
+
+
+class ModelJob(NamedTuple):
+    cron_job: str
+    started: datetime
+    image: str
+    template: ModelCronJob
+
+    @property
+    def ends(self):
+        return self.started + timedelta(seconds=self.template.seconds)
+
+    def status(self, name, now):
+        fails, has_ended = self.template.fails, now >= self.ends
+        end = Termination("Error" if fails else "Completed", int(fails)) if has_ended else None
+        container = ContainerStatus(
+            name="job", image=self.image, runs_to_completion=True, running=not end, terminated=end
+        )
+        pod = Pod(
+            name=name,
+            uid=name,
+            created=self.started,
+            ready=False,
+            since=self.started,
+            containers=(container,),
+        )
+        return JobStatus([pod], end and Job(name, self.ends, {}, "it failed" * fails))
+
+
 class ModelCluster(WorkloadCache):
     """A workload has one pod, which takes a tick to start."""
 
     def __init__(self, model):
         super().__init__(None, (), bool)
         self._model, self._uids, self._pods, self.scaled_to_zero = model, count(), {}, set()
+        self.cron_jobs, self.jobs, self.is_connected = {}, {}, True
 
     def create(self, name, image, **fields):
         workload = Workload("Deployment", "shop", name, str(next(self._uids)), {"part-of": "shop"})
@@ -109,6 +144,23 @@ class ModelCluster(WorkloadCache):
 
     async def pods(self, workload):
         return [self._pods[workload.uid]] if workload.uid in self._pods else []
+
+    async def cron_job_repositories(self, key):
+        template = self.cron_jobs.get(key.name)
+        return template and JobRepositories({template.repository}, {template.repository})
+
+    async def create_job(self, cron_job, edit, guard):
+        if guard:
+            await guard()
+        name, template = edit.keywords["name"], self.cron_jobs[cron_job.name]
+        if name not in self.jobs:
+            with self._model.writing(("job", cron_job.name, name)):
+                image = edit.keywords["images"].get(template.repository, template.repository)
+                self.jobs[name] = ModelJob(cron_job.name, self._model.now, image, template)
+        return ""
+
+    async def job_status(self, namespace, name):
+        return self.jobs[name].status(name, self._model.now) if name in self.jobs else None
 
     async def redeployed_by(self, workload, container):
         return ""

@@ -1,8 +1,7 @@
 """Jobs before an update, with containers that really run."""
 
 import json
-import os
-from pathlib import Path
+import re
 
 import pytest
 
@@ -17,7 +16,7 @@ VOLUMES = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "
 
 def bound_claim(scene):
     """The sandbox has no controller that binds volumes. Returns the volume's folder."""
-    name, folder = scene.namespace, Path(os.environ["NODE_DIRECTORY"]) / scene.namespace
+    name, folder = scene.namespace, scene.directory / "volume"
     folder.mkdir()
     size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteOnce"]}
     claim = {
@@ -64,7 +63,7 @@ async def test_the_data_of_a_failed_release_is_restored_from_the_backup_that_its
         await scene.says("RolloutFailed", unresolved="not-rolled-back"),
         (await scene.says("JobStarted"))["job"],
     )
-    assert failed["backup"] == f"Job {job} of step backup (/data/{job})"
+    assert re.fullmatch(rf"Job {job} of step backup at \S+ \(/data/{job}\)", failed["backup"])
     assert rows.read_text() == "damaged"
     await scene.command("rollback", "statefulset/web", "--updater-namespace=updater", "--wait")
     job_template(scene, "restore", tagged(old), command=["/app", "copy", f"/data/{job}", "/data/rows"])

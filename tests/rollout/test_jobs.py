@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from updater.kube.jobs import job_manifest, read_job_status
+from updater.kube.jobs import job_manifest, read_job_status, repositories_in
 from updater.ledger.job_runs import JobRun
 from updater.model.workload import Key
 from updater.rollout.jobs import observed_run
@@ -17,6 +17,7 @@ RUN = JobRun(
     name="m-1",
     state="due",
     images={"registry.example/web": NEW},
+    digests=(NEW.partition("@")[2],),
 )
 RUNNING, WAITS = {"running": {"startedAt": AT}}, {"waiting": {"reason": "PodInitializing"}}
 EVICTED = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
@@ -148,3 +149,12 @@ def test_a_job_keeps_its_template_apart_from_what_a_deployer_tracks():
     assert main["env"] == [{"name": "UPDATER_IMAGE", "value": NEW}, env[0]]
     assert (job["spec"]["activeDeadlineSeconds"], job["spec"]["ttlSecondsAfterFinished"]) == (90, 86400)
     assert job["metadata"]["labels"] == {"team": "a", "app.kubernetes.io/managed-by": "kube-image-updater"}
+
+
+def test_a_sidecars_image_alone_makes_no_migration():
+    proxy = {"name": "proxy", "image": "registry.example/proxy:1", "restartPolicy": "Always"}
+    pod_spec = {"initContainers": [proxy], "containers": [{"name": "main", "image": NEW}]}
+
+    found = repositories_in({"spec": {"jobTemplate": {"spec": {"template": {"spec": pod_spec}}}}})
+
+    assert (found.main, found.all - found.main) == ({"registry.example/web"}, {"registry.example/proxy"})

@@ -34,7 +34,7 @@ def check_url(template: str) -> None:
         raise ValueError("is not a URL that starts with https:// or http://")
     if "@" in parts["host"] + parts["port"]:
         raise ValueError("can't hold a login; use tokenFile or headers")
-    if "{" in parts["port"] or "{" in _host_of(parts["host"]).rstrip(".").rpartition(".")[2]:
+    if "{" in parts["port"] or _ends_in_a_placeholder(parts["host"]):
         raise ValueError("would let a workload's name choose the host; write it as {name}.{namespace}:PORT")
     try:
         render_url(template, "namespace", "name")
@@ -56,14 +56,22 @@ def render_url(template: str, namespace: str, name: str) -> URL:
     return URL(_PLACEHOLDER.sub(lambda found: quote(values[found[1]], safe=""), filled))
 
 
+def _ends_in_a_placeholder(host: str) -> bool:
+    return "{" in host.rstrip(".").rpartition(".")[2] and not host.endswith(".{namespace}")
+
+
 def _host_of(template: str) -> str:
     """Without `.svc`, a missing Service `web` in namespace `shop` would be looked up on the internet."""
-    return template + ".svc" * template.endswith(".{namespace}")
+    is_service = template.endswith(".{namespace}") or re.fullmatch(
+        r"[^.]*\{[^.]*\.(?!localhost$)[^.]+\.?", template
+    )
+    return template.removesuffix(".") + ".svc" if is_service else template
 
 
-def _is_not_a_service(url: URL) -> bool:
-    """A team's `ExternalName` could point at our own pod's loopback, or at the cloud's metadata."""
-    return "svc" not in (url.host or "").split(".")
+def _client_for(url: URL) -> Http:
+    """A team's `ExternalName` could point at our loopback or the cloud's metadata. No proxy knows a Service."""
+    is_service = "svc" in (url.host or "").split(".")
+    return Http(lambda _url: not is_service, follows_redirects=False, uses_proxy=not is_service)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -106,7 +114,7 @@ class HttpCheck:
         try:
             async with (
                 asyncio.timeout(_TIMEOUT_SECONDS),
-                Http(_is_not_a_service, follows_redirects=False) as http,
+                _client_for(url) as http,
             ):
                 response = await http.request(
                     "GET", url, limit=_MAX_RESPONSE_BYTES, headers=headers, extra_ca=self.ca

@@ -10,9 +10,10 @@ from updater.kube.cluster import Cluster
 from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import Rollout
 from updater.model.errors import CheckError
-from updater.model.image import repository_of
+from updater.model.image import digest_of, repository_of
 from updater.model.kinds import bare_kind
 from updater.model.measurement import NoData
+from updater.model.pod import JobRepositories
 from updater.model.workload import Key, Workload
 
 # With a dash, a Job's name then has the 63 characters that a label's value may.
@@ -61,7 +62,7 @@ class JobTemplate(NamedTuple):
 
     step: JobStep
     cron_job: Key
-    repositories: frozenset[str]
+    repositories: JobRepositories
 
     def images_from(self, rollouts: Iterable[Rollout]) -> dict[str, str]:
         """Under `useRelease`: the new image for each of its repositories that these update."""
@@ -70,7 +71,7 @@ class JobTemplate(NamedTuple):
             # With `baseImage`, the CronJob may still name the repository that the workload leaves.
             left = {repository_of(each.previous): each.image for each in rollout.changes.values()}
             found = left | {repository_of(each): each for each in reversed(rollout.images)} | found
-        return {repository: each for repository, each in found.items() if repository in self.repositories}
+        return {repository: each for repository, each in found.items() if repository in self.repositories.all}
 
     def new_run(
         self, rollout: Rollout, workload: Workload, images: Mapping[str, str], *attempt: object
@@ -88,6 +89,9 @@ class JobTemplate(NamedTuple):
             name=f"{self.cron_job.name[:_MAX_PREFIX].rstrip('.')}-{suffix}",
             timeout=self.step.timeout.total_seconds() if self.step.timeout else None,
             images=dict(images),
+            digests=tuple(
+                sorted({digest_of(images[each]) for each in self.repositories.main & images.keys()})
+            ),
             env={
                 "UPDATER_WORKLOAD": f"{bare_kind(workload.kind)}/{workload.name}",
                 "UPDATER_IMAGE": change.image,

@@ -95,6 +95,9 @@ class PlanTable:
 
     def _note_kind(self, components: Components, workload: Workload) -> None:
         """Notes a workload that only `select.kinds` keeps from a policy."""
+        # Such as a CronJob that is only the template of a backup. It would be skipped anyway.
+        if workload.paused:
+            return
         for policy in () if components.policies.owners(workload) else _for_images(components):
             selection = replace(policy.selection, kinds=frozenset({workload.kind}))
             is_selected = selection.selects_workload(workload) and workload.kind not in policy.selection.kinds

@@ -113,9 +113,8 @@ def _to_retry(ledger: Ledger, state: WorkloadState) -> list[str]:
         images += [str(ImageRef(each.repository, each.tag or None, each.digest)) for each in held[:1]]
     if images:
         return images
-    raise UpdaterError(
-        f"nothing on {state.key} is held as failed, reverted or stalled ({current_status(state.entry)})"
-    )
+    holds_to_lift = "failed, reverted or stalled, or by a failed Job"
+    raise UpdaterError(f"nothing on {state.key} is held as {holds_to_lift} ({current_status(state.entry)})")
 
 
 def _to_roll_back(ledger: Ledger, state: WorkloadState) -> list[str]:

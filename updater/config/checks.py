@@ -1,7 +1,7 @@
 """The config schema of one entry in `rollout.checks` or `rollout.before`."""
 
 from datetime import timedelta
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self, cast
 
 from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 
@@ -26,7 +26,7 @@ def _can_be_sent(headers: dict[str, str]) -> dict[str, str]:
 Headers = Annotated[dict[str, Text], AfterValidator(_can_be_sent)]
 CronJobName = Annotated[
     str,
-    matching(r"(?:[-.a-z0-9]|\{name\}){1,52}", "a CronJob's name, in which {name} stands for the workload's"),
+    matching(r"(?:[-.a-z0-9]|\{name\}){1,52}", "a name such as db-backup or {name}-backup"),
 ]
 CheckName = Annotated[
     str, matching(r"[A-Za-z0-9][-. \w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
@@ -115,19 +115,18 @@ class CheckBlock(Block):
                 no_data=self.no_data,
                 cache=cache,
             )
-        if http := self.http:
-            return HttpCheck(
-                name=self.name,
-                url=http.url,
-                status=http.status,
-                contains=http.contains,
-                headers=http.headers,
-                token_file=http.token_file,
-                ca=http.ca_file,
-                every=self.every,
-                failures=self.max_breaches,
-                no_data=self.no_data,
-            )
-        if self.job is None:
-            raise AssertionError
-        return JobCheck(self.job.build(self.name), self.every, self.max_breaches, self.no_data)
+        if self.job:
+            return JobCheck(self.job.build(self.name), self.every, self.max_breaches, self.no_data)
+        http = cast("HttpBlock", self.http)
+        return HttpCheck(
+            name=self.name,
+            url=http.url,
+            status=http.status,
+            contains=http.contains,
+            headers=http.headers,
+            token_file=http.token_file,
+            ca=http.ca_file,
+            every=self.every,
+            failures=self.max_breaches,
+            no_data=self.no_data,
+        )

@@ -156,6 +156,8 @@ class AfterBlock(Block):
     @model_validator(mode="before")
     @classmethod
     def _name_alone(cls, data: Any) -> Any:
+        if isinstance(data, list) and any(isinstance(each, dict) and "job" in each for each in data):
+            raise ValueError("names a policy that goes first; a Job after the update belongs under `checks`")
         if not data or isinstance(data, list):
             raise ValueError("needs the name of the one policy that goes first; give it, or remove the key")
         return {"policy": data} if isinstance(data, str) else data

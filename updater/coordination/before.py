@@ -6,57 +6,57 @@ from datetime import datetime
 from updater.checks.job import JobTemplate
 from updater.coordination.decisions import Decided
 from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch
-from updater.ledger.job_runs import JobRun
+from updater.decide.migration import follows_migration
+from updater.ledger.job_runs import JobRun, Migration
 from updater.ledger.update_sets import Before, Rollout, UpdateSet
 from updater.model.image import repository_of
 from updater.model.workload import Key
 
+# Policies that share a line have lists of their own, and every backup must still come before any migration.
+_FROM_THE_FIRST_MIGRATION = 100
+
 
 def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -> None:
     """Fills in each wanted batch's `before`."""
-    if not any(each.policy.rollout.before for batch in planned.batches for each in batch.members):
+    members = [each for batch in planned.batches for each in batch.members]
+    if not any(each.policy.rollout.before or each.state.entry.holds.migrated_to for each in members):
         return
     _refuse_useless_migrations(planned)
-    batches = [each for each in planned.batches if each.is_wanted]
-    rollouts = {
-        decided: rollout
-        for batch in batches
-        for decided, rollout in zip(
-            batch.members, new_batch(planned, batch, now, is_proposal=False).members, strict=True
-        )
-    }
-    continued = [each for each in stored if planned.continues(each) and not each.failure]
+    batches, rollouts = [each for each in planned.batches if each.is_wanted], dict[Decided, Rollout]()
+    for batch in batches:
+        rollouts |= zip(batch.members, new_batch(planned, batch, now, is_proposal=False).members, strict=True)
+    continued = (each for each in stored if planned.continues(each) and not each.failure)
     begun = [one for each in continued for one in each.rollouts() if one.phase != "proposed"]
-    has_migration = any(each.has_migration for each in continued)
-    known = {_identity(run): run for run in _usable_runs(begun, now, has_migration=has_migration)}
+    known = {_identity(run): run for run in _usable_runs(begun, now)}
     known |= {_identity(run): run for each in rollouts.items() for run in _runs_of_proposal(*each, now)}
-    migrations = {
-        (one.cron_job, one.digests): one
-        for each in _members(planned)
-        for one in each.state.entry.holds.migrations
-    }
-    is_migrated = any(each.before and each.before.is_migrated for each in begun)
+    done = {_identity(one) for each in _members(planned) for one in each.state.entry.holds.migrations}
+    migrated = [each.before for each in begun if each.before and each.before.is_migrated]
+    backups = [backup for each in migrated for backup in each.backups]
     for batch in batches:
         for decided in batch.members:
-            runs = list(_new_runs(decided, rollouts[decided], [*rollouts.values(), *begun], now))
-            earlier = [migrations[_identity(each)] for each in runs if _identity(each) in migrations]
-            jobs = [
-                known.setdefault(_identity(each), each) for each in runs if _identity(each) not in migrations
-            ]
+            rollout, state = rollouts[decided], decided.state
+            runs = {
+                _identity(each): each
+                for each in _new_runs(decided, rollout, [*rollouts.values(), *begun], now)
+            }
+            follows = any(follows_migration(state, each.image) for each in decided.decision.wanted.values())
             batch.before[decided.key] = Before(
-                jobs=tuple(jobs),
-                is_migrated=is_migrated or bool(earlier),
-                earlier_backups=tuple(backup for each in earlier for backup in each.backups),
+                jobs=tuple(known.setdefault(key, each) for key, each in runs.items() if key not in done),
+                is_migrated=follows or bool(migrated or done & runs.keys()),
+                follows_migration=follows,
+                steps_checksum=decided.policy.rollout.steps_checksum,
+                was_interrupted=state.entry.holds.interrupted == tuple(rollout.digests),
+                earlier_backups=tuple(dict.fromkeys([*state.entry.holds.backups, *backups])),
             )
     for batch in batches:
         to_run = [run for each in batches if each.step == batch.step for run in each.unfinished_jobs]
         batch.has_jobs = bool(to_run) or any(each.phase == "preparing" for each in begun)
-        batch.has_migration = any(each.is_migration for each in to_run)
+        batch.needs_migration = any(each.is_migration for each in to_run)
 
 
 def hold_together(batches: Sequence[PlannedBatch]) -> None:
     """While one batch of a step waits, no other runs the step's migration, or is written before it."""
-    for waiting in [each for each in batches if each.has_migration and not each.is_due]:
+    for waiting in [each for each in batches if each.needs_migration and not each.is_due]:
         for batch in (each for each in batches if each.step == waiting.step and each.is_due):
             batch.hold("AwaitingGroup", f"waits for {waiting.members[0].key}, which needs the same migration")
 
@@ -76,7 +76,7 @@ def _members(planned: PlannedSet) -> list[Decided]:
     return [*(each for batch in planned.batches for each in batch.members), *in_groups]
 
 
-def _identity(run: JobRun) -> tuple[Key, tuple[str, ...]]:
+def _identity(run: JobRun | Migration) -> tuple[Key, tuple[str, ...]]:
     return run.cron_job, run.digests
 
 
@@ -89,7 +89,7 @@ def _refuse_useless_migrations(planned: PlannedSet) -> None:
         coming = {each.image.full_repository for each in decision.wanted.values()}
         coming |= {repository_of(one.image) for each in decision.charts.values() for one in each.images}
         for template in decision.before:
-            if template.step.use_release and template.repositories.isdisjoint(used | coming):
+            if template.step.use_release and template.repositories.main.isdisjoint(used | coming):
                 decided.decision = decision.failed(_unusable(template))
 
 
@@ -106,17 +106,18 @@ def _new_runs(
     decision, steps = decided.decision, decided.policy.rollout.before
     closes_at = decided.policy.maintenance.closes_at(decision.window, now) if decision.window else None
     for template in decision.before:
-        images = template.images_from([rollout, *everyone])
-        if images or not template.step.use_release:
-            run = template.new_run(rollout, decided.state.workload, images)
-            yield run.replace(position=steps.index(template.step), expires=closes_at)
+        run = template.new_run(rollout, decided.state.workload, template.images_from([rollout, *everyone]))
+        index = steps.index(template.step)
+        position = index + _FROM_THE_FIRST_MIGRATION * any(each.use_release for each in steps[: index + 1])
+        if run.is_migration or not template.step.use_release:
+            yield run.replace(position=position, expires=closes_at)
 
 
-def _usable_runs(rollouts: Iterable[Rollout], now: datetime, *, has_migration: bool) -> Iterator[JobRun]:
+def _usable_runs(rollouts: Iterable[Rollout], now: datetime) -> Iterator[JobRun]:
     """Those that are still to end, and those that have succeeded and still count."""
     for rollout in rollouts:
         for run in rollout.jobs_before:
-            is_fresh = has_migration or run.expires is None or now < run.expires
+            is_fresh = rollout.follows_migration or run.expires is None or now < run.expires
             if is_fresh if run.state == "succeeded" else rollout.phase == "preparing":
                 yield run
 
@@ -125,4 +126,4 @@ def _runs_of_proposal(decided: Decided, rollout: Rollout, now: datetime) -> Iter
     """A pull request that waits for a person keeps its backup, until its window closes or its release changes."""
     proposal, window = decided.state.proposal, decided.decision.window
     if proposal and proposal.digests == rollout.digests and window and window.trigger:
-        yield from _usable_runs([proposal], now, has_migration=False)
+        yield from _usable_runs([proposal], now)

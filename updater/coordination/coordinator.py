@@ -66,7 +66,6 @@ class Coordinator:
     async def _decide(self, loaded: Loaded) -> tuple[list[Decided], Sequence[GroupPlan]]:
         """Each workload is decided once. Only a member whose group agrees on another version is asked again."""
         self.groups.share_retries(loaded.states.values())
-        self.groups.note_migrations(loaded.states, loaded.sets.values())
         everyone = []
         for state in loaded.states.values():
             for policy, containers in self.policies.owners(state.workload).items():

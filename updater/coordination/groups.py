@@ -1,6 +1,6 @@
 """Chooses the version that all of a group's workloads move to, and says who has yet to take it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -137,15 +137,6 @@ class Groups:
                 for policy, _ in set(groups) & set(self.related.groups_of(state.key)):
                     held = filter(partial(failure_of, self.ledger, state.entry, policy.name), digests)
                     state.set_requests(retried=with_digests(state.entry.requests.retried, held))
-
-    def note_migrations(self, states: Mapping[Key, WorkloadState], sets: Iterable[UpdateSet]) -> None:
-        """After a group's migration, its later steps need no window either."""
-        for update in (each for each in sets if each.versions and each.has_migration and each.is_under_way):
-            for key in dict(update.order).keys() & states.keys() - {
-                each.key for each in update.rollouts() if each.phase != "proposed"
-            }:
-                groups = {f"{group.namespace}/{group.name}" for _, group in self.related.groups_of(key)}
-                states[key].follows_migration = not groups.isdisjoint(update.versions)
 
     async def agree(self, everyone: Iterable[Decided], sets: Collection[UpdateSet]) -> list[GroupPlan]:
         """Replaces each member's own choice with its group's."""

@@ -36,7 +36,7 @@ class PlannedBatch:
     """By member. See `before.py`."""
     has_jobs: bool = False
     """Its write must wait for Jobs: its own, or those of another batch in its step."""
-    has_migration: bool = False
+    needs_migration: bool = False
     """One of those is a migration."""
 
     @property
@@ -222,7 +222,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
 
 def _with_jobs(rollout: Rollout, batch: PlannedBatch) -> Rollout:
     before = batch.before.get(rollout.key)
-    if before is None or not (batch.has_jobs or before.jobs or before.is_migrated):
+    if before is None or not (batch.has_jobs or before.jobs or before.is_migrated or before.earlier_backups):
         return rollout
     if rollout.phase == "proposed":
         # A Job gets its name when it is about to run, or a proposal would change with each reconcile.

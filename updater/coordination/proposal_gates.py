@@ -86,18 +86,17 @@ class ProposalGates:
 
     async def _why_closed(self, attempt: Attempt) -> Gates | None:
         members, ledger = attempt.loaded.members(attempt.batch), self.rechecker.ledger
-        update = attempt.loaded.sets[attempt.name]
         if not all(change.verified_by for _, each in members for change in each.changes.values()):
             return _UNTRUSTED
         for state, rollout in members:
             policy = self._policy_of(state, rollout)
-            if policy is None or rollout.phase == "leaving" or update.failure:
+            if policy is None or rollout.phase == "leaving" or attempt.loaded.sets[attempt.name].failure:
                 return WITHDRAWN
             if state.pause(ledger.controls, policy.name, rollout.changes, self.clock()):
                 return _PAUSED
             request = state.now_request(rollout, self.clock())
             window = await policy.maintenance.evaluate(
-                state.workload, self.clock, request, after_migration=update.has_migration
+                state.workload, self.clock, request, after_migration=rollout.follows_migration
             )
             if window.trigger is None:
                 return _CLOSED

@@ -179,7 +179,7 @@ class Starter:
             is_ordered = planned.group_of(first) and first.policy.group and first.policy.group.order
             if not why and not is_ordered:
                 # Those that wait for the same migration start together, however risky each is.
-                ahead = () if batch.has_migration else starting.values()
+                ahead = () if batch.needs_migration else starting.values()
                 why = self.riskiest_last.why_wait(batch.members, loaded.states, ahead)
             policies = {each.policy for each in batch.members}
             full = [each for each in policies if not self.slots.is_free(each, key, planned.name)]

@@ -11,6 +11,7 @@ from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.major_version import MajorVersionGate
+from updater.decide.migration import follows_migration, opened_by_migration
 from updater.decide.other_controllers import considering_controller
 from updater.decide.platforms import PlatformGate
 from updater.decide.running import considering_running, running_image
@@ -81,6 +82,8 @@ class Decider:
             decision = (
                 decision if window.trigger else decision.with_remark("`updater now` was for another release")
             )
+        decision = await opened_by_migration(state, decision, self.clock)
+        window = decision.window or window
         busy = why_busy(state, self.ledger.sets)
         decision = await self._unless_run_by_another(state, decision)
         if decision.is_due and not busy:
@@ -110,9 +113,7 @@ class Decider:
     async def _window(self, state: WorkloadState, policy: Policy, request: Request | None) -> WindowState:
         if policy.notify_only:
             return _NO_WINDOW_NEEDED
-        return await policy.maintenance.evaluate(
-            state.workload, self.clock, request, after_migration=state.follows_migration
-        )
+        return await policy.maintenance.evaluate(state.workload, self.clock, request)
 
     async def _find_releases(
         self,
@@ -235,11 +236,17 @@ class Decider:
         settings = decision.policy.rollout
         if not (steps := settings.jobs_for(state.workload)) or not self.cluster.is_connected:
             return decision
-        try:
-            found = [await each.find(self.cluster, state.workload) for each in steps]
-        except CheckError as error:
-            return decision.failed(str(error))
-        return replace(decision, before=list(filter(None, found[: len(settings.before)])))
+        found, problems = [], []
+        for step in steps:
+            try:
+                found.append(await step.find(self.cluster, state.workload))
+            except CheckError as error:
+                problems.append(str(error))
+        if problems:
+            return decision.failed("; ".join(dict.fromkeys(problems)))
+        decision = replace(decision, before=list(filter(None, found[: len(settings.before)])))
+        after = f"; after the Jobs for {decision.steps}" * bool(decision.before)
+        return decision.with_updates(lambda each: replace(each, reason=each.reason + after))
 
 
 def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:
@@ -294,7 +301,7 @@ def _considering_pause(state: WorkloadState, pause: Control | None, outcome: Out
     if isinstance(outcome, Held) and outcome.rule.ends == "change":
         return outcome
     reason = f"{outcome.next_version} waits because {pause}; `{pause.resume_command}` ends that"
-    code = "MigrationWaits" if state.follows_migration else "Paused"
+    code = "MigrationWaits" if follows_migration(state, outcome.image) else "Paused"
     return Held.of(HoldReason(code, reason, pause.until), outcome)
 
 

@@ -67,6 +67,9 @@ class Rechecker:
             return "the policy no longer selects the workload"
         if why := policy.reason_to_skip(state.workload) or await self.why_held(state, rollout, policy):
             return why
+        is_early = rollout.phase == "preparing" and not rollout.follows_migration
+        if is_early and rollout.before and rollout.before.steps_checksum != policy.rollout.steps_checksum:
+            return "the policy's `before` has changed"
         gates = await self._gates(state, rollout, policy)
         if gates.wave and gates.wave.problem and not gates.waive_wave:
             raise CheckError(gates.wave.problem)
@@ -79,13 +82,11 @@ class Rechecker:
                 return why
         return ""
 
-    async def permission(
-        self, state: WorkloadState, rollout: Rollout, policy: Policy, *, after_migration: bool
-    ) -> Permission | str:
+    async def permission(self, state: WorkloadState, rollout: Rollout, policy: Policy) -> Permission | str:
         """While maintenance is closed or paused, why."""
         request = state.now_request(rollout, self.clock())
         window = await policy.maintenance.evaluate(
-            state.workload, self.clock, request, after_migration=after_migration
+            state.workload, self.clock, request, after_migration=rollout.follows_migration
         )
         state.requeue(window.requeue_at)
         if pause := state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock()):

@@ -32,7 +32,7 @@ from updater.kube.resources import (
 )
 from updater.model.errors import CheckError
 from updater.model.labels import selector_text
-from updater.model.pod import Job, JobStatus, Pod
+from updater.model.pod import Job, JobRepositories, JobStatus, Pod
 from updater.model.text import excerpt
 from updater.model.workload import ControllerStatus, Key, PullIdentity, Status, Workload
 from updater.net.cache import SingleFlightCache
@@ -175,8 +175,8 @@ class Cluster:
                     found.setdefault(controller_of(item).get("uid", ""), []).append(job)
         return found
 
-    async def cron_job_repositories(self, key: Key) -> frozenset[str] | None:
-        """Of the images in its template. None if there is no such CronJob."""
+    async def cron_job_repositories(self, key: Key) -> JobRepositories | None:
+        """None if there is no such CronJob."""
         item = await self._get(CRON_JOB.resource, key.namespace, key.name)
         return repositories_in(item) if item else None
 

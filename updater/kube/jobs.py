@@ -8,7 +8,7 @@ from datetime import timedelta
 from updater.kube.pods import condition, read_job, read_pod
 from updater.kube.resources import Object
 from updater.model.image import repository_of
-from updater.model.pod import JobStatus, Pod
+from updater.model.pod import JobRepositories, JobStatus, Pod
 from updater.model.time import parse_instant
 
 _DEFAULT_DEADLINE_SECONDS = 1800
@@ -52,9 +52,11 @@ def job_manifest(
     }
 
 
-def repositories_in(cron_job: Object) -> frozenset[str]:
-    return frozenset(
-        repository_of(each["image"]) for each in _containers(cron_job["spec"]["jobTemplate"]["spec"])
+def repositories_in(cron_job: Object) -> JobRepositories:
+    containers = _containers(cron_job["spec"]["jobTemplate"]["spec"])
+    main = (each for each in containers if each.get("restartPolicy") != "Always")
+    return JobRepositories(
+        *({repository_of(each["image"]) for each in group} for group in (containers, main))
     )
 
 

@@ -117,8 +117,6 @@ class Fault(Stored):
     cause: str
     kept: str = ""
     """Why it was not rolled back. That is true only while the release runs."""
-    backup: str = ""
-    """See `Record.backup`."""
 
 
 class Holds(Stored):
@@ -134,6 +132,12 @@ class Holds(Stored):
     faults: dict[str, Fault] = Field(default_factory=dict)
     """By digest, for the last rollout that had one."""
     migrations: tuple[Migration, ...] = ()
+    migrated_to: dict[str, str] = Field(default_factory=dict)
+    """By container that has yet to follow a migration: the digest or, for a group's later step, the version."""
+    backups: tuple[str, ...] = ()
+    """Those from before a migration or a failed release, until a release passes. A later one may hold damaged data."""
+    interrupted: tuple[str, ...] = ()
+    """The digests of the last update, if that ended while its Jobs ran."""
     former_policies: tuple[str, ...] = ()
     """Policies that owned the workload until they left the config. Their failed digests stay held here."""
     paused_under: dict[str, str] = Field(default_factory=dict)

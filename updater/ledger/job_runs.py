@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from updater.ledger.stored import Stored
-from updater.model.image import digest_of
+from updater.model.time import format_instant
 from updater.model.workload import Key
 
 
@@ -21,12 +21,15 @@ class JobRun(Stored):
     """A Job that is `due` may exist already."""
     is_check: bool = False
     position: int = 0
-    """In `before`."""
+    """Among the Jobs of its set, a lower one comes first."""
     timeout: float | None = None
     images: dict[str, str] = Field(default_factory=dict)
     """By repository: the release's images, which replace the CronJob's."""
+    digests: tuple[str, ...] = ()
+    """Of those, the ones that more than a sidecar runs."""
     env: dict[str, str] = Field(default_factory=dict)
     """Empty once the Job exists."""
+    finished: AwareDatetime | None = None
     expires: AwareDatetime | None = None
     """When it no longer counts as a fresh backup."""
 
@@ -39,7 +42,11 @@ class JobRun(Stored):
 
     @property
     def is_migration(self) -> bool:
-        return bool(self.images) and not self.is_check
+        return bool(self.digests) and not self.is_check
+
+    @property
+    def may_have_migrated(self) -> bool:
+        return self.is_migration and self.has_started
 
     @property
     def is_active(self) -> bool:
@@ -50,8 +57,18 @@ class JobRun(Stored):
         return self.state not in {"waiting", "due"}
 
     @property
-    def digests(self) -> tuple[str, ...]:
-        return tuple(sorted(set(map(digest_of, self.images.values()))))
+    def progress(self) -> str:
+        return (
+            f"{self} can't run: {self.detail}"
+            if self.detail and self.cause == "cluster"
+            else f"{self} is running"
+        )
+
+    @property
+    def as_backup(self) -> str:
+        """With its message, which outlasts the Job."""
+        at = f" at {format_instant(self.finished)}" if self.finished else ""
+        return f"{self}{at}" + f" ({self.detail})" * bool(self.detail)
 
     def __str__(self) -> str:
         return f"Job {self.name} of {'check' if self.is_check else 'step'} {self.step}"
@@ -62,5 +79,3 @@ class Migration(Stored):
 
     cron_job: Key
     digests: tuple[str, ...]
-    backups: tuple[str, ...] = ()
-    """See `Before.backups`."""

@@ -29,8 +29,6 @@ class WorkloadState:
     """This reconcile has written an update, or started its canary."""
     may_promote: bool = False
     """This reconcile has found that its canary, or its migration, waits only for the proposal to be accepted."""
-    follows_migration: bool = False
-    """Its group's migration has run, and its own step is still to come."""
     is_patched: bool = False
     """This reconcile has changed the workload, so its status is about to change too."""
     error: str = ""

@@ -7,6 +7,7 @@ never rename.
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
@@ -18,6 +19,8 @@ from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.request import Request, Requester
 from updater.model.workload import Key, PullIdentity, Workload
+
+_LATEST_BACKUPS = 3
 
 Phase = Literal[
     "proposed",
@@ -190,8 +193,14 @@ class Before(Stored):
     """The one that is to follow the Jobs."""
     is_migrated: bool = False
     """A migration to the release has started: in this try or an earlier one, for this member or its set."""
+    follows_migration: bool = False
+    """Its code has yet to follow that migration for the first time, and so needs no window."""
+    steps_checksum: int = 0
+    """Of the policy's `before`, to notice a reload."""
+    was_interrupted: bool = False
+    """The last try ended while its Jobs ran, through no fault of theirs."""
     earlier_backups: tuple[str, ...] = ()
-    """Those that came before the migration of an earlier try."""
+    """Those of `Holds.backups` and, once a migration has started, those of the set's other members."""
     stopped: str = ""
     """Why the update ends, once no Job of its set is running."""
     hold: str = ""
@@ -200,10 +209,11 @@ class Before(Stored):
 
     @property
     def backups(self) -> tuple[str, ...]:
-        """The Jobs that have succeeded, apart from migrations. Each has its message, which outlasts the Job."""
-        done = (each for each in self.jobs if each.state == "succeeded" and not each.is_migration)
-        own = (str(each) + f" ({each.detail})" * bool(each.detail) for each in done)
-        return tuple(dict.fromkeys([*self.earlier_backups, *own]))
+        """The Jobs that succeeded before any migration. The earliest and the latest few are kept."""
+        first = takewhile(lambda each: not each.is_migration, self.jobs)
+        own = (each.as_backup for each in first if each.state == "succeeded")
+        found = tuple(dict.fromkeys([*self.earlier_backups, *own]))
+        return found[:1] + found[1:][-_LATEST_BACKUPS:]
 
 
 class CheckState(Stored):
@@ -343,6 +353,10 @@ class Rollout(Stored):
     @property
     def jobs_before(self) -> tuple[JobRun, ...]:
         return self.before.jobs if self.before else ()
+
+    @property
+    def follows_migration(self) -> bool:
+        return self.before is not None and self.before.follows_migration
 
     @property
     def job_hold(self) -> HoldReason | None:
@@ -493,13 +507,6 @@ class UpdateSet(Stored):
     def began(self) -> datetime | None:
         """None while it is only proposed."""
         return min((each.started for each in self.rollouts() if each.phase != "proposed"), default=None)
-
-    @property
-    def has_migration(self) -> bool:
-        """Whether one has started in this set. Its code must follow, so the set needs no window any more."""
-        return any(
-            one.is_migration and one.has_started for each in self.rollouts() for one in each.jobs_before
-        )
 
     @property
     def is_under_way(self) -> bool:

@@ -141,6 +141,14 @@ class Job(NamedTuple):
     """Whose it is, among those of a chart."""
 
 
+class JobRepositories(NamedTuple):
+    """Of the images in a CronJob's template."""
+
+    all: set[str]
+    main: set[str]
+    """Without those that only a sidecar has."""
+
+
 class JobStatus(NamedTuple):
     """Of a Job that we have created."""
 

@@ -170,10 +170,15 @@ def _exempts(entry: str, url: URL) -> bool:
 
 class Http:
     def __init__(
-        self, may_be_local: Callable[[URL], bool] | None = None, *, follows_redirects: bool = True
+        self,
+        may_be_local: Callable[[URL], bool] | None = None,
+        *,
+        follows_redirects: bool = True,
+        uses_proxy: bool = True,
     ) -> None:
         """With `may_be_local`, no other URL gets a connection to a loopback or link-local address."""
         self._may_be_local, self._follows_redirects = may_be_local, follows_redirects
+        self._uses_proxy = uses_proxy
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         """By whether it refuses those addresses, so that no open connection is used under the other rule."""
         self._retry_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -274,7 +279,8 @@ class Http:
         *,
         as_gzip: bool,
     ) -> Response:
-        proxy, is_confined = proxy_for(url), bool(self._may_be_local and not self._may_be_local(url))
+        proxy = proxy_for(url) if self._uses_proxy else None
+        is_confined = bool(self._may_be_local and not self._may_be_local(url))
         if is_confined and is_local(url.host or ""):
             raise LocalAddressError
         # A proxy resolves the name itself, and may well be a sidecar.

@@ -1,5 +1,6 @@
 """A policy, as the config builds it, and which policy owns which container."""
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -86,6 +87,10 @@ class RolloutSettings:
     @property
     def always_migrates(self) -> bool:
         return any(each.use_release and not each.optional for each in self.before)
+
+    @property
+    def steps_checksum(self) -> int:
+        return zlib.crc32(repr([(each.cron_job, each.use_release) for each in self.before]).encode())
 
     def jobs_for(self, workload: Workload) -> list[JobStep]:
         """What runs Jobs itself has no pods to check."""

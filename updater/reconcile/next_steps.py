@@ -65,7 +65,7 @@ def describe_rollout(rollout: Rollout, container: str) -> str:
         return f"{new} is being rolled back to {old}, because {rollout.rollback.why}"
     if why := rollout.job_hold:
         return f"{new} {why.reason}"
-    checks = "".join(f"; {each} is running" for each in rollout.active_jobs)
+    checks = "".join(f"; {each.progress}" for each in rollout.active_jobs)
     if rollout.is_in_canary:
         return f"a canary of {new} runs beside {old}, and is removed if it fails{checks}"
     if rollout.is_pending:

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 from updater.decide.gates import failure_of
 from updater.decide.running import running_image
 from updater.ledger.controls import Control
-from updater.ledger.entries import Running, Soak
+from updater.ledger.entries import Running, Soak, without_keys
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import NO_PROGRESS, Change, ChartChange, Rollout
@@ -23,7 +23,6 @@ from updater.model.record import describe_backup
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies, Policy
-from updater.rollout.before import backups_before
 from updater.rollout.charts import without_earlier_faults
 from updater.rollout.health import judge
 from updater.rollout.observer import Observer
@@ -57,6 +56,7 @@ class RunningImages:
                             self._withdraw_if_taken_back(last, running)
                         if not running.soak and not state.rollouts:
                             running = running.replace(last_soak=Soak(policy=last.policy, digest=last.digest))
+                    _note_other_image(state, each.name, before, running)
                     found[each.name] = before if before and before == running else running
         if found != state.entry.running:
             for soak in filter(
@@ -107,7 +107,7 @@ class RunningImages:
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
         if verdict == "failed" or (failure and verdict != "passed"):
             what = f"the rollout of {it} failed" if verdict == "failed" else f"{it} {failure}"
-            backup = describe_backup(backups_before(ours) if ours else "")
+            backup = describe_backup(", ".join(state.entry.holds.backups))
             return running.replace(problem="failed", note=what + f"; {backup}" * bool(backup) + way_back)
         if soak and soak.state == "failed":
             what = f"{it} is in a crash loop: {soak.failure}"
@@ -190,6 +190,12 @@ class RunningImages:
             since = health.rollout.clocks.healthy_since or now
             self.ledger.releases.note_pass(policy.name, pinned, now, since)
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
+
+
+def _note_other_image(state: WorkloadState, container: str, before: Running | None, running: Running) -> None:
+    """Whoever deploys another image after a migration has taken the matter over."""
+    if before and before.image != running.image and container in (awaited := state.entry.holds.migrated_to):
+        state.set_holds(migrated_to=without_keys(awaited, [container]))
 
 
 def _is_later(one: tuple[str, datetime | None], other: tuple[str, datetime | None]) -> bool:

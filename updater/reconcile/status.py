@@ -97,7 +97,6 @@ class StatusReporter:
         elif isinstance(outcome, Updated):
             name, details["previous_image"] = "WouldUpdate", workload.image_of(container)
             details["trigger"] = None if decision.policy.notify_only else outcome.trigger
-            reason += f"; after the Jobs for {decision.steps}" if decision.before else ""
             reason += "; a canary goes first" if decision.canary else ""
             reason += f"; {ON_DELETE_NOTE}" if workload.strategy.on_delete else ""
         return Record.about(state.key, name, decision.policy.name, reason, container=container, **details)

@@ -47,6 +47,7 @@ class Destination:
     policies: Collection[str]
     """The policies to notify about. Empty means all."""
     redeploys: bool = True
+    """Also an update that is held after its migration."""
     holds: Collection[str] | None = None
     """If set, it decides which `Held` records are sent, whatever `outcomes` says."""
 
@@ -56,7 +57,8 @@ class Destination:
         is_wanted = record.outcome in self.outcomes or is_pending
         if record.outcome == "Held" and self.holds is not None:
             is_wanted = record.hold in self.holds
-        is_wanted = is_wanted or (self.redeploys and record.reports_redeploy)
+        is_unexpected = record.reports_redeploy or record.reason_code == "MigrationWaits"
+        is_wanted = is_wanted or (self.redeploys and is_unexpected)
         return is_wanted and (not self.policies or record.policy in {"", *self.policies})
 
 

@@ -19,7 +19,7 @@ _MAX_TITLE = 200
 _MAX_LINE = 400
 
 _UNRESOLVED = {NOT_ROLLED_BACK: "not rolled back", STILL_UNHEALTHY: "still unhealthy after the rollback"}
-_DOT_OF_A_DOMAIN = re.compile(r"(?<=\w)\.(?!(?:ya?ml|json)\b)(?=[^\W\d_]{2})")
+_DOT_OF_A_DOMAIN = re.compile(r"(?<=\w)\.(?!(?:ya?ml|json|dump|sql|tar|t?gz|zst)\b)(?=[^\W\d_]{2})")
 _START_OF_A_TAG = re.compile(r"<(?=\S)")
 
 

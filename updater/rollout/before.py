@@ -5,17 +5,20 @@ until every Job has succeeded. A Job that has started is always followed to its 
 """
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import NamedTuple
 
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import Batch, Before, Rollout
+from updater.ledger.update_sets import NO_PROGRESS, Batch, Before, Progress, Rollout
 from updater.model.holds import HOLDS
+from updater.rollout.health import Health
 from updater.rollout.jobs import describe_failure
 from updater.rollout.step import Action, Effect, Event, Observation, Step, enter, other_images
 from updater.rollout.sync import after_migration
 
 _NO_JOBS = Before()
-_MIGRATED = "its migration has started, so the old version may be running on migrated data"
+_MAX_BACKUPS = 4
+_MIGRATED = "its migration has run, so the old version may be running on migrated data"
 
 
 class Member(NamedTuple):
@@ -35,6 +38,10 @@ def with_migration(rollout: Rollout) -> Rollout:
     return _with(after_migration(rollout, "migration"), is_migrated=True)
 
 
+def succeeded_migration(event: Event) -> JobRun | None:
+    return event.job if event.outcome == "JobSucceeded" and event.job and event.job.is_migration else None
+
+
 def backups_before(rollout: Rollout) -> str:
     return ", ".join(rollout.before.backups) if rollout.before else ""
 
@@ -50,23 +57,28 @@ def as_merged(rollout: Rollout) -> Rollout:
         )
     started = tuple(each for each in before.jobs if each.has_started)
     rollout = _with(rollout, jobs=started, hold="", reason="")
-    return (
-        with_migration(rollout)
-        if before.is_migrated or any(each.is_migration for each in started)
-        else rollout
-    )
+    is_migrated = before.is_migrated or any(each.may_have_migrated for each in started)
+    return with_migration(rollout) if is_migrated else rollout
 
 
-def preparing(rollout: Rollout, seen: Observation) -> Step:
+def after_early_merge(rollout: Rollout) -> Step | None:
+    """A release that a person merged while its migration ran fails with it."""
+    for run in rollout.jobs_before:
+        if run.state == "failed" and run.cause == "release":
+            return Health(rollout, "JobFailed", describe_failure(run)).step("its migration")
+    return None
+
+
+def preparing(rollout: Rollout, seen: Observation, *, is_deleted: bool = False) -> Step:
     """One member's own part: whether its Job has failed, or its update must end."""
-    if rollout.before and rollout.before.stopped:
-        return Step(rollout)
-    if failed := next((each for each in rollout.jobs_before if each.state == "failed"), None):
+    if failed := next((each for each in seen.job_runs.values() if each.state == "failed"), None):
         return _failed(_with(rollout, stopped=describe_failure(failed)), failed)
     if any(each.cause == "Requested" for each in seen.rollbacks):
         stopped = _with(rollout, stopped="someone ran `updater rollback`")
         return Step(stopped, reverted=rollout.changes, effects=(Effect.ROLLBACK_REQUEST_USED,))
     reasons = [
+        (rollout.before or _NO_JOBS).stopped,
+        "the workload was deleted" * is_deleted,
         *(each.why for each in seen.rollbacks),
         "its pull request is no longer open" * (seen.status.state in {"rejected", "lost"}),
         # A merge of our own pull request is followed once the forge has confirmed it.
@@ -96,8 +108,10 @@ def _failed(rollout: Rollout, run: JobRun) -> Step:
 def prepare_together(members: Sequence[Member], set_failure: str, *, is_everyone: bool) -> None:
     """Completes the members' steps. Without `is_everyone`, one of them couldn't be observed."""
     runs = [run for each in members for run in each.before.jobs]
-    if any(run.is_migration and run.has_started for run in runs):
-        members = [each._replace(rollout=with_migration(each.rollout)) for each in members]
+    if any(run.may_have_migrated for run in runs):
+        backups = tuple(dict.fromkeys(backup for each in members for backup in each.before.backups))
+        changes = {"follows_migration": True, "earlier_backups": backups[:_MAX_BACKUPS]}
+        members = [each._replace(rollout=_with(with_migration(each.rollout), **changes)) for each in members]
     running = [each for each in runs if each.state == "running"]
     for each in members:
         each.step.rollout = _wait_for(each, running) if running else each.rollout
@@ -128,13 +142,13 @@ def _go_on(members: Sequence[Member], runs: Sequence[JobRun], stopped: str) -> N
 
 
 def _why_stopped(members: Sequence[Member], set_failure: str) -> str:
-    others = (f"{each.before.stopped}, on {each.rollout.key}" for each in members if each.before.stopped)
+    others = (f"on {each.rollout.key}, {each.before.stopped}" for each in members if each.before.stopped)
     return next(others, set_failure)
 
 
 def _why_interrupted(members: Sequence[Member], runs: Sequence[JobRun]) -> str:
     """The next decision starts again, with a new backup. After a migration there is no way but forward."""
-    if any(each.seen.has_migration for each in members):
+    if any(each.rollout.follows_migration for each in members):
         return ""
     if closed := next((each.seen.why_closed for each in members if each.seen.why_closed), ""):
         return closed
@@ -144,18 +158,28 @@ def _why_interrupted(members: Sequence[Member], runs: Sequence[JobRun]) -> str:
 
 def _leave(member: Member, why: str) -> None:
     rollout, before, step = member.rollout, member.before, member.step
-    # A proposal stays open for as long as its release is wanted.
-    step.rollout = enter(rollout, "proposed", before=None) if member.batch.state else None
-    why = before.stopped or why
+    # A proposal stays open for as long as its release is wanted. Should someone merge it, no Job has counted.
+    jobs = tuple(each.replace(state="waiting") for each in before.jobs)
+    proposal = _with(rollout, jobs=jobs, stopped="", hold="", reason="", follows_migration=False)
+    step.rollout = enter(proposal, "proposed", clocks=NO_PROGRESS) if member.batch.state else None
+    detail = f"the update is not written, because {before.stopped or why}"
     if any(each.state == "succeeded" and each.is_migration for each in before.jobs):
-        detail = f"the update is not written, because {why}; {_MIGRATED}"
-        step.event = Event("RolloutStalled", detail, "MigratedOnly", backup=backups_before(rollout))
+        step.event = Event(
+            "RolloutStalled", f"{detail}; {_MIGRATED}", "MigratedOnly", backup=backups_before(rollout)
+        )
     elif all(each.state != "failed" for each in before.jobs):
-        again = "; its Jobs run again before the next try" * any(each.has_started for each in before.jobs)
-        step.event = Event("Held", f"the update is not written, because {why}{again}", "JobsInterrupted")
+        has_run = any(each.has_started for each in before.jobs)
+        step.effects = (Effect.INTERRUPTED,) * has_run
+        step.event = Event(
+            "Held", detail + "; its Jobs run again before the next try" * has_run, "JobsInterrupted"
+        )
+        if has_run and before.was_interrupted:
+            again = f"{detail}; the last try ended so too, so its Jobs may need a longer window"
+            step.event = Event("RolloutStalled", again, "JobsInterrupted")
 
 
 def _wait_for(member: Member, running: Sequence[JobRun]) -> Rollout | None:
+    member = member._replace(rollout=member.rollout.replace(clocks=NO_PROGRESS))
     run = next((each for each in member.before.jobs if each.state == "running"), running[0])
     if run.is_overdue:
         why = f"waits for {run}, which has not ended at its deadline; deleting it ends this try"
@@ -170,7 +194,18 @@ def _wait_for_permission(members: Sequence[Member]) -> None:
         if closed:
             hold_after_migration(each.step, each.rollout, closed)
         elif each.before.hold not in {"MigrationWaits", "AwaitingReview"}:
-            hold(each.step, each.rollout, "JobRunning", "waits for its release to be checked again")
+            _wait_for_a_while(each, "JobRunning", "its release can't be checked at present")
+
+
+def _wait_for_a_while(member: Member, code: str, why: str) -> None:
+    """After a migration, a wait of over `timeout` is a problem."""
+    step, rollout, seen, _ = member
+    deadline = rollout.clocks.deadline or seen.now + timedelta(seconds=rollout.settings.timeout)
+    rollout = rollout.replace(clocks=Progress(deadline=deadline))
+    if rollout.follows_migration and seen.now >= deadline:
+        hold_after_migration(step, rollout, why)
+    else:
+        hold(step, rollout, code, f"waits because {why}")
 
 
 def hold_after_migration(step: Step, rollout: Rollout, why_closed: str) -> None:
@@ -210,15 +245,10 @@ def _write(member: Member) -> None:
         hold(step, rollout, "JobRunning", "waits to be written again")
         return
     if batch.review and not has_canary and seen.status.state != "mergeable":
-        if batch.review == "manual" and not seen.has_migration:
-            step.rollout = enter(_with(rollout, hold="", reason=""), "proposed")
+        if batch.review == "manual" and not rollout.follows_migration:
+            step.rollout = enter(_with(rollout, hold="", reason=""), "proposed", clocks=NO_PROGRESS)
             return
-        hold(
-            step,
-            rollout,
-            "AwaitingReview",
-            f"has run its Jobs, and waits for {rollout.receipt.pull_request} to be merged",
-        )
+        _wait_for_a_while(member, "AwaitingReview", f"{rollout.receipt.pull_request} is not merged")
         step.action = None if Action.PROPOSE in seen.sent else Action.PROPOSE
         return
     canary, workload = member.before.canary, seen.workload
@@ -227,6 +257,7 @@ def _write(member: Member) -> None:
         _with(rollout, hold="", reason=""),
         "canary" if has_canary and not canary else "starting",
         canary=canary,
+        clocks=NO_PROGRESS,
         was_applied=not has_canary,
         permission=seen.permission,
         started=seen.now,

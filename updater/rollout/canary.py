@@ -55,7 +55,7 @@ def running(rollout: Rollout, seen: Observation) -> Step:
         step = health.step("the canary")
         has_passed = (health.soaked and not rollout.canary.manual) or (seen.is_approved and health.healthy)
     may_promote = has_passed and not step.rollback and Action.APPLY not in seen.sent
-    if step.rollout and seen.has_migration and may_promote and seen.why_closed:
+    if step.rollout and rollout.follows_migration and may_promote and seen.why_closed:
         hold_after_migration(step, step.rollout, seen.why_closed)
     elif step.rollout and step.rollout.before and (seen.permission or not may_promote):
         hold(step, step.rollout, "", "")

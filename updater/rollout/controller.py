@@ -98,7 +98,6 @@ class RolloutController:
     async def _observe(self, attempt: Attempt) -> Sequence[Observation]:
         """Nothing if the batch must stay as it is."""
         status, deadline = await self.writes.status(attempt), attempt.loaded.lookup_deadline
-        has_migration = attempt.loaded.sets[attempt.name].has_migration
 
         async def observe(state: WorkloadState, rollout: Rollout) -> Observation | None:
             sync = await self.writes.sync(attempt, state, rollout)
@@ -113,7 +112,6 @@ class RolloutController:
                 sync=sync,
                 sent=attempt.sent,
                 refused_jobs=attempt.refused_jobs,
-                has_migration=has_migration,
             )
             return seen if await self.observer.observe(state, rollout, seen, deadline) else None
 
@@ -125,13 +123,19 @@ class RolloutController:
         return list(filter(None, observed)) if all(observed) else ()
 
     async def _apply(self, loaded: Loaded, name: str, step: machine.SetStep) -> None:
-        changed = []
+        entries = {key: state.entry for key, state in loaded.states.items()} if step.has_migrated else {}
         for move in step.moves:
             state = loaded.states[move.rollout.key]
-            entry = state.entry
+            entries.setdefault(state.key, state.entry)
             self.effects.apply(state, move)
-            if state.entry.holds is not entry.holds or state.entry.requests is not entry.requests:
-                changed.append(state)
+        if step.has_migrated:
+            self.effects.note_awaited_code(loaded.states, step.update)
+        changed = [
+            state
+            for key, entry in entries.items()
+            if (state := loaded.states[key]).entry.holds is not entry.holds
+            or state.entry.requests is not entry.requests
+        ]
         await self.recorder.store_entries(changed, name)
         if step.update is not loaded.sets[name]:
             self.recorder.put_set(loaded, name, step.update)
@@ -145,7 +149,7 @@ class RolloutController:
             async with asyncio.timeout_at(attempt.loaded.deadline() if action is Action.CANCEL else None):
                 # The guard comes first, since it notices only what changes after it was made.
                 is_guarded = is_new or (action is Action.START_JOB and batch.is_preparing)
-                guard = await self.writes.guard(attempt, batch) if is_guarded else None
+                guard = await self.writes.guard(attempt.loaded, batch) if is_guarded else None
                 if is_new and batch.members[0].phase == "starting":
                     batch = await self._with_baselines(attempt, batch)
                 elif action is Action.PROPOSE and batch.members[0].chart:
@@ -196,8 +200,8 @@ class RolloutController:
         if rollout.missing_since:
             state.requeue(rollout.missing_since + TIME_TO_COME_BACK)
         elif rollout.phase == "preparing":
-            waits_for_review = rollout.job_hold and rollout.job_hold.code == "AwaitingReview"
-            interval = _MERGE_RETRY if waits_for_review else job_check_interval(rollout, self.clock())
+            is_between_jobs = rollout.clocks.deadline is not None
+            interval = _MERGE_RETRY if is_between_jobs else job_check_interval(rollout, self.clock())
             state.requeue(self.clock() + interval)
         elif rollout.is_pending:
             is_merge_due = self.writes.review(batch) == "auto" and not rollout.receipt.commit

@@ -1,9 +1,11 @@
 """Carries out the effects of a step: the holds on a workload, and the verdict on a release."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.gates import describe_redeploy
+from updater.decide.lockstep import main_container
 from updater.ledger.entries import (
     MAX_REASON_LENGTH,
     DeletedPods,
@@ -17,12 +19,13 @@ from updater.ledger.entries import (
 from updater.ledger.job_runs import Migration
 from updater.ledger.releases import Releases
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Change, Rollout
+from updater.ledger.update_sets import Change, Rollout, UpdateSet
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.text import excerpt
 from updater.model.time import Clock
+from updater.model.workload import Key
 from updater.policy.policy import Policies
-from updater.rollout.before import backups_before
+from updater.rollout.before import succeeded_migration
 from updater.rollout.machine import Move
 from updater.rollout.recorder import Recorder
 from updater.rollout.records import describe
@@ -50,9 +53,7 @@ class Effects:
     def apply(self, state: WorkloadState, move: Move) -> None:
         rollout, step = move.rollout, move.step
         for name in sorted(step.reverted):
-            if name in move.seen.redeployed_by:
-                self._note_redeploy(state, rollout, name, move.seen.redeployed_by[name])
-            self._hold_as_reverted(state, rollout, name)
+            self._note_reverted(state, move, name)
         for effect in step.effects:
             match effect:
                 case Effect.STARTED:
@@ -61,6 +62,8 @@ class Effects:
                     self.recorder.use_request(state, "rollback", request)
                 case Effect.STALLED | Effect.NOT_FIXED:
                     self._hold_as_stalled(state, rollout, retries=effect is Effect.STALLED)
+                case Effect.INTERRUPTED:
+                    state.set_holds(interrupted=tuple(rollout.digests))
                 case Effect.PASSED | Effect.FAILED:
                     self._conclude(state, rollout, step.blamed, has_passed=effect is Effect.PASSED)
         _note_events(state, move)
@@ -68,8 +71,39 @@ class Effects:
         if step.effects or step.reverted or not (step.rollout and step.rollout.phase == rollout.phase):
             self.waiters.notify(rollout.policy)
 
+    def note_awaited_code(self, states: Mapping[Key, WorkloadState], update: UpdateSet) -> None:
+        """After a migration, for each member that has yet to be written. It outlasts the set."""
+        begun = {each.key: each for each in update.rollouts() if each.phase != "proposed"}
+        for key in {*begun, *dict(update.order)} & states.keys():
+            state, awaited = states[key], {}
+            if rollout := begun.get(key):
+                awaited = {
+                    name: each.digest
+                    for name, each in rollout.changes.items()
+                    if rollout.phase == "preparing"
+                }
+            for policy, owned in ({} if rollout else self.policies.owners(state.workload)).items():
+                group, main = (
+                    policy.group_of(state.workload),
+                    main_container(state.workload, [each.name for each in owned]),
+                )
+                if group and main and (version := update.versions.get(f"{group.namespace}/{group.name}")):
+                    awaited[main] = version
+            state.set_holds(migrated_to=state.entry.holds.migrated_to | awaited)
+
+    def _note_reverted(self, state: WorkloadState, move: Move, container: str) -> None:
+        if container in move.seen.redeployed_by:
+            self._note_redeploy(state, move.rollout, container, move.seen.redeployed_by[container])
+        self._hold_as_reverted(state, move.rollout, container)
+
     def _use_permission(self, state: WorkloadState, rollout: Rollout) -> None:
         entry, request = state.entry, rollout.permission.request
+        # Neither a Job nor a canary gives every pod the code that a migration needs.
+        is_written = rollout.was_applied or rollout.phase not in {"preparing", "starting"}
+        if is_written and (entry.holds.migrated_to or entry.holds.interrupted):
+            state.set_holds(
+                migrated_to=without_keys(entry.holds.migrated_to, rollout.changes), interrupted=()
+            )
         if request and not entry.requests.has_used("now", request):
             self.recorder.use_request(state, "now", request)
         if entry.requests.approved:
@@ -159,8 +193,23 @@ def _note_events(state: WorkloadState, move: Move) -> None:
     event = step.event or next(reversed(step.job_events), None)
     if event and (event.kept or not _FAULTS.isdisjoint(step.effects)):
         _note_fault(state, move.rollout, event)
-    for each in step.job_events:
-        _note_migration(state, move.rollout, each)
+    for run in filter(None, map(succeeded_migration, step.job_events)):
+        known = dict.fromkeys(
+            [*state.entry.holds.migrations, Migration(cron_job=run.cron_job, digests=run.digests)]
+        )
+        state.set_holds(migrations=tuple(known)[-_MAX_MIGRATIONS:])
+    _note_backups(state, move)
+
+
+def _note_backups(state: WorkloadState, move: Move) -> None:
+    step, known = move.step, state.entry.holds.backups
+    before, backups = (step.rollout or move.rollout).before, known
+    if Effect.PASSED in step.effects:
+        backups = ()
+    elif before and ((step.event and step.event.kept) or (before.is_migrated and move.rollout.is_in_flight)):
+        backups = before.backups or known
+    if backups != known:
+        state.set_holds(backups=backups)
 
 
 def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
@@ -170,15 +219,7 @@ def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
         excerpt(each, MAX_REASON_LENGTH)
         for each in (event.detail or (known.cause if known else ""), event.kept)
     )
-    fault = Fault(cause=cause, kept=kept, backup=event.backup or backups_before(rollout) * bool(event.kept))
-    state.set_holds(faults=dict.fromkeys(rollout.digests, fault))
-
-
-def _note_migration(state: WorkloadState, rollout: Rollout, event: Event) -> None:
-    if (run := event.job) and run.is_migration and event.outcome == "JobSucceeded" and rollout.before:
-        migration = Migration(cron_job=run.cron_job, digests=run.digests, backups=rollout.before.backups)
-        known = dict.fromkeys([*state.entry.holds.migrations, migration])
-        state.set_holds(migrations=tuple(known)[-_MAX_MIGRATIONS:])
+    state.set_holds(faults=dict.fromkeys(rollout.digests, Fault(cause=cause, kept=kept)))
 
 
 def _is_downgrade(change: Change, running: str) -> bool:

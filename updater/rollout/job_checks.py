@@ -1,6 +1,9 @@
 """Reads a rollout's Jobs for the observer, and says what each `job` check has found or needs next."""
 
+from http import HTTPStatus
+
 from updater.checks.job import JobCheck, MissingCronJobError
+from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
 from updater.ledger.job_runs import JobRun
 from updater.ledger.update_sets import CheckState, Rollout
@@ -11,8 +14,14 @@ from updater.rollout.step import Observation
 
 
 async def read_jobs(cluster: Cluster, rollout: Rollout, seen: Observation) -> None:
+    """Also for a workload that is gone, unless our rights went with it."""
     for run in rollout.active_jobs:
-        status = await cluster.job_status(run.cron_job.namespace, run.name)
+        try:
+            status = await cluster.job_status(run.cron_job.namespace, run.name)
+        except ApiError as error:
+            if seen.gone and error.status == HTTPStatus.FORBIDDEN:
+                return
+            raise
         seen.job_runs[run.name] = observed_run(run, status, seen.refused_jobs.get(run.name, ""), seen.now)
 
 

@@ -30,10 +30,12 @@ def observed_run(run: JobRun, status: JobStatus | None, refusal: str, now: datet
     if status is None:
         if run.state == "running":
             return run.replace(
-                state="failed", cause="unknown", detail="it was deleted before its result was read"
+                state="failed",
+                cause="unknown",
+                detail="it was deleted before its result was read, and may have succeeded",
             )
         detail = excerpt(f"it can't be created: {refusal}", _MAX_DETAIL_LENGTH)
-        return run.replace(state="failed", images={}, detail=detail) if refusal else run
+        return run.replace(state="failed", digests=(), detail=detail) if refusal else run
     run = _diagnosed(run.replace(state="running", env={}), status)
     if status.ended is None:
         return run.replace(is_overdue=bool(status.deadline and now > status.deadline + _TIME_TO_END))
@@ -41,7 +43,10 @@ def observed_run(run: JobRun, status: JobStatus | None, refusal: str, now: datet
         return _failed(run, status, status.ended.failure)
     expires = status.ended.finished + MAX_BACKUP_AGE
     return run.replace(
-        state="succeeded", detail=_message_of(status.pods), expires=min(expires, run.expires or expires)
+        state="succeeded",
+        finished=status.ended.finished,
+        detail=_message_of(status.pods),
+        expires=min(expires, run.expires or expires),
     )
 
 
@@ -98,7 +103,7 @@ def _failed(run: JobRun, status: JobStatus, failure: str) -> JobRun:
     if run.has_crashed:
         return run.replace(state="failed")
     if status.restarts_in_place and not run.detail:
-        return run.replace(state="failed", detail=failure, cause="release" if run.images else "job")
+        return run.replace(state="failed", detail=failure, cause="release" if run.digests else "job")
     # A pod that crashes stays, so this one was deleted, evicted, or refused by its node.
     return run.replace(state="failed", detail=run.detail or f"its pod was lost: {failure}", cause="cluster")
 

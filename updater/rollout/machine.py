@@ -30,7 +30,13 @@ from updater.ledger.update_sets import (
     UpdateSet,
 )
 from updater.model.record import NOT_ROLLED_BACK, Record
-from updater.rollout.before import Member, backups_before, prepare_together
+from updater.rollout.before import (
+    Member,
+    backups_before,
+    prepare_together,
+    succeeded_migration,
+    with_migration,
+)
 from updater.rollout.phases import member_step
 from updater.rollout.records import describe
 from updater.rollout.rollback import Kept, share_pins, why_kept
@@ -65,6 +71,8 @@ class SetStep(NamedTuple):
     actions: Mapping[str, Action]
     """By batch."""
     moves: Sequence[Move]
+    has_migrated: bool = False
+    """A migration has just succeeded."""
 
 
 def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> SetStep:
@@ -93,7 +101,14 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
     everyone = [move for each in moves.values() for move in each]
     if update.versions and not update.failure and (failure := _failure(update, everyone)):
         update = update.replace(failure=failure, keeps_slot=False)
-    return SetStep(update, actions, everyone)
+    # 6. So is a migration: the members of earlier steps now run on its data too.
+    has_migrated = any(succeeded_migration(event) for each in everyone for event in each.step.job_events)
+    for number, batch in update.batches.items() if has_migrated else ():
+        if not batch.is_rolling_back:
+            update = update.with_batch(
+                number, batch.replace(members=tuple(map(with_migration, batch.members)))
+            )
+    return SetStep(update, actions, everyone, has_migrated)
 
 
 def _move(rollout: Rollout, seen: Observation) -> Move:

@@ -64,9 +64,9 @@ class Observer:
         # A write's response has only the workload's own status.
         state.workload = seen.workload = await self.cluster.with_controller_status(state.workload)
         workload, phase = state.workload, rollout.phase
+        await read_jobs(self.cluster, rollout, seen)
         if workload.deleting:
             return True
-        await read_jobs(self.cluster, rollout, seen)
         is_merged = seen.status.state == "written" and not rollout.was_applied
         # It is followed once the workload's other rollout has ended.
         if (
@@ -246,9 +246,7 @@ class Observer:
             return
         if policy := self.policies.named(rollout.policy):
             seen.is_approved = set(rollout.digests) <= set(state.entry.requests.approved)
-            found = await self.rechecker.permission(
-                state, rollout, policy, after_migration=seen.has_migration
-            )
+            found = await self.rechecker.permission(state, rollout, policy)
             seen.permission, seen.why_closed = (None, found) if isinstance(found, str) else (found, "")
 
     async def _find_rollbacks(self, state: WorkloadState, rollout: Rollout, seen: Observation) -> None:

@@ -59,6 +59,8 @@ def _member_step(rollout: Rollout, seen: Observation) -> Step:
     # What is in Git belongs to the workload's name. A patch and a canary belong to the object.
     follows_name = not rollout.is_direct and not rollout.canary and rollout.phase != "leaving"
     if workload.deleting or (workload.uid != rollout.uid and not follows_name):
+        if rollout.phase == "preparing" and rollout.before and (seen.job_runs or rollout.before.stopped):
+            return before.preparing(rollout, seen, is_deleted=True)
         return _deleted(rollout, seen, may_come_back=follows_name and seen.may_wait)
     if workload.uid != rollout.uid or rollout.missing_since:
         clocks = rollout.clocks if rollout.is_pending else NO_PROGRESS
@@ -150,7 +152,7 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
     is_replaced = any(each.was_applied and each.started > rollout.started for each in seen.others)
     if rollout.settings.on_delete and is_replaced:
         return Step(finish(rollout, seen.now))
-    if failure := failed_in_sync(rollout, seen):
+    if failure := failed_in_sync(rollout, seen) or before.after_early_merge(rollout):
         return failure
     may_be_in_git = not rollout.is_direct and seen.status.state in {"unknown", "written"}
     if may_be_in_git and rollout.is_as_before(workload):
@@ -163,7 +165,7 @@ def _rolling(rollout: Rollout, seen: Observation) -> Step:
             return Step(rollout, Action.REMOVE_CANARY)
         rollout = rollout.replace(canary=None)
     health = judge(rollout, seen)
-    if not health.soaked:
+    if not health.soaked or any(each.is_active for each in rollout.jobs_before):
         return health.step("the rollout")
     if seen.why_unverified:
         return wait_for_digests(health.rollout, seen)

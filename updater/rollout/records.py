@@ -70,7 +70,18 @@ def _clauses(event: Event, rollout: Rollout, change: Change) -> list[str]:
         case "Updated":
             return [f"updated from {old} to {new}", event.detail or change.note]
         case "RolledBack" if not rollout.was_applied:
-            return [f"removed the canary of {new}, because {why}", f"the workload stays on {old}"]
+            return [
+                f"removed the canary of {new}, because {why}",
+                f"the workload stays on {old}",
+                *_migration(rollout),
+            ]
         case "RolledBack":
-            return [f"rolled back from {new} to {old}, because {why}", event.detail]
+            return [f"rolled back from {new} to {old}, because {why}", event.detail, *_migration(rollout)]
     return [event.detail, event.kept, describe_backup(event.backup)]
+
+
+def _migration(rollout: Rollout) -> list[str]:
+    """For a rollback, which leaves the old version on migrated data."""
+    if not (before := rollout.before) or not before.is_migrated:
+        return []
+    return ["its migration is not undone", describe_backup(", ".join(before.backups))]

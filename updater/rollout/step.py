@@ -50,6 +50,7 @@ class Effect(Enum):
     FAILED = auto()
     STALLED = auto()
     """Holds the release on this workload, for longer with each stall."""
+    INTERRUPTED = auto()
     NOT_FIXED = auto()
     """Holds the release on this workload, until someone retries it."""
 
@@ -121,8 +122,6 @@ class Observation:
     """None while it may not be written, or while that is unknown."""
     why_closed: str = ""
     """The pause, the freeze or the closed window that keeps it from being written."""
-    has_migration: bool = False
-    """See `UpdateSet.has_migration`."""
     is_approved: bool = False
 
     is_beside_rollout: bool = False

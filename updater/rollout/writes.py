@@ -161,16 +161,21 @@ class Writes:
         }
         return "auto" if {each or batch.review for each in said} == {"auto"} else "manual"
 
-    async def guard(self, attempt: Attempt, batch: Batch) -> Guard:
+    async def guard(self, loaded: Loaded, batch: Batch) -> Guard:
         """An update needs every member's maintenance to be open. A rollback needs none."""
-        guards, has_migration = [], attempt.loaded.sets[attempt.name].has_migration
-        for state, rollout in attempt.loaded.members(batch):
+        guards = []
+        for state, rollout in loaded.members(batch):
             if (policy := self.policies.named(rollout.policy)) is None:
                 raise CheckError(f"policy {rollout.policy} has left the config")
             images, request = rollout.images, rollout.permission.request
             guards.append(
                 self.rechecker.guard(
-                    state, policy, rollout.changes, request, images=images, after_migration=has_migration
+                    state,
+                    policy,
+                    rollout.changes,
+                    request,
+                    images=images,
+                    after_migration=rollout.follows_migration,
                 )
             )
             if batch.state and rollout.was_applied:

@@ -131,6 +131,10 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
         reason = "; ".join(
             filter(None, [_fault(entry, container, offered.image or "", is_running=False), reason])
         )
+    if _is_left_behind(entry, container):
+        shown = shown if shown.section == "problem" else STATES["MigrationWaits"]
+        reason = f"a migration has run, and this is still the old version; {reason}"
+    reason = _with_backups(entry, reason) if shown.section == "problem" else reason
     pending = "WouldUpdate" if offered.pending == "Updated" else offered.pending
     outcome = outcome_text(offered.outcome, offered.hold, pending)
     return ContainerView(
@@ -141,6 +145,16 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
         has_note=bool(offered.has_note or offered.closed or (running and running.note)),
         paused_under=entry.holds.paused_under.get(container, ""),
     )
+
+
+def _with_backups(entry: Entry, reason: str) -> str:
+    backups = describe_backup(", ".join(entry.holds.backups))
+    return reason if backups in reason else f"{reason}; {backups}"
+
+
+def _is_left_behind(entry: Entry, container: str) -> bool:
+    rule = entry.offered[container].rule
+    return container in entry.holds.migrated_to and not (rule and rule.ends_soon)
 
 
 def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> ContainerView:
@@ -173,7 +187,7 @@ def in_flight(state: WorkloadState, container: str, rollout: Rollout) -> Contain
         reason = (
             f"commit {receipt.commit[:12]} is not deployed yet" if receipt.commit else receipt.pull_request
         )
-    checks = (f"{each} is running" for each in rollout.active_jobs if each.is_check and shown != "NoData")
+    checks = (each.progress for each in rollout.active_jobs if each.is_check and shown != "NoData")
     # A revert's refusal is both.
     details = [reason, *checks, sync.detail, "" if sync.problem == "RevertRefused" else rollout.error]
     return view_of(rollout, container, STATES[shown], "; ".join(filter(None, details)))._replace(
@@ -222,6 +236,7 @@ def _versions(offered: Offered, running: str) -> tuple[str, str]:
 def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView:
     change, offered = ours.changes[container], entry.offered[container]
     reason = _fault(entry, container, change.image, is_running=True) or f"the rollout {ours.verdict}"
+    reason = _with_backups(entry, reason)
     if offered.next_version and offered.image != change.image:
         reason += f". Next: {offered.whole_reason}"
     shown = STATES["LeftFailed" if ours.verdict == "failed" else "LeftStalled"]
@@ -231,7 +246,7 @@ def _left_in_place(entry: Entry, container: str, ours: Rollout) -> ContainerView
 def _fault(entry: Entry, container: str, image: str, *, is_running: bool) -> str:
     """What was wrong with a release here. If a later one has had a fault since, only the history can tell."""
     if fault := entry.holds.faults.get(digest_of(image)):
-        return "; ".join(filter(None, [fault.cause, fault.kept * is_running, describe_backup(fault.backup)]))
+        return "; ".join(filter(None, [fault.cause, fault.kept * is_running]))
     release = parse_image(image)
     faults = (each for each in reversed(entry.history) if each.outcome in _FAULTS)
     own = (

@@ -1,0 +1,36 @@
+"""An update whose migration has run already. Its code must follow, so only a pause or a freeze holds it."""
+
+from dataclasses import replace
+
+from updater.decide.decision import PolicyDecision
+from updater.ledger.state import WorkloadState
+from updater.model.holds import HoldReason
+from updater.model.image import ImageRef
+from updater.model.outcomes import Held
+from updater.model.time import Clock
+from updater.sources.narrowed import release_version
+
+_NOT_NOW = HoldReason("AwaitingRollout", "waits for the update that must follow its migration")
+
+
+def follows_migration(state: WorkloadState, image: ImageRef | None) -> bool:
+    awaited = state.entry.holds.migrated_to.values()
+    return bool(awaited and image and (image.digest in awaited or release_version(image.tag) in awaited))
+
+
+async def opened_by_migration(state: WorkloadState, decision: PolicyDecision, clock: Clock) -> PolicyDecision:
+    """Opens a closed window for that release alone."""
+    if not state.entry.holds.migrated_to or not decision.window or decision.window.trigger:
+        return decision
+    others = {
+        name: each for name, each in decision.updates.items() if not follows_migration(state, each.image)
+    }
+    if len(others) == len(decision.updates):
+        return decision
+    window = await decision.policy.maintenance.evaluate(state.workload, clock, after_migration=True)
+    held = {
+        name: Held.of(_NOT_NOW._replace(reason=f"{each.next_version} {_NOT_NOW.reason}"), each)
+        for name, each in others.items()
+        if window.trigger
+    }
+    return replace(decision, window=window, outcomes={**decision.outcomes, **held})
