@@ -11,6 +11,7 @@ from tests.cluster.test_chart import install
 from tests.cluster.test_crashes import kill_after_each_write
 from tests.support.jobs import (
     BACKUP,
+    BOTH,
     CRASH,
     MIGRATE,
     RUNS_ON,
@@ -29,7 +30,6 @@ from updater.sandbox.processes import until
 
 SELECT = {"kinds": ["Deployment", "StatefulSet"]}
 NO_POLL = {"interval": "1h"}
-BOTH = ["JobStarted backup", "JobSucceeded backup", "JobStarted migrate", "JobSucceeded migrate"]
 
 
 def configure(scene, *before, top=None, rollout=None, **fields):

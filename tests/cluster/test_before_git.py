@@ -10,6 +10,7 @@ from tests.support.forges import GATES
 from tests.support.gitops import AUTO, MANUAL
 from tests.support.jobs import (
     BACKUP,
+    BOTH,
     CRASH,
     MIGRATE,
     RUNS_ON,
@@ -26,7 +27,6 @@ from updater.sandbox.namespace import manifest
 from updater.sandbox.processes import until
 
 SELECT = {"kinds": ["Deployment"]}
-BOTH = ["JobStarted backup", "JobSucceeded backup", "JobStarted migrate", "JobSucceeded migrate"]
 
 
 def configure(repo, git, *before, rollout=None, **fields):

@@ -9,6 +9,7 @@ from updater.sandbox.processes import until
 
 BACKUP = {"name": "backup", "job": {"cronJob": "{name}-backup"}}
 MIGRATE = {"name": "migrate", "job": {"cronJob": "{name}-migrate", "useRelease": True}}
+BOTH = ["JobStarted backup", "JobSucceeded backup", "JobStarted migrate", "JobSucceeded migrate"]
 RUNS_ON = "NeverReady"
 """The fault of a Job's pod that runs until `finish` is called."""
 CRASH = "CrashLoopBackOff"
