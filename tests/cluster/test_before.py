@@ -24,7 +24,7 @@ from tests.support.jobs import (
     step,
     story,
 )
-from tests.support.proxy import proxy
+from tests.support.proxy import api_proxy, proxy
 from tests.support.scene import ALWAYS, VOLUME, closed, window
 from updater.sandbox.processes import until
 
@@ -307,6 +307,62 @@ async def test_a_failed_canary_says_that_the_old_version_runs_on_migrated_data(s
     assert "runs on migrated data" in " ".join(
         (await scene.ask("explain", "deploy/web", "--config", scene.config)).split()
     )
+
+
+async def test_a_canary_that_waits_for_long_after_a_migration_is_a_problem(scene):
+    _, new = await web(scene, "StatefulSet", replicas=2)
+    configure(scene, MIGRATE, rollout={"canary": {"promote": "manual"}, "timeout": "4s"})
+    daemon = scene.daemon()
+    stalled = await daemon.says("RolloutStalled", reason_code="MigrationWaits")
+    assert "its canary waits for `updater approve`" in stalled["reason"]
+
+    await scene.ask("block", str(new))
+
+    await daemon.says("RolledBack")
+    await status(scene, "1 problem", "a migration has run, and this is still the old version")
+
+
+async def test_a_canary_that_cannot_be_created_is_reported_and_never_skipped(scene):
+    old, _ = await web(scene, replicas=2)
+    configure(scene, BACKUP, MIGRATE, rollout={"canary": {"promote": "manual"}})
+
+    async def fail(request):
+        return (
+            Response(status=503)
+            if request.method == "POST" and request.path.endswith("/deployments")
+            else None
+        )
+
+    async with api_proxy(scene, fail) as front:
+        daemon = scene.daemon()
+        assert "503" in (await daemon.says("CheckFailed"))["reason"]
+        front.hook = None
+        await daemon.says("CanaryStarted")
+
+    assert (await scene.image("Deployment", "web"), len(await jobs(scene))) == (old, 2)
+
+
+async def test_a_canary_is_not_skipped_when_no_job_is_left_to_run(scene):
+    old, _ = await web(scene, replicas=2, release=CRASH)
+    configure(scene, MIGRATE, rollout={"canary": {}})
+
+    async def fail_once(request):
+        if request.method == "POST" and request.path.endswith("/deployments"):
+            front.hook = None
+            return Response(status=503)
+        return None
+
+    async with api_proxy(scene) as front:
+        daemon = scene.daemon()
+        await daemon.says("RolledBack")
+        await scene.ledger_says(
+            lambda state: not state.rollout and state.entry.offered["app"].hold == "failed"
+        )
+        front.hook = fail_once
+        await scene.ask("retry", "deploy/web")
+        await until(lambda: len(daemon.records("RolledBack")) == 2)
+
+    assert (front.hook, daemon.records("Updated"), await scene.image("Deployment", "web")) == (None, [], old)
 
 
 async def test_a_migration_never_runs_again_for_its_release_and_a_backup_does(scene):

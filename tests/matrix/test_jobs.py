@@ -107,7 +107,7 @@ async def test_a_migration_opens_no_window_for_another_release(start, registry, 
     worker = next(each for each in world.cluster if each.name == "worker")
     world.cluster.from_files[worker.key] = replace(worker, containers=(*worker.containers, proxy))
     await world.run(8)
-    registry.push("matrix/proxy", "1.0.1")
+    registry.push("matrix/proxy", NEW)
     client.invalidate()
 
     await world.run(20)
@@ -268,3 +268,31 @@ async def test_the_backup_from_before_a_failed_migration_is_still_named_after_a_
     backups = [name for name, each in world.cluster.jobs.items() if each.cron_job == "web-backup"]
     assert len(backups) == 2
     assert all(each in told(world, "RolloutFailed")[-1]["backup"] for each in backups)
+
+
+async def test_a_migration_opens_no_window_for_a_later_build(start, registry, client):
+    world = start(way="group", policy=ONE_MINUTE, web_migrate={})
+    world.add("worker", tagged(registry.push("matrix/rebuilt", OLD)))
+    registry.push("matrix/rebuilt", NEW)
+    await world.run(4)
+    world.set_control()
+    await world.run(8)
+    registry.push("matrix/rebuilt", NEW)
+    client.invalidate()
+
+    world.lift_controls()
+    await world.run(8)
+
+    assert await tags(world) == {"web": NEW, "worker": OLD}
+    assert (await views(world))["worker"].state.section == "problem"
+
+
+async def test_a_member_that_someone_updates_during_the_migration_is_no_problem(start, releases):
+    world = start(way="group", web_migrate={"seconds": 60})
+    await until_started(world, "web-migrate")
+
+    worker = next(each for each in world.cluster if each.name == "worker")
+    world.cluster.set_image(worker, str(releases["worker", NEW]))
+    await world.run(16)
+
+    assert {each.state.name for each in (await views(world)).values()} == {"NoNewVersion"}

@@ -6,8 +6,8 @@ from datetime import datetime
 from updater.checks.job import JobTemplate
 from updater.coordination.decisions import Decided
 from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch
-from updater.decide.migration import follows_migration
-from updater.ledger.job_runs import JobRun, Migration
+from updater.decide.after_migration import is_awaited
+from updater.ledger.job_runs import AwaitedImage, JobRun, Migration
 from updater.ledger.update_sets import Before, Rollout, UpdateSet
 from updater.model.image import repository_of
 from updater.model.workload import Key
@@ -39,7 +39,9 @@ def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -
                 _identity(each): each
                 for each in _new_runs(decided, rollout, [*rollouts.values(), *begun], now)
             }
-            follows = any(follows_migration(state, each.image) for each in decided.decision.wanted.values())
+            follows = any(
+                is_awaited(state, name, each.image) for name, each in decided.decision.wanted.items()
+            )
             batch.before[decided.key] = Before(
                 jobs=tuple(known.setdefault(key, each) for key, each in runs.items() if key not in done),
                 is_migrated=follows or bool(migrated or done & runs.keys()),
@@ -52,6 +54,12 @@ def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -
         to_run = [run for each in batches if each.step == batch.step for run in each.unfinished_jobs]
         batch.has_jobs = bool(to_run) or any(each.phase == "preparing" for each in begun)
         batch.needs_migration = any(each.is_migration for each in to_run)
+    planned.awaited = [
+        AwaitedImage(key=rollout.key, container=name, previous=change.previous, digest=change.digest)
+        for rollout in rollouts.values()
+        for name, change in rollout.changes.items()
+        if any(each.needs_migration for each in batches)
+    ]
 
 
 def hold_together(batches: Sequence[PlannedBatch]) -> None:

@@ -12,7 +12,7 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
-from updater.ledger.job_runs import JobRun
+from updater.ledger.job_runs import AwaitedImage, JobRun
 from updater.ledger.update_sets import Batch, Before, Change, Phase, Receipt, Review, Rollout, UpdateSet
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Held, Updated, ignoring_window
@@ -70,6 +70,8 @@ class PlannedSet:
     """Of the stored set that it continues or becomes."""
     is_blocked: bool = False
     """A member may not have the release now, so none may."""
+    awaited: list[AwaitedImage] = field(default_factory=list)
+    """See `UpdateSet.awaited`."""
 
     @property
     def order(self) -> dict[Key, int]:
@@ -116,11 +118,13 @@ class PlannedSet:
     def hold_for(self, blocker: Decided, reason: str, members: Iterable[Decided]) -> None:
         for each in members:
             line = next((line for line in self.lines if each in dict(line.members)), None)
+            awaited = each.state.entry.holds.migrated_to
+            code = "MigrationWaits" if awaited.keys() & each.decision.wanted.keys() else "AwaitingGroup"
             if line and (not self.group_of(each) or self.group_of(each) is not self.group_of(blocker)):
                 why = f"{line.shared_by(each.key)}; {blocker.key} may not have it yet: {reason}"
-                each.hold("AwaitingGroup", why)
+                each.hold(code, why)
             elif each is not blocker:
-                each.hold("AwaitingGroup", f"waits for {blocker.key} of its group: {reason}")
+                each.hold(code, f"waits for {blocker.key} of its group: {reason}")
 
     def why_not_its_turn(self, batch: PlannedBatch) -> HoldReason | None:
         """For a member of an earlier step that has yet to roll out."""
@@ -229,8 +233,9 @@ def _with_jobs(rollout: Rollout, batch: PlannedBatch) -> Rollout:
         unnamed: dict[str, object] = {"name": "", "expires": None, "env": {}, "state": "waiting"}
         jobs = (each if each.state == "succeeded" else each.replace(**unnamed) for each in before.jobs)
         return rollout.replace(before=before.replace(jobs=tuple(jobs)))
+    # Also with no Job left to run, since a first write that never happened goes back to `preparing`.
+    before = before.replace(canary=rollout.canary)
     if batch.has_jobs:
-        before = before.replace(canary=rollout.canary)
         rollout = rollout.replace(phase="preparing", canary=None, was_applied=False)
     rollout = rollout.replace(before=before)
     return with_migration(rollout) if before.is_migrated else rollout

@@ -130,6 +130,9 @@ class Starter:
             begun = update if update.began else EMPTY_SET
             order = tuple((dict(begun.order) | planned.order).items())
             update = update.replace(order=order, versions=begun.versions | planned.versions)
+        if planned.awaited:
+            awaited = {(each.key, each.container): each for each in (*update.awaited, *planned.awaited)}
+            update = update.replace(awaited=tuple(awaited.values()))
         moved = []
         for number, batch in enumerate(batches, max(map(int, update.batches), default=-1) + 1):
             home, old = batch.proposed_in or (None, "")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from updater.decide.after_migration import is_awaited, opened_by_migration
 from updater.decide.canary import UnsafeCanaryError, plan_canary
 from updater.decide.charts import ChartGates, Comparer, one_at_a_time
 from updater.decide.decision import PolicyDecision, considering_window
@@ -11,7 +12,6 @@ from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_wave
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.major_version import MajorVersionGate
-from updater.decide.migration import follows_migration, opened_by_migration
 from updater.decide.other_controllers import considering_controller
 from updater.decide.platforms import PlatformGate
 from updater.decide.running import considering_running, running_image
@@ -105,7 +105,7 @@ class Decider:
         outcomes = {
             name: each
             if name in begun
-            else considering_window(window, _considering_pause(state, pause, noted(each, name)))
+            else considering_window(window, _considering_pause(state, name, pause, noted(each, name)))
             for name, each in decision.outcomes.items()
         }
         return replace(decision, outcomes=outcomes | unreadable)
@@ -294,14 +294,16 @@ def _parse_images(
     return running, unreadable
 
 
-def _considering_pause(state: WorkloadState, pause: Control | None, outcome: Outcome) -> Outcome:
+def _considering_pause(
+    state: WorkloadState, container: str, pause: Control | None, outcome: Outcome
+) -> Outcome:
     """A pause outlasts an approval, and every hold that ends by itself."""
     if pause is None or not isinstance(outcome, Updated | Held):
         return outcome
     if isinstance(outcome, Held) and outcome.rule.ends == "change":
         return outcome
     reason = f"{outcome.next_version} waits because {pause}; `{pause.resume_command}` ends that"
-    code = "MigrationWaits" if follows_migration(state, outcome.image) else "Paused"
+    code = "MigrationWaits" if is_awaited(state, container, outcome.image) else "Paused"
     return Held.of(HoldReason(code, reason, pause.until), outcome)
 
 
@@ -341,5 +343,5 @@ def _held_in_flight(rollout: Rollout, container: str, why: HoldReason) -> Held:
     change = rollout.changes[container]
     image, previous = ImageRef.parse(change.image), ImageRef.parse(change.previous).effective_tag
     update = Updated("", previous, image.tag, image=image, verified_by=change.verified_by)
-    subject = "the canary of " * rollout.is_in_canary + str(image.tag)
+    subject = "the canary of " * (rollout.job_hold is None) + str(image.tag)
     return Held.of(why._replace(reason=f"{subject} {why.reason}"), update)

@@ -6,13 +6,13 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field
 
-from updater.ledger.job_runs import Migration
+from updater.ledger.job_runs import AwaitedImage, Migration
 from updater.ledger.stored import Stored, T, shared_default
 from updater.ledger.update_sets import NO_PROGRESS, Progress
 from updater.model.holds import HOLDS, USUAL_CODE, HoldRule
 from updater.model.image import DIGEST
 from updater.model.outcomes import closed_reason
-from updater.model.record import Record
+from updater.model.record import Record, describe_backup
 from updater.model.request import Request, Requester, Verb
 from updater.model.text import excerpt
 from updater.model.workload import Key
@@ -132,16 +132,20 @@ class Holds(Stored):
     faults: dict[str, Fault] = Field(default_factory=dict)
     """By digest, for the last rollout that had one."""
     migrations: tuple[Migration, ...] = ()
-    migrated_to: dict[str, str] = Field(default_factory=dict)
-    """By container that has yet to follow a migration: the digest or, for a group's later step, the version."""
+    migrated_to: dict[str, AwaitedImage] = Field(default_factory=dict)
+    """By container, from its migration's success until it gets another image."""
     backups: tuple[str, ...] = ()
     """Those from before a migration or a failed release, until a release passes. A later one may hold damaged data."""
     interrupted: tuple[str, ...] = ()
-    """The digests of the last update, if that ended while its Jobs ran."""
+    """The digests of an update that lost its window while its Jobs ran, until the next write."""
     former_policies: tuple[str, ...] = ()
     """Policies that owned the workload until they left the config. Their failed digests stay held here."""
     paused_under: dict[str, str] = Field(default_factory=dict)
     """By container: the paused policy that it has left. That pause covers it to its end."""
+
+    @property
+    def backup_note(self) -> str:
+        return describe_backup(", ".join(self.backups))
 
 
 class SeenRequest(Stored):

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from updater.ledger.stored import Stored
+from updater.model.image import digest_of, is_same_image
 from updater.model.time import format_instant
 from updater.model.workload import Key
 
@@ -79,3 +80,21 @@ class Migration(Stored):
 
     cron_job: Key
     digests: tuple[str, ...]
+
+
+class AwaitedImage(Stored):
+    """What a container must get once its set's migration has run."""
+
+    key: Key
+    container: str
+    previous: str
+    digest: str
+    needs_window: bool = False
+    """A person has taken the release back since."""
+
+    def is_missing_from(self, image: str) -> bool:
+        """Whether the container still has its old image. A rollback may have pinned that."""
+        is_pinned_since = (
+            is_same_image(image.partition("@")[0], self.previous) and digest_of(image) != self.digest
+        )
+        return is_same_image(image, self.previous) or is_pinned_since

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
-from updater.ledger.job_runs import JobRun
+from updater.ledger.job_runs import AwaitedImage, JobRun
 from updater.ledger.stored import Stored, shared_default
 from updater.model.chart_diff import HookTime
 from updater.model.holds import HoldReason
@@ -495,6 +495,8 @@ class UpdateSet(Stored):
     """Each member of its groups, with its step."""
     versions: dict[str, str] = Field(default_factory=dict)
     """What each of its groups has agreed on, by `namespace/name`."""
+    awaited: tuple[AwaitedImage, ...] = ()
+    """If it has a migration: the images of all its steps, as they were decided."""
     keeps_slot: bool = False
     """Another step is to follow at once, so the slot isn't freed when this one ends."""
     failure: str = ""

@@ -149,7 +149,8 @@ HOLDS = {
         "{version} waits for the rollout in flight", takes_approval=True),
     "MigrationWaits": HoldRule(
         "job", "change", 21, "Its migration has run, and its update can't follow",
-        "{version} is written as soon as it may be, also outside a window", "explain", needs_a_person=True),
+        "{version} is written as soon as it may be, also outside a window", "explain",
+        takes_approval=True, needs_a_person=True),
     "JobFailed": HoldRule(
         "job", "time", 22, "A Job before the update failed; stays on the old version",
         "{version} waits after its Job has failed; {retry} tries it again now", "retry", takes_approval=True),

@@ -12,7 +12,7 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
 from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated, ignoring_window
-from updater.model.record import Record, describe_backup
+from updater.model.record import Record
 from updater.model.time import format_instant
 from updater.model.workload import Container, Workload
 from updater.policy.policy import Policies, Policy
@@ -186,7 +186,7 @@ class Explainer:
             steps.setdefault(what, format_instant(at) if at > self.now else None)
         holds = self.state.entry.holds
         if container in holds.migrated_to and not rollout:
-            backups = f"; {describe_backup(', '.join(holds.backups))}" * bool(holds.backups)
+            backups = f"; {holds.backup_note}" * bool(holds.backups)
             steps[f"until then, the old version runs on migrated data{backups}"] = None
         default = NextStep(None, "nothing, until a policy selects it")
         return [NextStep(at, what) for what, at in steps.items() if what] or [default]

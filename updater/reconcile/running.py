@@ -19,7 +19,6 @@ from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import NO_PROGRESS, Change, ChartChange, Rollout
 from updater.model.image import ImageRef, is_same_image
 from updater.model.pod import Pod
-from updater.model.record import describe_backup
 from updater.model.time import Clock
 from updater.model.workload import Workload
 from updater.policy.policy import Policies, Policy
@@ -56,7 +55,7 @@ class RunningImages:
                             self._withdraw_if_taken_back(last, running)
                         if not running.soak and not state.rollouts:
                             running = running.replace(last_soak=Soak(policy=last.policy, digest=last.digest))
-                    _note_other_image(state, each.name, before, running)
+                    _note_other_image(state, each.name)
                     found[each.name] = before if before and before == running else running
         if found != state.entry.running:
             for soak in filter(
@@ -107,7 +106,7 @@ class RunningImages:
             return running.replace(problem="blocked", note=f"it runs a blocked release: {block}")
         if verdict == "failed" or (failure and verdict != "passed"):
             what = f"the rollout of {it} failed" if verdict == "failed" else f"{it} {failure}"
-            backup = describe_backup(", ".join(state.entry.holds.backups))
+            backup = state.entry.holds.backup_note
             return running.replace(problem="failed", note=what + f"; {backup}" * bool(backup) + way_back)
         if soak and soak.state == "failed":
             what = f"{it} is in a crash loop: {soak.failure}"
@@ -192,9 +191,14 @@ class RunningImages:
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
 
 
-def _note_other_image(state: WorkloadState, container: str, before: Running | None, running: Running) -> None:
-    """Whoever deploys another image after a migration has taken the matter over."""
-    if before and before.image != running.image and container in (awaited := state.entry.holds.migrated_to):
+def _note_other_image(state: WorkloadState, container: str) -> None:
+    """Whoever deploys another image after a migration has taken the matter over. Our own canary doesn't count."""
+    awaited = state.entry.holds.migrated_to
+    if (
+        container in awaited
+        and not state.rollout
+        and not awaited[container].is_missing_from(state.workload.image_of(container))
+    ):
         state.set_holds(migrated_to=without_keys(awaited, [container]))
 
 

@@ -129,7 +129,7 @@ def prepare_together(members: Sequence[Member], set_failure: str, *, is_everyone
 def _go_on(members: Sequence[Member], runs: Sequence[JobRun], stopped: str) -> None:
     if why := stopped or _why_interrupted(members, runs):
         for each in members:
-            _leave(each, why)
+            _leave(each, why, may_recur=not stopped)
     elif not all(each.seen.permission for each in members):
         _wait_for_permission(members)
     elif waiting := [each.position for each in runs if not each.has_started]:
@@ -146,17 +146,21 @@ def _why_stopped(members: Sequence[Member], set_failure: str) -> str:
     return next(others, set_failure)
 
 
+def _why_closed(members: Sequence[Member]) -> str:
+    return next(filter(None, (each.seen.why_closed for each in members)), "")
+
+
 def _why_interrupted(members: Sequence[Member], runs: Sequence[JobRun]) -> str:
     """The next decision starts again, with a new backup. After a migration there is no way but forward."""
     if any(each.rollout.follows_migration for each in members):
         return ""
-    if closed := next((each.seen.why_closed for each in members if each.seen.why_closed), ""):
+    if closed := _why_closed(members):
         return closed
     ends = [each.expires for each in runs if each.state == "succeeded" and each.expires]
     return "its backup is no longer fresh" if ends and max(ends) <= members[0].seen.now else ""
 
 
-def _leave(member: Member, why: str) -> None:
+def _leave(member: Member, why: str, *, may_recur: bool) -> None:
     rollout, before, step = member.rollout, member.before, member.step
     # A proposal stays open for as long as its release is wanted. Should someone merge it, no Job has counted.
     jobs = tuple(each.replace(state="waiting") for each in before.jobs)
@@ -169,12 +173,12 @@ def _leave(member: Member, why: str) -> None:
         )
     elif all(each.state != "failed" for each in before.jobs):
         has_run = any(each.has_started for each in before.jobs)
-        step.effects = (Effect.INTERRUPTED,) * has_run
+        step.effects = (Effect.INTERRUPTED,) * (has_run and may_recur)
         step.event = Event(
             "Held", detail + "; its Jobs run again before the next try" * has_run, "JobsInterrupted"
         )
-        if has_run and before.was_interrupted:
-            again = f"{detail}; the last try ended so too, so its Jobs may need a longer window"
+        if step.effects and before.was_interrupted:
+            again = f"{detail}; the last try was interrupted too"
             step.event = Event("RolloutStalled", again, "JobsInterrupted")
 
 
@@ -189,7 +193,7 @@ def _wait_for(member: Member, running: Sequence[JobRun]) -> Rollout | None:
 
 
 def _wait_for_permission(members: Sequence[Member]) -> None:
-    closed = next((each.seen.why_closed for each in members if each.seen.why_closed), "")
+    closed = _why_closed(members)
     for each in members:
         if closed:
             hold_after_migration(each.step, each.rollout, closed)

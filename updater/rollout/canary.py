@@ -55,14 +55,28 @@ def running(rollout: Rollout, seen: Observation) -> Step:
         step = health.step("the canary")
         has_passed = (health.soaked and not rollout.canary.manual) or (seen.is_approved and health.healthy)
     may_promote = has_passed and not step.rollback and Action.APPLY not in seen.sent
-    if step.rollout and rollout.follows_migration and may_promote and seen.why_closed:
-        hold_after_migration(step, step.rollout, seen.why_closed)
-    elif step.rollout and step.rollout.before and (seen.permission or not may_promote):
-        hold(step, step.rollout, "", "")
+    if step.rollout and step.rollout.follows_migration and not step.rollback:
+        _note_wait_after_migration(step, step.rollout, seen, may_promote=bool(may_promote))
     if may_promote and seen.permission and step.rollout:
         # The batch is promoted once all of its members ask for that.
         step.rollout, step.action = step.rollout.replace(permission=seen.permission), Action.APPLY
     return step
+
+
+def _note_wait_after_migration(step: Step, rollout: Rollout, seen: Observation, *, may_promote: bool) -> None:
+    """The other pods still have the old code, so a pause is a problem at once, and any other wait after `timeout`."""
+    since, settings = rollout.clocks.healthy_since, rollout.settings
+    if may_promote and seen.why_closed:
+        hold_after_migration(step, rollout, seen.why_closed)
+    elif since and (seen.now - since).total_seconds() >= settings.soak + settings.timeout:
+        why = (
+            "waits for `updater approve`"
+            if rollout.canary and rollout.canary.manual and not seen.is_approved
+            else "is not promoted"
+        )
+        hold_after_migration(step, rollout, f"its canary {why}")
+    elif seen.permission or not may_promote:
+        hold(step, rollout, "", "")
 
 
 def promoting(rollout: Rollout, seen: Observation) -> Step:

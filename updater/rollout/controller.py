@@ -15,7 +15,7 @@ from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.rollout import machine
-from updater.rollout.effects import Effects
+from updater.rollout.effects import Effects, note_awaited_images
 from updater.rollout.jobs import job_check_interval
 from updater.rollout.observer import Observer
 from updater.rollout.phases import TIME_TO_COME_BACK
@@ -85,6 +85,8 @@ class RolloutController:
             old, new = before.batches, step.update.batches
             await _all(self._send(attempts[n], new[n], action, old[n]) for n, action in actions.items())
             due = {*actions, *(n for n in numbers if n in new and _may_go_on(loaded, old[n], new[n]))}
+            # It would ask for the failed write again, and again.
+            due -= {n for n in numbers if attempts[n].error and n in new and new[n].is_preparing}
             if step.update.failure != before.failure:
                 due, attempts = set(new), _attempts(loaded, name, new) | attempts
         for failure in (each.error for each in attempts.values()):
@@ -129,7 +131,7 @@ class RolloutController:
             entries.setdefault(state.key, state.entry)
             self.effects.apply(state, move)
         if step.has_migrated:
-            self.effects.note_awaited_code(loaded.states, step.update)
+            note_awaited_images(loaded.states, step.update)
         changed = [
             state
             for key, entry in entries.items()

@@ -32,7 +32,9 @@ async def _first_job(
     status, since = cron_job.status, rollout.finished or rollout.started
     run = status.last_run if status.last_run and status.last_run.started > since else None
     # A group may wait for a Job that someone makes by hand, which no CronJob's status has.
-    if not (run or status.active_jobs or cron_job.has_unlisted_jobs or rollout.group):
+    if not (
+        run or status.active_jobs or cron_job.has_unlisted_jobs or (rollout.group and cron_job.runs_jobs)
+    ):
         return None
     try:
         jobs = await cluster.finished_jobs(cron_job)

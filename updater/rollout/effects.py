@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.gates import describe_redeploy
-from updater.decide.lockstep import main_container
 from updater.ledger.entries import (
     MAX_REASON_LENGTH,
     DeletedPods,
@@ -71,30 +70,14 @@ class Effects:
         if step.effects or step.reverted or not (step.rollout and step.rollout.phase == rollout.phase):
             self.waiters.notify(rollout.policy)
 
-    def note_awaited_code(self, states: Mapping[Key, WorkloadState], update: UpdateSet) -> None:
-        """After a migration, for each member that has yet to be written. It outlasts the set."""
-        begun = {each.key: each for each in update.rollouts() if each.phase != "proposed"}
-        for key in {*begun, *dict(update.order)} & states.keys():
-            state, awaited = states[key], {}
-            if rollout := begun.get(key):
-                awaited = {
-                    name: each.digest
-                    for name, each in rollout.changes.items()
-                    if rollout.phase == "preparing"
-                }
-            for policy, owned in ({} if rollout else self.policies.owners(state.workload)).items():
-                group, main = (
-                    policy.group_of(state.workload),
-                    main_container(state.workload, [each.name for each in owned]),
-                )
-                if group and main and (version := update.versions.get(f"{group.namespace}/{group.name}")):
-                    awaited[main] = version
-            state.set_holds(migrated_to=state.entry.holds.migrated_to | awaited)
-
     def _note_reverted(self, state: WorkloadState, move: Move, container: str) -> None:
         if container in move.seen.redeployed_by:
             self._note_redeploy(state, move.rollout, container, move.seen.redeployed_by[container])
         self._hold_as_reverted(state, move.rollout, container)
+        if awaited := state.entry.holds.migrated_to.get(container):
+            state.set_holds(
+                migrated_to=state.entry.holds.migrated_to | {container: awaited.replace(needs_window=True)}
+            )
 
     def _use_permission(self, state: WorkloadState, rollout: Rollout) -> None:
         entry, request = state.entry, rollout.permission.request
@@ -188,6 +171,15 @@ class Effects:
             self.recorder.emit(state, replace(record, hold="reverted", redeployed_by=tool, trigger=None))
 
 
+def note_awaited_images(states: Mapping[Key, WorkloadState], update: UpdateSet) -> None:
+    """After a migration, for each member that has yet to be written. It outlasts the set."""
+    written = {each.key for each in update.rollouts() if each.was_applied}
+    for each in update.awaited:
+        if (state := states.get(each.key)) and each.key not in written:
+            awaited = each.replace(needs_window=each.digest in state.entry.holds.reverted)
+            state.set_holds(migrated_to=state.entry.holds.migrated_to | {each.container: awaited})
+
+
 def _note_events(state: WorkloadState, move: Move) -> None:
     step = move.step
     event = step.event or next(reversed(step.job_events), None)
@@ -204,7 +196,7 @@ def _note_events(state: WorkloadState, move: Move) -> None:
 def _note_backups(state: WorkloadState, move: Move) -> None:
     step, known = move.step, state.entry.holds.backups
     before, backups = (step.rollout or move.rollout).before, known
-    if Effect.PASSED in step.effects:
+    if step.event and step.event.outcome == "RolledOut":
         backups = ()
     elif before and ((step.event and step.event.kept) or (before.is_migrated and move.rollout.is_in_flight)):
         backups = before.backups or known

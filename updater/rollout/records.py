@@ -6,6 +6,7 @@ from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions
 from updater.model.record import Record, describe_backup
 from updater.model.workload import Workload
+from updater.rollout.before import backups_before
 from updater.rollout.step import Event
 
 ON_DELETE_NOTE = "the update strategy is OnDelete, so the pods wait to be deleted"
@@ -84,4 +85,4 @@ def _migration(rollout: Rollout) -> list[str]:
     """For a rollback, which leaves the old version on migrated data."""
     if not (before := rollout.before) or not before.is_migrated:
         return []
-    return ["its migration is not undone", describe_backup(", ".join(before.backups))]
+    return ["its migration is not undone", describe_backup(backups_before(rollout))]

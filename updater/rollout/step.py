@@ -51,6 +51,7 @@ class Effect(Enum):
     STALLED = auto()
     """Holds the release on this workload, for longer with each stall."""
     INTERRUPTED = auto()
+    """Notes that the update lost its window while its Jobs ran, so that a second time is reported."""
     NOT_FIXED = auto()
     """Holds the release on this workload, until someone retries it."""
 

@@ -7,7 +7,7 @@ from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
-from updater.model.record import NOT_ROLLED_BACK, describe_backup
+from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
 from updater.rollout.checks import CheckResults
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SKIPPED, STATES, WINDOW, State
@@ -134,7 +134,10 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
     if _is_left_behind(entry, container):
         shown = shown if shown.section == "problem" else STATES["MigrationWaits"]
         reason = f"a migration has run, and this is still the old version; {reason}"
-    reason = _with_backups(entry, reason) if shown.section == "problem" else reason
+    is_about_a_release = (
+        offered.hold or container in entry.holds.migrated_to or shown in RUNS_A_BAD_RELEASE.values()
+    )
+    reason = _with_backups(entry, reason) if shown.section == "problem" and is_about_a_release else reason
     pending = "WouldUpdate" if offered.pending == "Updated" else offered.pending
     outcome = outcome_text(offered.outcome, offered.hold, pending)
     return ContainerView(
@@ -148,7 +151,7 @@ def at_rest(state: WorkloadState, container: str) -> ContainerView:
 
 
 def _with_backups(entry: Entry, reason: str) -> str:
-    backups = describe_backup(", ".join(entry.holds.backups))
+    backups = entry.holds.backup_note
     return reason if backups in reason else f"{reason}; {backups}"
 
 

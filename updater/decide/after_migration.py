@@ -8,14 +8,13 @@ from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.outcomes import Held
 from updater.model.time import Clock
-from updater.sources.narrowed import release_version
 
 _NOT_NOW = HoldReason("AwaitingRollout", "waits for the update that must follow its migration")
 
 
-def follows_migration(state: WorkloadState, image: ImageRef | None) -> bool:
-    awaited = state.entry.holds.migrated_to.values()
-    return bool(awaited and image and (image.digest in awaited or release_version(image.tag) in awaited))
+def is_awaited(state: WorkloadState, container: str, image: ImageRef | None) -> bool:
+    awaited = state.entry.holds.migrated_to.get(container)
+    return bool(awaited and image and awaited.digest == image.digest and not awaited.needs_window)
 
 
 async def opened_by_migration(state: WorkloadState, decision: PolicyDecision, clock: Clock) -> PolicyDecision:
@@ -23,7 +22,7 @@ async def opened_by_migration(state: WorkloadState, decision: PolicyDecision, cl
     if not state.entry.holds.migrated_to or not decision.window or decision.window.trigger:
         return decision
     others = {
-        name: each for name, each in decision.updates.items() if not follows_migration(state, each.image)
+        name: each for name, each in decision.updates.items() if not is_awaited(state, name, each.image)
     }
     if len(others) == len(decision.updates):
         return decision
