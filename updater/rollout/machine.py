@@ -71,8 +71,11 @@ class SetStep(NamedTuple):
     actions: Mapping[str, Action]
     """By batch."""
     moves: Sequence[Move]
-    has_migrated: bool = False
-    """A migration has just succeeded."""
+
+    @property
+    def has_migrated(self) -> bool:
+        """Whether a migration has just succeeded."""
+        return any(succeeded_migration(event) for each in self.moves for event in each.step.job_events)
 
 
 def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> SetStep:
@@ -102,13 +105,18 @@ def next_step(update: UpdateSet, seen: Mapping[str, Sequence[Observation]]) -> S
     if update.versions and not update.failure and (failure := _failure(update, everyone)):
         update = update.replace(failure=failure, keeps_slot=False)
     # 6. So is a migration: the members of earlier steps now run on its data too.
-    has_migrated = any(succeeded_migration(event) for each in everyone for event in each.step.job_events)
-    for number, batch in update.batches.items() if has_migrated else ():
-        if not batch.is_rolling_back:
-            update = update.with_batch(
-                number, batch.replace(members=tuple(map(with_migration, batch.members)))
-            )
-    return SetStep(update, actions, everyone, has_migrated)
+    step = SetStep(update, actions, everyone)
+    return step._replace(update=_after_migration(update)) if step.has_migrated else step
+
+
+def _after_migration(update: UpdateSet) -> UpdateSet:
+    batches = {
+        number: each
+        if each.is_rolling_back
+        else each.replace(members=tuple(map(with_migration, each.members)))
+        for number, each in update.batches.items()
+    }
+    return update.replace(batches=batches)
 
 
 def _move(rollout: Rollout, seen: Observation) -> Move:
