@@ -163,7 +163,8 @@ async def test_a_revert_names_its_failed_check_and_is_refreshed_and_merged_once_
         repo.push("notes.txt", "mine")
         first = report(repo, 2, "success")
         await until(lambda: repo.pulls()[1]["head"]["sha"] != first, "a refresh")
-        report(repo, 2, "success")
+        # It may be refreshed once more, and CI runs on each head.
+        await until(lambda: report(repo, 2, "success") and repo.pulls()[1]["merged"], "the merge")
         await daemon.says("RolledBack")
 
     assert repo.is_as_created()
