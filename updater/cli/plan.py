@@ -109,13 +109,9 @@ async def _warn_of_missing_cron_jobs(components: "Components", found: _Collector
     failed = {each.key for each in found.records if (each.pending or each.outcome) == "CheckFailed"}
     for key in found.states.keys() - failed:
         workload = found.states[key].workload
-        owners = (each for each in components.policies.owners(workload) if not each.notify_only)
-        for step in (
-            step
-            for each in owners
-            if not each.reason_to_skip(workload)
-            for step in each.rollout.jobs_for(workload)
-        ):
+        owners = components.policies.owners(workload)
+        updating = (each for each in owners if not each.notify_only and not each.reason_to_skip(workload))
+        for step in (step for each in updating for step in each.rollout.jobs_for(workload)):
             if components.cluster.is_connected:
                 try:
                     await step.find(components.cluster, workload)

@@ -27,6 +27,7 @@ def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -
         rollouts |= zip(batch.members, new_batch(planned, batch, now, is_proposal=False).members, strict=True)
     continued = (each for each in stored if planned.continues(each) and not each.failure)
     begun = [one for each in continued for one in each.rollouts() if one.phase != "proposed"]
+    everyone = [*rollouts.values(), *begun]
     known = {_identity(run): run for run in _usable_runs(begun, now)}
     known |= {_identity(run): run for each in rollouts.items() for run in _runs_of_proposal(*each, now)}
     done = {_identity(one) for each in _members(planned) for one in each.state.entry.holds.migrations}
@@ -35,10 +36,7 @@ def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -
     for batch in batches:
         for decided in batch.members:
             rollout, state = rollouts[decided], decided.state
-            runs = {
-                _identity(each): each
-                for each in _new_runs(decided, rollout, [*rollouts.values(), *begun], now)
-            }
+            runs = {_identity(each): each for each in _new_runs(decided, rollout, everyone, now)}
             follows = any(
                 is_awaited(state, name, each.image) for name, each in decided.decision.wanted.items()
             )
@@ -54,12 +52,12 @@ def plan_jobs(planned: PlannedSet, stored: Iterable[UpdateSet], now: datetime) -
         to_run = [run for each in batches if each.step == batch.step for run in each.unfinished_jobs]
         batch.has_jobs = bool(to_run) or any(each.phase == "preparing" for each in begun)
         batch.needs_migration = any(each.is_migration for each in to_run)
-    planned.awaited = [
-        AwaitedImage(key=rollout.key, container=name, previous=change.previous, digest=change.digest)
-        for rollout in rollouts.values()
-        for name, change in rollout.changes.items()
-        if any(each.needs_migration for each in batches)
-    ]
+    if any(each.needs_migration for each in batches):
+        planned.awaited = [
+            AwaitedImage(key=rollout.key, container=name, previous=change.previous, digest=change.digest)
+            for rollout in rollouts.values()
+            for name, change in rollout.changes.items()
+        ]
 
 
 def hold_together(batches: Sequence[PlannedBatch]) -> None:
@@ -69,7 +67,7 @@ def hold_together(batches: Sequence[PlannedBatch]) -> None:
             batch.hold("AwaitingGroup", f"waits for {waiting.members[0].key}, which needs the same migration")
 
 
-def needs_approval(batch: PlannedBatch) -> bool:
+def has_unapproved_migration(batch: PlannedBatch) -> bool:
     """Nobody has agreed to a pull request yet, and closing it would not undo a migration."""
     if batch.members[0].policy.review != "manual" or not any(
         each.is_migration for each in batch.unfinished_jobs

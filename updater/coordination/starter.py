@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from updater.coordination.before import hold_together, needs_approval, plan_jobs
+from updater.coordination.before import has_unapproved_migration, hold_together, plan_jobs
 from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Lines
@@ -88,7 +88,7 @@ class Starter:
         await self._open_set(loaded, planned, batches)
         if proposed := list(filter(_is_proposed, batches)):
             await self._propose(loaded, planned, proposed, started)
-        for batch in filter(needs_approval, batches):
+        for batch in filter(has_unapproved_migration, batches):
             batch.hold(
                 "AwaitingApproval", "waits for `updater approve`, since its migration runs before the merge"
             )

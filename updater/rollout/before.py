@@ -182,7 +182,7 @@ def _leave(member: Member, why: str, *, may_recur: bool) -> None:
             step.event = Event("RolloutStalled", again, "JobsInterrupted")
 
 
-def _wait_for(member: Member, running: Sequence[JobRun]) -> Rollout | None:
+def _wait_for(member: Member, running: Sequence[JobRun]) -> Rollout:
     member = member._replace(rollout=member.rollout.replace(clocks=NO_PROGRESS))
     run = next((each for each in member.before.jobs if each.state == "running"), running[0])
     if run.is_overdue:
@@ -212,13 +212,8 @@ def _wait_for_a_while(member: Member, code: str, why: str) -> None:
         hold(step, rollout, code, f"waits because {why}")
 
 
-def hold_after_migration(step: Step, rollout: Rollout, why_closed: str) -> None:
-    hold(
-        step,
-        rollout,
-        "MigrationWaits",
-        f"is not written, although its migration has run, because {why_closed}",
-    )
+def hold_after_migration(step: Step, rollout: Rollout, why: str) -> None:
+    hold(step, rollout, "MigrationWaits", f"is not written, although its migration has run, because {why}")
 
 
 def hold(step: Step, rollout: Rollout, code: str, reason: str) -> Rollout:

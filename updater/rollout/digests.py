@@ -1,12 +1,11 @@
 """Checks that what runs is what was verified, where a tag stands alone and so may have moved."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from updater.ledger.update_sets import ChartChange, Rollout
-from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.image import ImageRef, digest_of, is_same_image, repository_of
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Workload
 from updater.policy.policy import Policy
@@ -99,9 +98,7 @@ def _is_unexpected(chart: ChartChange, image: str) -> bool:
 
 
 def _repository(image: str) -> str:
-    with contextlib.suppress(ValueError):
-        return ImageRef.parse(image).full_repository
-    return image
+    return repository_of(image) or image
 
 
 async def _why_untrusted(text: str, policy: Policy, repositories: Repositories) -> str:

@@ -12,8 +12,7 @@ from updater.model.text import excerpt
 from updater.rollout.diagnosis import cluster_problem, describe_container, is_image_at_fault
 from updater.rollout.step import Action, Event, Observation, Step
 
-MAX_BACKUP_AGE = timedelta(hours=6)
-
+_MAX_BACKUP_AGE = timedelta(hours=6)
 _MAX_DETAIL_LENGTH = 800
 _MAX_MESSAGE_LENGTH = 200
 _TIME_TO_END = timedelta(minutes=2)
@@ -41,7 +40,7 @@ def observed_run(run: JobRun, status: JobStatus | None, refusal: str, now: datet
         return run.replace(is_overdue=bool(status.deadline and now > status.deadline + _TIME_TO_END))
     if status.ended.failure:
         return _failed(run, status, status.ended.failure)
-    expires = status.ended.finished + MAX_BACKUP_AGE
+    expires = status.ended.finished + _MAX_BACKUP_AGE
     return run.replace(
         state="succeeded",
         finished=status.ended.finished,
@@ -81,7 +80,8 @@ def _without_crash(run: JobRun, pod: Pod) -> JobRun:
         return (
             run if any(each.has_run for each in pod.containers) else run.replace(detail="", cause="cluster")
         )
-    return run.replace(detail="", cause=max(_blamed(run, pod, each) for each in running))
+    is_release = any(_blamed(run, pod, each) == "release" for each in running)
+    return run.replace(detail="", cause="release" if is_release else "job")
 
 
 def _blamed(run: JobRun, pod: Pod, container: ContainerStatus) -> Literal["job", "release"]:
