@@ -54,6 +54,7 @@ manifests: $(INSTALLED)
 
 schema: $(INSTALLED)
 	$(BIN)/python -m updater.config.json_schema > config/schema.json
+	$(BIN)/python -m updater.config.crd > deploy/chart/crds/updatepolicies.yaml
 
 # Needs uv.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

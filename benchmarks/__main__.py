@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import argocd, churn, fleet, git, hooks, rollouts, single
+from benchmarks import argocd, churn, fleet, git, hooks, rollouts, single, teams
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument(
@@ -15,7 +15,7 @@ parser.add_argument(
     nargs="*",
     metavar="NAME",
     help="1000, 10000, 50000, git, git-growth, argocd, rollouts, rollouts-in-one, "
-    "verify, tags, hooks, churn or observe",
+    "teams, verify, tags, hooks, churn or observe",
 )
 parser.add_argument("--rounds", type=int, default=3, help="how often the floor and the updater alternate")
 parser.add_argument("--no-idle", action="store_true", help="leave out the five idle minutes")
@@ -36,6 +36,7 @@ BENCHMARKS = {
     "argocd": lambda: argocd.measure(options.rounds),
     "rollouts": partial(rollouts.measure, namespaces=50),
     "rollouts-in-one": partial(rollouts.measure, namespaces=1),
+    "teams": teams.measure,
     "verify": single.verification,
     "tags": single.many_tags,
     "hooks": hooks.latency,

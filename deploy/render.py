@@ -22,7 +22,14 @@ metadata:
 
 def render() -> str:
     with tempfile.TemporaryDirectory() as home:
-        command = [program("helm"), "template", "kube-image-updater", CHART, "--namespace=updater"]
+        command = [
+            program("helm"),
+            "template",
+            "kube-image-updater",
+            CHART,
+            "--namespace=updater",
+            "--include-crds",
+        ]
         return _HEAD + run(command, environment(Path(home)))
 
 

@@ -46,6 +46,8 @@ rbac:
   fluxNamespace: flux-system
   # For charts in private repositories. It lets the updater read every Secret in argocdNamespace.
   readArgocdLogins: false
+  # Lets Kubernetes' own roles view, edit and admin read or write UpdatePolicies.
+  aggregateRoles: true
 # Ties the name in each request to the user who sends it. Needs Kubernetes 1.30.
 admissionPolicy:
   # auto: if config.namespaces is not set and the cluster can, or if one of the lists below is given.

@@ -60,7 +60,9 @@ def watched(tmp_path, values):
     return {
         (each["apiGroups"][0], each["resources"][0]): "patch" in each["verbs"]
         for each in rules(rendered(tmp_path, config=values))
-        if "watch" in each["verbs"] and "." in each["apiGroups"][0]
+        if "watch" in each["verbs"]
+        and "." in each["apiGroups"][0]
+        and each["resources"] != ["updatepolicies"]
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 from updater.coordination.related import Related
 from updater.ledger.sets import UpdateSets
 from updater.model.workload import Key
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 
 KEYS = [Key("Deployment", namespace, "web") for namespace in "abcdef"]
 

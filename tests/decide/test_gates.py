@@ -27,11 +27,11 @@ def gates(ledger, now, name="staging", after=None, min_age=1):
     return LedgerGates(
         ledger=ledger,
         policy=SimpleNamespace(
-            name=name, min_age=timedelta(hours=min_age), rollout=SimpleNamespace(after=after)
+            id=name, min_age=timedelta(hours=min_age), rollout=SimpleNamespace(after=after)
         ),
         entry=Entry(key=Key("Deployment", "shop", "web"), uid="u"),
         repositories=None,
-        wave=LocalWave(ledger, after, after) if after else None,
+        waves=[LocalWave(ledger, after, after)] if after else [],
         now=hour(now),
         waive_age=False,
         waive_wave=False,

@@ -26,7 +26,7 @@ from updater.model.image import digest_of
 from updater.model.pod import ContainerStatus, Job, JobRepositories, JobStatus, Pod, Termination
 from updater.model.workload import Container, Key, Status, Workload
 from updater.net.cache import SingleFlightCache
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.report.reporter import Reporter
 from updater.targets.patch import PatchTarget
 from updater.targets.target import Targets

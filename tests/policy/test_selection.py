@@ -4,7 +4,7 @@ from updater.config.policy import PolicyBlock
 from updater.kube.cluster import Cluster
 from updater.model.workload import CANARY_LABEL, Container, Workload
 from updater.net.cache import SingleFlightCache
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 
 CONTAINERS = (
     Container("init", "busybox", init=True),

@@ -39,6 +39,7 @@ async def components_of(scene, *, dry_run=False):
         build(load_config(scene.config), api, Reporter(ListLog()), dry_run=dry_run) as components,
     ):
         await components.refresh_ledger()
+        await components.update_policies.load()
         for informer in components.informers:
             await informer.load()
         yield components

@@ -53,6 +53,19 @@ class Page:
     def focused(self):
         return self.run("document.activeElement.ariaLabel ?? document.activeElement.innerText")
 
+    async def act(self, button, *keys, reason="incident 42"):
+        """By the keyboard alone. Returns the dialog's text before it is confirmed, and after."""
+        await until(
+            lambda: self.run(f"document.querySelector('[aria-label^=\"{button}\"]') !== null"), button
+        )
+        self.tab_to(button)
+        self.press(Keys.ENTER)
+        await self.shows("Reason")
+        before = self.texts("dialog")[0]
+        self.press(reason, *keys, Keys.ENTER)
+        await until(lambda: not self.texts("dialog input"), "the result")
+        return before, self.texts("dialog")[0]
+
     def tab_to(self, text):
         for _ in range(40):
             self.press(Keys.TAB)

@@ -1,3 +1,5 @@
+import re
+
 import aiohttp
 import pytest
 
@@ -5,6 +7,7 @@ from tests.cluster.test_teams import user
 from tests.support.fleet import AT, entry, held, image, store, with_entry
 from tests.support.scene import Scene
 from updater.ledger.entries import HistoryItem
+from updater.net.address import is_loopback
 from updater.sandbox.processes import until
 
 MARKUP = '<script>alert("x")</script>'
@@ -37,6 +40,63 @@ async def test_it_answers_only_reads_and_only_under_a_loopback_name(scene, serve
         assert (await get(url + path))[0] == 404
     scene.runs[-1].process.terminate()
     assert (await scene.runs[-1].exit_status(), scene.runs[-1].errors.read_text()) == (0, "")
+
+
+async def post(url, body, **headers):
+    async with aiohttp.ClientSession() as session, session.post(url, json=body, headers=headers) as response:
+        return response.status, await response.text()
+
+
+async def test_only_the_secret_sends_an_action_and_only_once(scene, serve):
+    await store(scene, [held("web", "web", "approval")])
+    url, secret = (await serve(as_printed=True)).split("/#secret=")
+    login = {"Authorization": f"Bearer {secret}"}
+    dialog = (
+        url + re.search(r"/actions/\w+", (await post(f"{url}/actions", {"verb": "pause"}, **login))[1])[0]
+    )
+
+    for headers in (
+        {},
+        {"Authorization": "Bearer é"},
+        {"Cookie": f"secret={secret}"},
+        login | {"Origin": "http://example.com"},
+        login | {"Host": "example.com"},
+    ):
+        assert [(await post(each, {"reason": "x"}, **headers))[0] for each in (f"{url}/actions", dialog)] == [
+            403,
+            403,
+        ]
+    assert not (await scene.ledger()).controls.all
+    assert secret not in (await get(url))[1]
+    assert (await post(f"{url}/actions", {"verb": "delete"}, **login))[0] == 400
+    for reason in ("first", "second"):
+        assert "Updates are paused" in (await post(dialog, {"reason": reason}, **login))[1]
+    assert (await scene.ledger()).controls.all["pause"].reason == "first"
+
+
+async def test_read_only_has_no_secret_no_button_and_no_route(scene, serve):
+    await store(scene, [held("web", "web", "approval")])
+
+    url = await serve("--read-only", as_printed=True)
+
+    assert ("#" in url, "data-action" in (await get(url))[1]) == (False, False)
+    assert (await post(f"{url}actions", {"verb": "pause"}, Authorization="Bearer None"))[0] == 404
+
+
+@pytest.mark.parametrize(
+    ("host", "can_act"),
+    [
+        ("localhost", True),
+        ("127.0.0.2", True),
+        ("::1", True),
+        ("0.0.0.0", False),
+        ("::", False),
+        ("192.0.2.1", False),
+        ("localhost.example.com", False),
+    ],
+)
+def test_it_acts_only_on_loopback(host, can_act):
+    assert is_loopback(host) == can_act
 
 
 @pytest.mark.story

@@ -1,4 +1,4 @@
-"""A `prometheus` entry of `rollout.checks`: a query, and the bounds for its values."""
+"""A `prometheus` entry of `rollout.checks`, and the check that stands in for entries that can't be read."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -84,3 +84,18 @@ class MetricCheck:
         value = _INFINITIES.get(sample.value, f"{sample.value:.15g}")
         labels = excerpt(", ".join(f'{name}="{each}"' for name, each in sample.labels.items()))
         return f"the value {value} is {bound}" + (f" for {{{labels}}}" if labels else "")
+
+
+@dataclass(frozen=True, slots=True)
+class UnknownCheck:
+    """It never has data, so no release passes without the checks that a team asked for."""
+
+    why: str
+    name = "of the UpdatePolicy"
+    every = timedelta(seconds=30)
+
+    async def why_rejected(self, _workload: Workload) -> str:
+        return self.why
+
+    async def measure(self, _workload: Workload, _request_id: Hashable) -> Measurement:
+        return Measurement("no data", self.why, 1, is_outage=True)

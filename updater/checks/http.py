@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
+from updater.checks.service import OwnServices
 from updater.model.errors import CheckError
 from updater.model.measurement import NO_DATA_COUNTS_AS, Measurement, NoData, Result
 from updater.model.workload import Workload
@@ -68,10 +69,12 @@ def _host_of(template: str) -> str:
     return template.removesuffix(".") + ".svc" if is_service else template
 
 
-def _client_for(url: URL) -> Http:
+def _client_for(url: URL, address: str) -> Http:
     """A team's `ExternalName` could point at our loopback or the cloud's metadata. No proxy knows a Service."""
     is_service = "svc" in (url.host or "").split(".")
-    return Http(lambda _url: not is_service, follows_redirects=False, uses_proxy=not is_service)
+    return Http(
+        lambda _url: not is_service, follows_redirects=False, uses_proxy=not is_service, address=address
+    )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -86,6 +89,8 @@ class HttpCheck:
     every: timedelta
     failures: int
     no_data: NoData
+    services: OwnServices | None = None
+    """Set for an UpdatePolicy's."""
     _answers: SingleFlightCache = field(
         default_factory=lambda: SingleFlightCache(_ANSWER_SECONDS), init=False
     )
@@ -93,28 +98,36 @@ class HttpCheck:
     async def why_rejected(self, workload: Workload) -> str:
         """No request is sent before an update, since only the release may have the path."""
         try:
-            render_url(self.url, workload.pods_namespace, workload.name)
-        except ValueError as error:
+            await self._locate(workload)
+        except (ValueError, CheckError) as error:
             return f"check {self.name} can't be used: {error}"
         return ""
 
     async def measure(self, workload: Workload, request_id: Hashable) -> Measurement:
         """A caller that stops waiting gets the result when it asks again with the same `request_id`."""
-        if why := await self.why_rejected(workload):
-            return self._unanswered("no data", why)
-        url = render_url(self.url, workload.pods_namespace, workload.name)
-        return await self._answers.get((workload.uid, request_id), lambda: self._measure(url))
+        return await self._answers.get((workload.uid, request_id), lambda: self._measure(workload))
 
-    async def _measure(self, url: URL) -> Measurement:
-        where = redacted(url)
+    async def _locate(self, workload: Workload) -> tuple[URL, str]:
+        """With the IP address, unless DNS is to be asked. Raises ValueError or CheckError."""
+        url = render_url(self.url, workload.pods_namespace, workload.name)
+        return (
+            await self.services.locate(url)
+            if self.services and self.services.cluster.is_connected
+            else (url, "")
+        )
+
+    async def _measure(self, workload: Workload) -> Measurement:
         try:
-            headers = {**self.headers, **bearer_token(self.token_file)}
-        except CheckError as error:
+            url, address = await self._locate(workload)
+            where, headers = redacted(url), {**self.headers, **bearer_token(self.token_file)}
+        except (ValueError, CheckError) as error:
             return self._unanswered("no data", str(error))
+        if self.services and not address:
+            return self._unanswered(NO_DATA_COUNTS_AS[self.no_data], f"no pod behind {where} is ready")
         try:
             async with (
                 asyncio.timeout(_TIMEOUT_SECONDS),
-                _client_for(url) as http,
+                _client_for(url, address) as http,
             ):
                 response = await http.request(
                     "GET", url, limit=_MAX_RESPONSE_BYTES, headers=headers, extra_ca=self.ca

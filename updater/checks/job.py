@@ -32,6 +32,8 @@ class JobStep:
     timeout: timedelta | None
     use_release: bool
     optional: bool
+    only_in: str = ""
+    """The namespace of the UpdatePolicy that names it. A chart's workloads may be in another."""
 
     def cron_job_of(self, workload: Workload) -> Key:
         return Key("CronJob", workload.pods_namespace, self.cron_job.replace("{name}", workload.name))
@@ -39,6 +41,10 @@ class JobStep:
     async def find(self, cluster: Cluster, workload: Workload) -> "JobTemplate | None":
         """None if it is optional, and the workload has no such CronJob. Raises CheckError."""
         key = self.cron_job_of(workload)
+        if self.only_in not in {"", key.namespace}:
+            raise MissingCronJobError(
+                f"{self.name} can't be used: an UpdatePolicy runs no Job in another namespace"
+            )
         if (repositories := await cluster.cron_job_repositories(key)) is not None:
             return JobTemplate(self, key, repositories)
         if self.optional:

@@ -38,9 +38,10 @@ def explain(
     from dataclasses import asdict, replace
 
     from updater.cli.explain_output import print_explanation
-    from updater.cli.install import find_workload, parse_name
+    from updater.cli.install import parse_name
     from updater.cli.terminal import print_json
     from updater.commands.dry_run_ledger import ledger_for_explain
+    from updater.commands.install import find_workload
     from updater.config.load import load_config
     from updater.daemon.explain import explain_workload
     from updater.kube.api import Api

@@ -7,6 +7,7 @@ import typer
 
 from updater.cli.lines import warn
 from updater.cli.options import Context, Instance, Kubeconfig, UpdaterNamespace, duration_of, option
+from updater.model.policy_ids import names_of
 
 
 class HistoryOutput(StrEnum):
@@ -34,8 +35,9 @@ def history(
     import asyncio
 
     from updater.cli.history_output import describe_reach, print_csv, print_history
-    from updater.cli.install import InstallFlags, find_workload, parse_name, warn_if_down
+    from updater.cli.install import InstallFlags, parse_name, warn_if_down
     from updater.cli.terminal import print_json
+    from updater.commands.install import find_workload
     from updater.ledger.entries import Entry
     from updater.model.time import system_clock
     from updater.model.workload import Key
@@ -62,7 +64,7 @@ def history(
             only = namespace or install.team_namespace
             entries = [each for each in (*stored.deleted(), *stored) if only in {None, each.key.namespace}]
             policies = {"", *(item.policy for each in entries for item in each.history)}
-            policies.update(one.policy for each in entries for one in each.offered.values())
+            policies.update(*(names_of(one.policy) for each in entries for one in each.offered.values()))
             controls = [
                 each for each in control_rows(install.ledger, now) if not only or each.item.policy in policies
             ]

@@ -8,14 +8,9 @@ from pathlib import Path
 from updater.cli.lines import warn
 from updater.commands.install import Install, find_ledger, open_install
 from updater.kube.api import Api
-from updater.kube.identity import own_user_name
-from updater.kube.kinds.kind import Kind
 from updater.kube.login import KubeconfigFlags, Login
 from updater.ledger.ledger import Ledger
-from updater.model.errors import ConfigError, UpdaterError
-from updater.model.request import MAX_REASON_LENGTH, Requester
-from updater.model.text import printable
-from updater.model.workload import Key, Workload
+from updater.model.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,19 +45,6 @@ def parse_name(text: str) -> tuple[str, str]:
     if not name.strip(".") or "/" in name:
         raise ConfigError(f"{text!r} is not KIND/NAME, such as deploy/web")
     return word, name
-
-
-async def find_workload(api: Api, kind: Kind, name: str, namespace: str | None) -> Workload:
-    key = Key(kind.name, namespace or api.login.namespace, name)
-    if (item := await api.get(kind.resource, key.namespace, name)) is None:
-        raise UpdaterError(f"there is no {key}")
-    return kind.read(item)
-
-
-async def requester(api: Api, reason: str) -> Requester:
-    if len(reason := printable(" ".join(reason.split()))) > MAX_REASON_LENGTH:
-        raise ConfigError(f"--reason has more than the limit of {MAX_REASON_LENGTH} characters")
-    return Requester(await own_user_name(api), reason)
 
 
 async def warn_if_down(install: Install, consequence: str) -> None:

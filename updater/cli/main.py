@@ -92,10 +92,15 @@ def _root(
     """Keeps Kubernetes workloads on current, signed images, inside maintenance windows."""
 
 
-def main() -> None:
+def kubectl_plugin() -> None:
+    """For `kubectl updater`, kubectl runs the program `kubectl-updater`."""
+    main("kubectl updater")
+
+
+def main(name: str = "updater") -> None:
     _skip_synchronous_client()
     try:
-        _run_command()
+        _run_command(name)
     except UpdaterError as error:
         for line in str(error).split("\n"):
             typer.echo(f"updater: {printable(line)}", err=True)
@@ -117,12 +122,12 @@ def _skip_synchronous_client() -> None:
         sys.modules["kubernetes"] = module_from_spec(spec)
 
 
-def _run_command() -> None:
+def _run_command(name: str) -> None:
     if sys.stdout is None:
         raise OutputError(OSError(errno.EBADF, "it is closed"))
     try:
         try:
-            app(prog_name="updater")
+            app(prog_name=name)
         except SystemExit:
             sys.stdout.flush()
             raise

@@ -16,6 +16,7 @@ from updater.model.workload import Key, Workload
 
 if TYPE_CHECKING:
     from updater.config.schema import Config
+    from updater.config.update_policy import UpdatePolicy
     from updater.daemon.components import Components
     from updater.decide.decision import PolicyDecision
     from updater.ledger.state import WorkloadState
@@ -90,7 +91,9 @@ def _print_diff(diff: bytes, found: _Collector) -> None:
 def _warn_of_redeploys(components: "Components", found: _Collector) -> None:
     for record in found.records:
         workload = components.workloads.get(record.key)
-        policy = components.policies.named(record.policy)
+        policy = (
+            components.policies.owner_by_container(workload).get(record.container or "") if workload else None
+        )
         is_patched = (
             policy
             and policy.is_direct
@@ -126,10 +129,12 @@ async def _warn_of_missing_cron_jobs(components: "Components", found: _Collector
 
 def _read_manifests(
     paths: list[Path], namespace: str | None, config: "Config", found: _Collector
-) -> list[Workload]:
+) -> tuple[list[Workload], list["UpdatePolicy"]]:
+    from updater.cli.policy_files import PolicyFiles
     from updater.kube.manifests import read_workloads
 
-    read = read_workloads(paths, namespace or "default", found.warn, config.build_kinds())
+    files = PolicyFiles(namespace)
+    read = read_workloads(paths, namespace or "default", found.warn, config.build_kinds(), files.add)
     given = [each for each in read if not config.namespaces or each.namespace in config.namespaces]
     if not read:
         found.warn(
@@ -138,7 +143,15 @@ def _read_manifests(
     if outside := sorted({each.namespace for each in read} - {each.namespace for each in given}):
         hint = "; for manifests that name no namespace, pass --namespace" * ("default" in outside)
         found.warn(f"left out, as not among the config's namespaces: {', '.join(outside)}{hint}")
-    return given
+    return given, list(files.policies.values())
+
+
+def _warn_of_update_policies(components: "Components", found: _Collector) -> None:
+    for namespace in components.update_policies.by_namespace:
+        for name, each in components.update_policies.readiness(namespace).items():
+            reason, message = each.condition
+            if reason != "Accepted" or each.older or each.parents.keys() & each.team.ignored.keys():
+                found.warn(f"UpdatePolicy {name} is {reason}: {message}", namespace=namespace)
 
 
 def plan(
@@ -176,7 +189,7 @@ def plan(
 
     only_namespace = None if filename else namespace
     now, loaded, found = parse_at(at), load_config(config), _Collector(only_namespace)
-    given = _read_manifests(filename, namespace, loaded, found) if filename else []
+    given, update_policies = _read_manifests(filename, namespace, loaded, found) if filename else ([], [])
 
     instance = flag_words(instance=loaded.instance != "updater" and loaded.instance)
     flags = flag_words(kubeconfig=kubeconfig, context=context, updater_namespace=updater_namespace)
@@ -203,8 +216,10 @@ def plan(
                 )
             )
             components.workloads.from_files = {each.key: each for each in given}
+            components.update_policies.add(update_policies)
             with progress("Asking the sources") as advance:
                 complete = await run_once(components, advance, only_namespace)
+            _warn_of_update_policies(components, found)
             _warn_of_redeploys(components, found)
             await _warn_of_missing_cron_jobs(components, found)
             if output == PlanOutput.TABLE:

@@ -60,7 +60,9 @@ class PlanTable:
             one.key for each in states if each.entry.offered for one in each.workload.pod_owners
         }
         if api and not namespace:
-            in_use = {each.name for state in states for each in components.policies.owners(state.workload)}
+            in_use = {
+                each.name for state in states for each in components.policies.config_owners(state.workload)
+            }
             for_charts = (each.name for each in components.config.policies if each.select.charts)
             self._without_charts = [each for each in for_charts if each not in in_use]
         for workload in components.workloads.from_files.values():

@@ -10,10 +10,10 @@ from time import monotonic
 
 import typer
 
-from updater.cli.install import InstallFlags, find_workload, parse_name, requester, warn_if_down
+from updater.cli.install import InstallFlags, parse_name, warn_if_down
 from updater.cli.lines import echo, warn
 from updater.commands.controls import new_control, workloads_with
-from updater.commands.install import Install
+from updater.commands.install import Install, find_workload, requester
 from updater.commands.requests import (
     PlannedRequest,
     Selector,
@@ -22,13 +22,13 @@ from updater.commands.requests import (
     for_release,
     plan_request,
     send_request,
+    why_paused,
 )
 from updater.commands.results import result_of
 from updater.ledger.entries import Entry
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.image import ImageRef
 from updater.model.request import Requester, Verb
-from updater.model.time import system_clock
 from updater.model.workload import Key, Workload
 
 _POLL_SECONDS = 0.5
@@ -116,14 +116,8 @@ class RequestRun:
 
     async def _warn(self, install: Install, plans: Sequence[PlannedRequest]) -> None:
         await warn_if_down(install, "nothing acts on this until one starts")
-        ledger = install.ledger
-        states = [ledger.state_of(each.workload) for each in plans]
-        policies = {
-            name for each in states for name in (*each.policies, *each.entry.holds.paused_under.values())
-        }
-        pause = ledger.controls.pause_of(policies, system_clock()) if policies else None
-        if pause and self.verb != "rollback":
-            warn(f"{pause}; nothing is updated until `{pause.resume_command}`")
+        if why := why_paused(install.ledger, self.verb, plans):
+            warn(why)
 
     async def _wait(self, install: Install, sent: dict[Key, tuple[str, Entry]], patience: timedelta) -> bool:
         waiting, succeeded = dict(sent), True

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from updater.cli.lines import echo, warn
 from updater.cli.options import Context, Instance, Kubeconfig, Output, OutputFormat, UpdaterNamespace, option
+from updater.model.policy_ids import config_policy, is_team_policy, names_of, policy_name
 
 if TYPE_CHECKING:
     from updater.kube.heartbeat import DaemonHealth
@@ -68,10 +69,11 @@ def _print_json(
         | {part_of(state.key.kind): container}
         | offered.model_dump(exclude_none=True, exclude={"code", "closed", *["group"] * (not offered.group)})
         | {"reason": offered.whole_reason, "reason_code": offered.reason_code}
+        | _policy_fields(offered.policy)
         | _facts(state, container)
         for state in states
         for container, offered in state.entry.offered.items()
-        if policy in {None, offered.policy}
+        if policy in {None, *names_of(offered.policy)}
     ]
     print_json(
         sorted(
@@ -84,6 +86,11 @@ def _print_json(
             ),
         )
     )
+
+
+def _policy_fields(policy_id: str) -> dict[str, str]:
+    parent = {"parent_policy": config_policy(policy_id)} if is_team_policy(policy_id) else {}
+    return {"policy": policy_name(policy_id)} | parent
 
 
 def _facts(state: "WorkloadState", container: str) -> dict[str, str]:

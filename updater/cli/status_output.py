@@ -161,7 +161,7 @@ def print_status(
 ) -> None:
     now, width = system_clock(), terminal_width()
     containers = [each for state in states for each in containers_of(state)]
-    overview = overview_of(each for each in containers if policy in {None, each.policy})
+    overview = overview_of(each for each in containers if each.is_under(policy))
     totals, paused = overview.totals, [each.policy for each in ledger.controls.pauses(now)]
     printer = OverviewPrinter(remedies_for(flags, paused), width, everything)
 

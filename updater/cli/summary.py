@@ -1,6 +1,6 @@
 """Summarises a policy in a few lines for `updater check`, with defaults filled in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
@@ -10,6 +10,7 @@ from updater.config.git import WriteToGit
 from updater.config.maintenance import TriggerChoice
 from updater.config.policy import PolicyBlock, RolloutBlock, Select
 from updater.config.sources import Source
+from updater.config.update_policy import UpdatePolicySpec
 from updater.config.verify import Signed, SignerChoice, ValidatorChoice
 from updater.model.text import printable
 from updater.model.time import format_duration
@@ -28,6 +29,8 @@ def summary(policy: PolicyBlock, namespaces: list[str], width: int) -> Iterator[
     yield labelled("selects", _selection(policy.select, namespaces), width)
     yield labelled("follows", _source(policy.source) + base + age, width)
     yield labelled("trusts", " or ".join(map(_validator, policy.verify)), width)
+    if policy.delegate:
+        yield labelled("delegates", ", ".join(policy.delegate), width)
     if policy.verify_images:
         yield labelled("images", " or ".join(map(_validator, policy.verify_images)), width)
     if policy.mode == "notify" or not policy.maintenance:
@@ -35,14 +38,34 @@ def summary(policy: PolicyBlock, namespaces: list[str], width: int) -> Iterator[
     else:
         yield labelled("updates", "; or ".join(map(_trigger, policy.maintenance.triggers)), width)
         yield labelled("writes", _write_to(policy.git), width)
-        yield labelled("rollout", "; ".join(filter(None, _rollout(policy.rollout))), width)
-        for step in policy.rollout.before:
-            yield labelled("before", f"{step.name}: {_job(step.job)}", width)
-        for check in policy.rollout.checks:
-            yield labelled("checks", _check(check), width)
-        if group := policy.group:
-            order = f", in the order {', '.join(group.order)}" * bool(group.order)
-            yield labelled("group", f"by the label {group.by}{order}", width)
+        yield from _steps(policy, _rollout(policy.rollout).values(), width)
+
+
+def team_summary(spec: UpdatePolicySpec, namespace: str, width: int) -> Iterator[Text]:
+    """Only what it sets."""
+    has_kinds = spec.select.charts or "kinds" in spec.select.model_fields_set
+    select = spec.select if has_kinds else spec.select.model_copy(update={"kinds": ["workloads"]})
+    yield labelled("selects", _selection(select, [namespace]), width)
+    age = "" if spec.min_age is None else f"minAge {format_duration(spec.min_age)}"
+    follows = [_source(spec.source) if spec.source else "", age]
+    if any(follows):
+        yield labelled("follows", "; ".join(filter(None, follows)), width)
+    if spec.maintenance and spec.maintenance.triggers:
+        yield labelled("updates", "; or ".join(map(_trigger, spec.maintenance.triggers)), width)
+    given = (text for key, text in _rollout(spec.rollout).items() if key in spec.rollout.model_fields_set)
+    yield from _steps(spec, given, width)
+
+
+def _steps(policy: PolicyBlock | UpdatePolicySpec, settings: Iterable[str], width: int) -> Iterator[Text]:
+    if text := "; ".join(filter(None, settings)):
+        yield labelled("rollout", text, width)
+    for step in policy.rollout.before:
+        yield labelled("before", f"{step.name}: {_job(step.job)}", width)
+    for check in policy.rollout.checks:
+        yield labelled("checks", _check(check), width)
+    if group := policy.group:
+        order = f", in the order {', '.join(group.order)}" * bool(group.order)
+        yield labelled("group", f"by the label {group.by}{order}", width)
 
 
 def _write_to(git: WriteToGit | None) -> str:
@@ -56,17 +79,21 @@ def _write_to(git: WriteToGit | None) -> str:
     return f"to Git {how}; {repository}{where}; syncTimeout {format_duration(git.sync_timeout)}"
 
 
-def _rollout(rollout: RolloutBlock) -> Iterator[str]:
-    if after := rollout.after:
+def _rollout(rollout: RolloutBlock) -> dict[str, str]:
+    """By field."""
+    after, canary = rollout.after, rollout.canary
+    return {
         # As for a channel, the URL may contain a token.
-        yield f"after policy {after.policy}" + " of another install" * bool(after.url)
-    yield "needs approval" * rollout.approval
-    if canary := rollout.canary:
-        yield f"canary of {canary.replicas}, promote {canary.promote}"
-    yield f"maxConcurrent {rollout.max_concurrent or 'unlimited'}"
-    yield f"timeout {format_duration(rollout.timeout)}; soak {format_duration(rollout.soak)}"
-    yield f"maxRestarts {rollout.max_restarts}; rollback {str(rollout.rollback).lower()}"
-    yield f"onRedeploy {rollout.on_redeploy}"
+        "after": f"after policy {after.policy}" + " of another install" * bool(after.url) if after else "",
+        "approval": "needs approval" * rollout.approval,
+        "canary": f"canary of {canary.replicas}, promote {canary.promote}" if canary else "",
+        "max_concurrent": f"maxConcurrent {rollout.max_concurrent or 'unlimited'}",
+        "timeout": f"timeout {format_duration(rollout.timeout)}",
+        "soak": f"soak {format_duration(rollout.soak)}",
+        "max_restarts": f"maxRestarts {rollout.max_restarts}",
+        "rollback": f"rollback {str(rollout.rollback).lower()}",
+        "on_redeploy": f"onRedeploy {rollout.on_redeploy}",
+    }
 
 
 def _check(check: CheckBlock) -> str:

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from updater.kube.api import Api, ApiError
 from updater.kube.discovery import resource_named
 from updater.kube.heartbeat import DaemonHealth, Heartbeat
+from updater.kube.identity import own_user_name
 from updater.kube.kinds import fixed_kind_named, unknown_kind
 from updater.kube.kinds.custom import CustomKind
 from updater.kube.kinds.kind import Kind
@@ -15,6 +16,9 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.shard import LEDGER_LABEL, LedgerError
 from updater.model.errors import ConfigError, UpdaterError
 from updater.model.kinds import is_custom, kind_name
+from updater.model.request import MAX_REASON_LENGTH, Requester
+from updater.model.text import printable
+from updater.model.workload import Key, Workload
 
 
 class KindRemovedError(UpdaterError):
@@ -167,3 +171,16 @@ def _only(found: set[tuple[str, str]]) -> tuple[str, str]:
         flags = "--instance and " * (len({name for _, name in found}) > 1) + "--updater-namespace"
         raise ConfigError(f"there are several installs ({choices}); choose with {flags}")
     return min(found)
+
+
+async def requester(api: Api, reason: str) -> Requester:
+    if len(reason := printable(" ".join(reason.split()))) > MAX_REASON_LENGTH:
+        raise ConfigError(f"the reason has more than the limit of {MAX_REASON_LENGTH} characters")
+    return Requester(await own_user_name(api), reason)
+
+
+async def find_workload(api: Api, kind: Kind, name: str, namespace: str | None) -> Workload:
+    key = Key(kind.name, namespace or api.login.namespace, name)
+    if (item := await api.get(kind.resource, key.namespace, name)) is None:
+        raise UpdaterError(f"there is no {key}")
+    return kind.read(item)

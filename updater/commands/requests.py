@@ -1,6 +1,6 @@
 """Sends `now`, `approve`, `retry` or `rollback` as an annotation that names the digests it is for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from updater.ledger.state import WorkloadState
 from updater.model.errors import UpdaterError
 from updater.model.holds import HoldRule
 from updater.model.image import ImageRef, digest_of
+from updater.model.policy_ids import config_policy
 from updater.model.request import LIFETIME, Request, Requester, Verb
 from updater.model.time import format_instant, system_clock
 from updater.model.workload import PREFIX, Workload
@@ -89,6 +90,13 @@ def confirmation(ledger: Ledger, verb: Verb, planned: PlannedRequest, *, force: 
     }[verb]
 
 
+def why_paused(ledger: Ledger, verb: Verb, plans: Iterable[PlannedRequest]) -> str:
+    states = [ledger.state_of(each.workload) for each in plans]
+    policies = {name for each in states for name in (*each.policies, *each.entry.holds.paused_under.values())}
+    pause = ledger.controls.pause_of(policies, system_clock()) if policies and verb != "rollback" else None
+    return f"{pause}; nothing is updated until `{pause.resume_command}`" if pause else ""
+
+
 def _to_approve(_ledger: Ledger, state: WorkloadState) -> list[str]:
     if (rollout := state.rollout) and rollout.is_in_canary:
         return [each.image for each in rollout.changes.values()]
@@ -107,7 +115,9 @@ def _to_retry(ledger: Ledger, state: WorkloadState) -> list[str]:
     held_digests = {*holds.failed, *holds.reverted, *holds.stalled}
     # The current outcome may be about a newer release, with the held one behind it.
     for offered in (each for each in state.entry.offered.values() if each.image):
-        releases = ledger.releases.of(offered.policy, ImageRef.parse(offered.image or "").full_repository)
+        repository = ImageRef.parse(offered.image or "").full_repository
+        policies = dict.fromkeys([offered.policy, config_policy(offered.policy)])
+        releases = [each for policy in policies for each in ledger.releases.of(policy, repository)]
         held = [each for each in releases if each.failed or each.digest in held_digests]
         held = [each for each in held if each.digest not in running]
         images += [str(ImageRef(each.repository, each.tag or None, each.digest)) for each in held[:1]]
@@ -153,7 +163,9 @@ class Selector:
 
     async def workloads(self, install: Install) -> list[Workload]:
         known = install.ledger.states(None if self.namespace is None else {self.namespace})
-        states = {each.key: each for each in known if each.policies and self.policy in {None, *each.policies}}
+        states = {
+            each.key: each for each in known if each.policies and self.policy in {None, *each.policy_names}
+        }
         found = []
         for name, namespace in sorted({key[:2] for key in states}):
             try:

@@ -3,13 +3,14 @@
 from datetime import timedelta
 from typing import Annotated, ClassVar, Self, cast
 
-from pydantic import AfterValidator, Field, FiniteFloat, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, ValidationInfo, field_validator, model_validator
 
 from updater.checks.check import MetricCheck
-from updater.checks.http import HttpCheck, check_url
+from updater.checks.http import HttpCheck, check_url, render_url
 from updater.checks.job import JobCheck, JobStep
 from updater.checks.prometheus import Prometheus, check_template
-from updater.config.values import Block, CaFile, Period, Text, TokenFile, Url, checked_by, matching
+from updater.checks.service import service_in
+from updater.config.values import Block, CaFile, Period, Team, Text, TokenFile, Url, checked_by, matching
 from updater.model.measurement import NoData
 from updater.net.cache import SingleFlightCache
 
@@ -46,21 +47,38 @@ class PrometheusBlock(Block):
 class HttpBlock(Block):
     """A GET request. `{namespace}` and `{name}` are the workload's."""
 
+    config_only: ClassVar = ("tokenFile", "caFile")
+
     url: Annotated[str, checked_by(check_url)]
+    """Such as http://{name}.{namespace}:8080/ready. An UpdatePolicy can name only a Service of its namespace."""
     status: int = Field(200, ge=200, le=599)
+    """Any other is a breach. The default is 200."""
     contains: Text | None = None
+    """Text that the body must have."""
     headers: Headers = {}
+    """More headers for the request."""
     token_file: TokenFile | None = None
     ca_file: CaFile | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _names_a_teams_own_service(cls, url: str, info: ValidationInfo) -> str:
+        if isinstance(team := info.context, Team):
+            service_in(render_url(url, team.namespace, "name"), team.namespace)
+        return url
 
 
 class JobBlock(Block):
     """A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's."""
 
     cron_job: CronJobName
+    """Its name. It may be suspended."""
     timeout: Period | None = None
+    """How long the Job may take."""
     use_release: bool = False
+    """The Job's containers that use a repository which is being updated get the new image."""
     optional: bool = False
+    """A workload without that CronJob skips the step."""
 
     def build(self, name: str) -> JobStep:
         return JobStep(name, self.cron_job, self.timeout, self.use_release, self.optional)
@@ -70,6 +88,7 @@ class BeforeBlock(Block):
     """A Job that must succeed before the update is written, such as a backup or a migration."""
 
     name: CheckName
+    """It appears in the records."""
     job: JobBlock
 
 
@@ -77,16 +96,21 @@ class CheckBlock(Block):
     """A metric, a request or a Job that must pass during the soak."""
 
     one_of: ClassVar = ("prometheus", "http", "job")
+    config_only: ClassVar = ("prometheus", "min", "max")
 
     name: CheckName
+    """It appears in the records."""
     prometheus: PrometheusBlock | None = None
     http: HttpBlock | None = None
     job: JobBlock | None = None
     min: FiniteFloat | None = None
     max: FiniteFloat | None = None
     every: Period = timedelta(seconds=30)
+    """How often to ask. The default is 30s."""
     failures: int | None = Field(None, ge=1)
+    """How many breaches in a row fail the rollout. The default is 2, and 1 for a Job."""
     no_data: NoData = "wait"
+    """What it counts as when there is no answer. The default is wait."""
 
     @model_validator(mode="after")
     def _has_bounds(self) -> Self:

@@ -37,11 +37,13 @@ def load_config(path: Path, files: Files | None = None) -> Config:
         raise ConfigError(_message(path, error.line, error.key_path, str(error))) from None
     except ValueError as error:
         raise ConfigError(str(error)) from None
+    if isinstance(document.data, dict) and document.data.get("kind") == "UpdatePolicy":
+        raise ConfigError(f"{path} is an UpdatePolicy, and no config; `check` and `plan` take it with -f")
     try:
         config = Config.model_validate(document.data, context=files)
         problems = list(config.problems())
     except ValidationError as error:
-        problems = _explain(error.errors())
+        problems = problems_in(error, Config)
     if problems:
         lines = [(document.line_of(key_path), key_path, message) for key_path, message in problems]
         lines.sort(key=lambda each: each[0])
@@ -50,12 +52,16 @@ def load_config(path: Path, files: Files | None = None) -> Config:
 
 
 def _message(path: Path, line: int, key_path: KeyPath, message: str) -> str:
+    return printable(f"{path}:{line}: {with_key(key_path, message)}")
+
+
+def with_key(key_path: KeyPath, message: str) -> str:
     key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in key_path).lstrip(".")
-    return printable(f"{path}:{line}: {key}{': ' if key else ''}{message}")
+    return f"{key}: {message}" if key else message
 
 
-def _explain(errors: list[ErrorDetails]) -> list[ConfigProblem]:
-    problems = [(tuple(each["loc"]), _describe_error(each)) for each in errors]
+def problems_in(error: ValidationError, root: type[Block]) -> list[ConfigProblem]:
+    problems = [(tuple(each["loc"]), _describe_error(each, root)) for each in error.errors()]
     # A misspelt key would otherwise be reported twice: as unknown, and as missing.
     suggested = {
         (*key_path[:-1], found[1])
@@ -65,13 +71,13 @@ def _explain(errors: list[ErrorDetails]) -> list[ConfigProblem]:
     return [(key_path, text) for key_path, text in problems if key_path not in suggested]
 
 
-def _describe_error(error: ErrorDetails) -> str:
+def _describe_error(error: ErrorDetails, root: type[Block]) -> str:
     """Rewords a pydantic error. The input may be a secret, so only our own validators ever quote it."""
     match error["type"]:
         case "value_error":
             return str(error["ctx"]["error"])
         case "extra_forbidden":
-            return "unknown key" + _hint(str(error["loc"][-1]), _keys_at(error["loc"][:-1]))
+            return "unknown key" + _hint(str(error["loc"][-1]), _keys_at(error["loc"][:-1], root), root)
         case _ if error["input"] == {} and error["type"] != "missing":
             return "is empty; give a value, or remove the key"
         case "literal_error":
@@ -82,8 +88,8 @@ def _describe_error(error: ErrorDetails) -> str:
             return _MESSAGE_BY_ERROR_TYPE.get(other) or error["msg"].replace("Input should", "must")
 
 
-def _hint(key: str, known: list[str]) -> str:
-    locations = " or ".join(dict.fromkeys(_valid_locations(key, Config, "at the top level")))
+def _hint(key: str, known: list[str], root: type[Block]) -> str:
+    locations = " or ".join(dict.fromkeys(_valid_locations(key, root, "at the top level")))
     if close := suggestion(key, known):
         return close + (f" Or it belongs {locations}" if locations else "")
     if locations:
@@ -100,8 +106,8 @@ def _valid_locations(key: str, block: type[Block], key_path: str) -> Iterator[st
             yield from _valid_locations(key, inner, f"under {field.alias}")
 
 
-def _keys_at(key_path: Iterable[str | int]) -> list[str]:
-    block: type[Block] | None = Config
+def _keys_at(key_path: Iterable[str | int], root: type[Block]) -> list[str]:
+    block: type[Block] | None = root
     for step in key_path:
         if block and isinstance(step, str):
             fields = {each.alias: each for each in block.model_fields.values()}

@@ -41,7 +41,10 @@ def _date_or_time(text: str) -> date:
     raise ValueError(f"{text!r} is not a date or a time, such as 2026-12-20 or 2026-12-20T18:00")
 
 
-TimeOfDay = Annotated[str, checked_by(read_time, type=["string", "integer"], examples=["22:00"])]
+_TIME = "^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$"
+TimeOfDay = Annotated[
+    str, checked_by(read_time, type=["string", "integer"], pattern=_TIME, examples=["22:00"])
+]
 DateOrTime = Annotated[date, read_with(_date_or_time)]
 ObjectName = Annotated[
     str, matching(r"([-.a-z0-9]|\{name\})+", "an object's name, in which {name} is the workload's")
@@ -50,17 +53,24 @@ ObjectName = Annotated[
 
 class AnyTrigger(Block):
     on_error: Literal["closed", "open"] = "closed"
+    """What maintenance is while the trigger can't be evaluated. The default is closed."""
 
 
 class Window(AnyTrigger):
     """Either `start` and `end`, on `days`; or `cron` and `duration`."""
 
     days: OneOrMore[Annotated[str, checked_by(read_days)]] | None = None
+    """Such as sat, mon-fri or Friday. The default is every day."""
     start: TimeOfDay | None = None
+    """Such as 22:00."""
     end: TimeOfDay | None = None
+    """Such as 05:00. If it is before the start, the window ends on the next day."""
     cron: Annotated[str, checked_by(read_cron)] | None = None
+    """When it opens, in cron's five fields."""
     duration: Period | None = None
+    """How long it stays open after each firing of cron."""
     timezone: Zone = "UTC"
+    """Such as Europe/Berlin. The default is UTC."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -87,16 +97,20 @@ class Unhealthy(AnyTrigger):
     """Open once a pod has been unready for this long."""
 
     duration: Duration = Field(timedelta(minutes=5), alias="for")
+    """The default is 5m."""
 
 
 class Schedule(AnyTrigger):
     """Windows that are read from the workload's namespace."""
 
     one_of: ClassVar = ("secret", "config_map")
+    config_only: ClassVar = ("secret",)
 
     secret: ObjectName | None = None
     config_map: ObjectName | None = None
+    """The ConfigMap that has them. {name} is the workload's."""
     key: Text = "agent-maintenance-schedule"
+    """The key in it. The default is agent-maintenance-schedule."""
 
 
 class Always(AnyTrigger):
@@ -107,6 +121,7 @@ class TriggerChoice(AnyTrigger):
     """One trigger. `onError` may be set inside the trigger or next to it."""
 
     one_of: ClassVar = ("window", "critical", "unhealthy", "schedule", "always")
+    config_only: ClassVar = ("critical",)
 
     window: Window | None = None
     critical: Critical | None = None
@@ -146,10 +161,15 @@ class FreezeBlock(Block):
     """A period in which maintenance is closed, even if a trigger is open. Dates include both ends."""
 
     start: DateOrTime = Field(alias="from")
+    """Such as 2026-12-20 or 2026-12-20T18:00."""
     end: DateOrTime = Field(alias="to")
+    """A date, which is included, or a time."""
     timezone: Zone = "UTC"
+    """Such as Europe/Berlin. The default is UTC."""
     reason: str = ""
+    """It appears in the records."""
     allow_critical: bool = False
+    """A critical trigger still opens maintenance."""
 
     @model_validator(mode="after")
     def _ends_after_start(self) -> Self:
@@ -171,7 +191,9 @@ class MaintenanceBlock(Block):
     """When workloads may be changed. Any one trigger opens maintenance."""
 
     triggers: OneOrMore[TriggerChoice]
+    """Maintenance is open while any of them is."""
     freezes: ZeroOrMore[FreezeBlock] = []
+    """Maintenance is closed during each, whatever the triggers say."""
 
     def build(self, cluster: Cluster) -> Maintenance:
         built = [(each.build(cluster), each.opens_on_error) for each in self.triggers]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -81,6 +81,7 @@ def _kind_name(word: str) -> str:
     return kind.name if (kind := fixed_kind_named(word)) else word
 
 
+Delegated = Literal["source", "maintenance", "rollout", "group", "minAge"]
 KindName = Annotated[str, read_with(_kind_name)]
 Platforms = OneOrMore[Annotated[Platform, read_with(Platform.parse)]]
 Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
@@ -89,14 +90,23 @@ Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 class Select(Block):
     """Every field that is given must match. In a glob, `*` crosses `/` and a leading `!` excludes."""
 
+    config_only: ClassVar = ("namespaces", "managed")
+
     kinds: OneOrMore[KindName] = ["Deployment", "StatefulSet"]
+    """Such as Deployment or StatefulSet."""
     namespaces: OneOrMore[Glob] = []
     names: OneOrMore[Glob] = []
+    """Globs of workloads' names."""
     labels: Selector | None = None
+    """The workload's labels, as a map or as kubectl's selector, such as tier=web,env!=dev."""
     containers: OneOrMore[Glob] = []
+    """Globs of containers' names."""
     images: OneOrMore[Annotated[str, read_with(_image_glob)]] = []
+    """Globs of the repositories that containers run."""
     tags: OneOrMore[Glob] = []
+    """Globs of the tags that containers run."""
     charts: OneOrMore[Glob] = []
+    """Globs of charts' names. It selects Applications and HelmReleases, and no container."""
     managed: bool = False
 
     @model_validator(mode="after")
@@ -142,11 +152,15 @@ class CanaryBlock(Block):
     """Updates a few pods first, and the rest once those are healthy."""
 
     replicas: int = Field(1, ge=1)
+    """How many pods. The default is 1."""
     promote: Literal["auto", "manual"] = "auto"
+    """With manual, the rest waits for `updater approve`. The default is auto."""
 
 
 class AfterBlock(Block):
     """The earlier wave. With `url`, it is a policy of another install."""
+
+    config_only: ClassVar = ("url", "tokenFile", "caFile")
 
     policy: Text
     url: Url | None = None
@@ -176,28 +190,40 @@ class GroupBlock(Block):
     """The workloads of a namespace that have the same value for the label `by` move together."""
 
     by: Annotated[str, matching(r"([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9][-\w.]*", "a label's key")]
+    """A label's key."""
     order: OneOrMore[Glob] = []
+    """Globs of names. Each step starts when the one before it has rolled out."""
 
-    def build(self) -> GroupSettings:
-        return GroupSettings(self.by, tuple(Globs([each]) for each in self.order))
+    def build(self, owner: str) -> GroupSettings:
+        return GroupSettings(self.by, tuple(Globs([each]) for each in self.order), owner)
 
 
 class RolloutBlock(Block):
     """How an update is followed, and how fast it spreads."""
 
     timeout: Period = timedelta(minutes=10)
+    """How long a rollout may go without progress before it has stalled."""
     soak: Duration = timedelta(minutes=1)
+    """How long the new pods must stay healthy."""
     rollback: Annotated[bool | Literal["auto"], read_with(_rollback, enum=["auto", True, False])] = "auto"
+    """Whether a failed release goes back: true, false, or auto for unless it may have changed data."""
     max_concurrent: Annotated[
         int | None, read_with(_slots, anyOf=[{"type": "integer", "minimum": 1}, {"const": "unlimited"}])
     ] = 10
+    """How many rollouts may be in flight: a number, or unlimited."""
     canary: CanaryBlock | None = None
     approval: bool = False
+    """Each update waits for `updater approve`."""
     after: AfterBlock | None = None
+    """The name of a policy under which a release must pass first."""
     max_restarts: int = Field(default=3, ge=1)
+    """How many restarts of a new container fail the release."""
     on_redeploy: Literal["hold", "reapply"] = "hold"
+    """What follows when a deploy tool undoes an update."""
     before: ZeroOrMore[BeforeBlock] = []
+    """Jobs that must succeed before the update is written, in order."""
     checks: ZeroOrMore[CheckBlock] = []
+    """They must pass during the soak."""
 
     @field_validator("before", "checks")
     @classmethod
@@ -231,7 +257,7 @@ class RolloutBlock(Block):
             canary_replicas=self.canary.replicas if self.canary else 0,
             manual_promotion=bool(self.canary and self.canary.promote == "manual"),
             approval=self.approval,
-            after=self.local_after,
+            after=tuple(filter(None, [self.local_after])),
             after_remote=self.after.remote_wave() if self.after else None,
             max_restarts=self.max_restarts,
             reapply_after_redeploy=self.on_redeploy == "reapply",
@@ -241,12 +267,26 @@ class RolloutBlock(Block):
         )
 
 
+def check_for_charts(charts: Sequence[str], source: Source | None, rollout: RolloutBlock) -> None:
+    """Raises ValueError for what only suits images."""
+    unsuited = {"source.digest": source and source.digest, "rollout.canary": rollout.canary}
+    for key in (key for key, value in unsuited.items() if value):
+        raise ValueError(f"{key} can't be used with select.charts")
+    is_one_chart = len(charts) == 1 and not set("*?!") & set(charts[0])
+    if source and not source.registry and not is_one_chart:
+        raise ValueError(
+            "a static or channel source names one chart's version; name that chart in select.charts"
+        )
+
+
 class PolicyBlock(Block):
     """The first policy that selects a container owns it."""
 
     name: EntryName
     mode: Literal["update", "notify"] = "update"
     select: Select
+    delegate: ZeroOrMore[Delegated] = []
+    """The keys that an UpdatePolicy may set for the workloads of its namespace."""
     source: Source
     base_image: RepositoryName | None = None
     min_age: Duration = timedelta()
@@ -285,18 +325,9 @@ class PolicyBlock(Block):
             raise ValueError(
                 "verifyImages is required with select.charts; to accept any image, use `verifyImages: [unsigned: {}]`"
             )
-        unsuited = {
-            "baseImage": self.base_image,
-            "source.digest": self.source.digest,
-            "rollout.canary": self.rollout.canary,
-        }
-        for key in (key for key, value in unsuited.items() if value):
-            raise ValueError(f"{key} can't be used with select.charts")
-        is_one_chart = len(self.select.charts) == 1 and not set("*?!") & set(self.select.charts[0])
-        if not self.source.registry and not is_one_chart:
-            raise ValueError(
-                "a static or channel source names one chart's version; name that chart in select.charts"
-            )
+        if self.base_image:
+            raise ValueError("baseImage can't be used with select.charts")
+        check_for_charts(self.select.charts, self.source, self.rollout)
         return self
 
     @property
@@ -326,6 +357,7 @@ class PolicyBlock(Block):
             min_age=self.min_age,
             rollout=self.rollout.build(cache),
             platforms=tuple(self.platforms or platforms),
-            group=self.group.build() if self.group else None,
+            group=self.group.build(self.name) if self.group else None,
             git=self.git.build() if self.git else None,
+            delegates=bool(self.delegate),
         )

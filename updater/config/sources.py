@@ -1,8 +1,12 @@
 """The config schema of a policy's `source`."""
 
-from typing import Annotated, ClassVar
+import asyncio
+from typing import Annotated, Any, ClassVar
 
-from updater.config.values import Block, CaFile, Regexp, TokenFile, Url, checked_by
+from pydantic import ValidationInfo, field_validator
+
+from updater.config.values import Block, CaFile, Regexp, Team, TokenFile, Url, checked_by
+from updater.model.patterns import check_size
 from updater.model.ranges import Range
 from updater.net.cache import SingleFlightCache
 from updater.sources.getter import VersionGetter
@@ -10,16 +14,31 @@ from updater.sources.limits import Allow
 from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter, read_version
 from updater.sources.registry_tags import RegistryGetter, Scheme
 
+_MAX_TEAM_PATTERN = 1000
+
 
 class RegistrySource(Block):
     """The newest registry tag with the same format and variant as the running tag."""
 
     allow: Allow = "minor"
+    """The largest step from the running version. The default is minor."""
     range: Annotated[str, checked_by(Range.parse, type=["string", "number"])] | None = None
+    """Only versions in this range, such as ~1.4."""
     pattern: Regexp | None = None
+    """Only tags that this regular expression matches whole. Its groups, if it has any, order them."""
     prerelease: bool = False
+    """Also take versions such as 1.5.0-rc.1."""
     scheme: Scheme = "auto"
+    """With semver, only semantic versions count. The default, auto, follows the form of the running tag."""
     allow_downgrade: bool = False
+    """Also take a release that is older than the one that runs."""
+
+    @field_validator("pattern", mode="before")
+    @classmethod
+    def _compiles_quickly(cls, text: Any, info: ValidationInfo) -> Any:
+        if isinstance(info.context, Team) and isinstance(text, str):
+            check_size(text, _MAX_TEAM_PATTERN)
+        return text
 
 
 class ChannelSource(Block):
@@ -35,26 +54,30 @@ class StaticSource(Block):
     """One fixed version."""
 
     version: Annotated[str, checked_by(read_version, type=["string", "number"])]
+    """Such as 1.4.2."""
     allow_downgrade: bool = False
+    """Also take a release that is older than the one that runs."""
 
 
 class DigestSource(Block):
     """Stay on the tag, and follow its digest."""
 
     allow_downgrade: bool = False
+    """Also take a release that is older than the one that runs."""
 
 
 class Source(Block):
     """Where new versions come from."""
 
     one_of: ClassVar = ("registry", "channel", "static", "digest")
+    config_only: ClassVar = ("channel",)
 
     registry: RegistrySource | None = None
     channel: ChannelSource | None = None
     static: StaticSource | None = None
     digest: DigestSource | None = None
 
-    def build(self, cache: SingleFlightCache) -> VersionGetter:
+    def build(self, cache: SingleFlightCache, team_turn: asyncio.Lock | None = None) -> VersionGetter:
         if tags := self.registry:
             return RegistryGetter(
                 tags.allow,
@@ -63,6 +86,7 @@ class Source(Block):
                 prerelease=tags.prerelease,
                 scheme=tags.scheme,
                 allow_downgrade=tags.allow_downgrade,
+                _team_turn=team_turn,
             )
         if channel := self.channel:
             return ChannelGetter(

@@ -1,6 +1,7 @@
 """The value types used in the config, each with its parser and its JSON Schema."""
 
 import contextlib
+import functools
 import re
 import ssl
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ from updater.model.image import HOST, ImageRef
 from updater.model.labels import LabelSelector
 from updater.model.patterns import Pattern
 from updater.model.text import suggestion
-from updater.model.time import parse_duration
+from updater.model.time import DURATION, parse_duration
 from updater.net.tls import client_context
 
 T = TypeVar("T")
@@ -66,8 +67,21 @@ class Files:
         return current.seen != self.seen
 
 
+@dataclass(frozen=True, slots=True)
+class Team:
+    """Takes the place of `Files` when an UpdatePolicy is read."""
+
+    namespace: str
+
+
 class Block(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+    """A field's docstring is its description in editors and in `kubectl explain`."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
+    )
+    config_only: ClassVar[tuple[str, ...]] = ()
+    """The keys that an UpdatePolicy can't have."""
     one_of: ClassVar[tuple[str, ...]] = ()
     """Exactly one of these keys must be given."""
 
@@ -82,6 +96,14 @@ class Block(BaseModel):
             data = {data: None}
         if isinstance(data, dict):
             return {key: {} if value is None else value for key, value in data.items()}
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _within_a_teams_rights(cls, data: Any, info: ValidationInfo) -> Any:
+        is_a_teams = isinstance(info.context, Team) and isinstance(data, dict)
+        if is_a_teams and (keys := [each for each in cls.config_only if each in data]):
+            raise ValueError(f"only the administrator's config can set {' and '.join(keys)}")
         return data
 
     @model_validator(mode="after")
@@ -152,10 +174,16 @@ def _at_least_a_second(duration: timedelta) -> timedelta:
     return duration
 
 
+@functools.cache
+def _zones() -> dict[str, str]:
+    """Listing them opens hundreds of files."""
+    return {each.lower(): each for each in available_timezones()}
+
+
 def _zone(name: str) -> str:
     if name == "UTC":
         return name
-    zones = {each.lower(): each for each in available_timezones()}
+    zones = _zones()
     if name.lower() in zones:
         return zones[name.lower()]
     city = name.rpartition("/")[2].lower().replace(" ", "_")
@@ -196,6 +224,8 @@ def _selector_text(value: Any) -> Any:
 
 
 def files_in(info: ValidationInfo) -> Files:
+    if isinstance(info.context, Team):
+        raise ValueError("only the administrator's config can name a file")  # noqa: TRY004 - as pydantic wants it
     return cast("Files", info.context)
 
 
@@ -227,7 +257,17 @@ OneOrMore = Annotated[list[T], BeforeValidator(_as_list), _OneOrMany()]
 ZeroOrMore = Annotated[list[T], BeforeValidator(_as_list_or_empty), _OneOrMany()]
 
 Text = Annotated[str, Field(min_length=1)]
-Duration = Annotated[timedelta, read_with(parse_duration, type=["string", "integer"], examples=["90s", "7d"])]
+Duration = Annotated[
+    timedelta,
+    read_with(
+        parse_duration,
+        type=["string", "integer"],
+        pattern=DURATION,
+        minimum=0,
+        maximum=0,
+        examples=["90s", "7d"],
+    ),
+]
 Period = Annotated[Duration, AfterValidator(_at_least_a_second)]
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 Name = Annotated[str, matching(_DNS_LABEL, "a name of up to 63 lower-case letters, digits and dashes")]

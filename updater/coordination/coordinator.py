@@ -15,7 +15,7 @@ from updater.decide.decider import check_failed
 from updater.decide.decision import PolicyDecision
 from updater.model.outcomes import Held, ignoring_window
 from updater.model.workload import Key
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.rollout.recorder import Loaded
 from updater.rollout.waiters import Waiters
 
@@ -80,7 +80,7 @@ class Coordinator:
     def _wake_when_due(self, decided: Decided) -> None:
         for outcome in map(ignoring_window, decided.decision.outcomes.values()):
             decided.state.requeue(outcome.until if isinstance(outcome, Held) else None)
-            if outcome.next_version and (after := decided.policy.rollout.after):
+            for after in decided.policy.rollout.after if outcome.next_version else ():
                 self.waiters.wait_for(after, decided.key)
             sets = self.decisions.ledger.sets
             if outcome.next_version and (other := sets.rollout_on_same_pods(decided.state.workload)):

@@ -70,14 +70,22 @@ class Decisions:
         now = self.clock()
         known = len(self.ledger.releases)
         for image, is_earlier_digest in decision.verified:
+            # A new UpdatePolicy doesn't begin `minAge` afresh.
+            earlier = policy.parent and releases.get(policy.parent.id, image.digest)
             # With its tag, an earlier digest that is first recorded now would count as the tag's newest build.
-            releases.note(policy.name, replace(image, tag=None) if is_earlier_digest else image, now)
+            releases.note(
+                policy.id,
+                replace(image, tag=None) if is_earlier_digest else image,
+                earlier.seen if earlier else now,
+            )
         settings = policy.rollout
         # A digest that someone else deployed has no release record, yet an older build must not replace it.
         is_ordered = policy.min_age or settings.after or settings.after_remote
         for container in decision.outcomes if is_ordered else ():
             digest, since = digest_of(state.workload.image_of(container)), state.entry.runs_since
-            is_recorded = not settings.after_remote and releases.get(settings.after or policy.name, digest)
+            is_recorded = not settings.after_remote and releases.get(
+                next(iter(settings.after), policy.id), digest
+            )
             if digest and digest not in since and not is_recorded:
                 limit = max(_MAX_RUNNING_DIGESTS, len(state.workload.containers))
                 state.set_entry(runs_since=dict([*since.items(), (digest, now)][-limit:]))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from updater.coordination.decisions import Decided, Decisions
-from updater.coordination.related import MAX_GROUP_SIZE, Group, Related
+from updater.coordination.related import MAX_GROUP_SIZE, Group, Related, group_of
 from updater.decide.decision import PolicyDecision
 from updater.decide.gates import failure_of
 from updater.decide.lockstep import main_container
@@ -134,16 +134,16 @@ class Groups:
             groups = self.related.groups_of(asker.key)
             for state in states:
                 digests = sorted(retried.difference(state.entry.holds.failed))
-                for policy, _ in set(groups) & set(self.related.groups_of(state.key)):
-                    held = filter(partial(failure_of, self.ledger, state.entry, policy.name), digests)
+                for policy in state.policies if set(groups) & set(self.related.groups_of(state.key)) else ():
+                    held = filter(partial(failure_of, self.ledger, state.entry, policy), digests)
                     state.set_requests(retried=with_digests(state.entry.requests.retried, held))
 
     async def agree(self, everyone: Iterable[Decided], sets: Collection[UpdateSet]) -> list[GroupPlan]:
         """Replaces each member's own choice with its group's."""
         groups: dict[Group, list[Decided]] = {}
         for each in everyone:
-            if key := each.policy.group_of(each.state.workload):
-                groups.setdefault((each.policy, key), []).append(each)
+            if group := group_of(each.policy, each.state.workload):
+                groups.setdefault(group, []).append(each)
         plans = []
         for group, members in groups.items():
             try:
@@ -163,7 +163,7 @@ class Groups:
         if all(each.has_listed for each in self.workloads.informers.values()):
             return ""
         policy, key = group
-        known = (each for each in self.ledger.states({key.namespace}) if policy.name in each.policies)
+        known = (each for each in self.ledger.states({key.namespace}) if policy in each.policy_names)
         unseen = next((each.key for each in known if self.workloads.is_unlisted(each.key)), None)
         return f"{unseen} may be in its group, and can't be listed" if unseen else ""
 

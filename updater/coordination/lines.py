@@ -7,8 +7,10 @@ from updater.coordination.decisions import Decided
 from updater.coordination.related import NotYetError, Related
 from updater.model.kinds import RELEASE_KINDS
 from updater.model.outcomes import Held, NoNewVersion, Updated, ignoring_window
+from updater.model.policy_ids import names_of
 from updater.model.workload import Key
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.rollout.waiters import Waiters
 from updater.targets.target import Reader
 
@@ -78,11 +80,11 @@ class Lines:
         return ""
 
     def _comes_after(self, later: Policy | None, earlier: Policy) -> bool:
-        while later and (after := later.rollout.after):
-            if after == earlier.name:
-                return True
-            later = self.policies.named(after)
-        return False
+        names = later.rollout.after if later else ()
+        return any(
+            each in names_of(earlier.id) or self._comes_after(self.policies.named(each), earlier)
+            for each in names
+        )
 
 
 def _find(everyone: Sequence[Decided]) -> list[Line]:

@@ -196,7 +196,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
             Rollout(
                 key=each.key,
                 uid=workload.uid,
-                policy=each.policy.name,
+                policy=each.policy.id,
                 phase=phase,
                 changes=changes,
                 # A proposal that hasn't changed isn't stored again.

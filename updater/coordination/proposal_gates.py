@@ -92,7 +92,7 @@ class ProposalGates:
             policy = self._policy_of(state, rollout)
             if policy is None or rollout.phase == "leaving" or attempt.loaded.sets[attempt.name].failure:
                 return WITHDRAWN
-            if state.pause(ledger.controls, policy.name, rollout.changes, self.clock()):
+            if state.pause(ledger.controls, policy.id, rollout.changes, self.clock()):
                 return _PAUSED
             request = state.now_request(rollout, self.clock())
             window = await policy.maintenance.evaluate(

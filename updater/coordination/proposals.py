@@ -10,6 +10,7 @@ from updater.decide.recheck import Rechecker
 from updater.ledger.update_sets import Batch, Rollout
 from updater.model.errors import CheckError
 from updater.model.outcomes import Held, NoNewVersion, Outcome, Skipped, Updated, ignoring_window
+from updater.model.policy_ids import policy_name
 from updater.rollout.controller import RolloutController
 from updater.rollout.recorder import Loaded
 
@@ -37,7 +38,7 @@ class Proposals:
             if why:
                 await self.rollouts.withdraw(loaded, name, number, why)
                 continue
-            waits = f"waits for the pull request of policy {first.policy} on this workload"
+            waits = f"waits for the pull request of policy {policy_name(first.policy)} on this workload"
             for each in wanted:
                 if each is heir:
                     each.proposed_in = name, number
@@ -76,7 +77,7 @@ def _proposed(loaded: Loaded) -> Iterator[tuple[str, str, Batch]]:
 
 def _owns(decided: Decided, rollout: Rollout) -> bool:
     has_its_container = bool(decided.decision.outcomes.keys() & rollout.changes.keys())
-    return decided.key == rollout.key and (decided.policy.name == rollout.policy or has_its_container)
+    return decided.key == rollout.key and (decided.policy.id == rollout.policy or has_its_container)
 
 
 def _owners(stored: Batch, everyone: Sequence[Decided]) -> list[tuple[Decided, Rollout]]:

@@ -8,11 +8,18 @@ from weakref import WeakValueDictionary
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.sets import UpdateSets
 from updater.model.workload import Key, Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 
 MAX_GROUP_SIZE = 50
 
-Group = tuple[Policy, Key]
+Group = tuple[str, Key]
+"""With the name of the policy that sets `group`."""
+
+
+def group_of(policy: Policy, workload: Workload) -> Group | None:
+    key = policy.group_of(workload)
+    return (policy.group.owner, key) if key and policy.group else None
 
 
 class NotYetError(Exception):
@@ -22,7 +29,7 @@ class NotYetError(Exception):
 class Related:
     def __init__(self, policies: Policies, sets: UpdateSets) -> None:
         self._policies, self._sets = policies, sets
-        self._has_groups = any(each.group for each in policies.in_order)
+        self._has_groups = policies.delegates or any(each.group for each in policies.in_order)
         self._groups_of: dict[Key, list[Group]] = {}
         self._members: dict[Group, set[Key]] = {}
         self._lines: dict[Key, frozenset[Key]] = {}
@@ -63,10 +70,11 @@ class Related:
             self._members[group].discard(workload.key)
             if not self._members[group]:
                 del self._members[group]
-        for policy in self._policies.may_own(workload):
-            if group_key := policy.group_of(workload):
-                self._groups_of.setdefault(workload.key, []).append((policy, group_key))
-                self._members.setdefault((policy, group_key), set()).add(workload.key)
+        for group in dict.fromkeys(
+            filter(None, (group_of(each, workload) for each in self._policies.may_own(workload)))
+        ):
+            self._groups_of.setdefault(workload.key, []).append(group)
+            self._members.setdefault(group, set()).add(workload.key)
 
     def groups_of(self, key: Key) -> Collection[Group]:
         return self._groups_of.get(key, ())

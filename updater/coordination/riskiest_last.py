@@ -17,7 +17,8 @@ from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, digest_of
 from updater.model.outcomes import Held, Updated
 from updater.model.workload import Key, Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.rollout.waiters import Waiters
 
 # When a window opens, many workloads ask within a moment.
@@ -52,7 +53,7 @@ class RiskiestLast:
         self, policies: Policies, workloads: WorkloadCache, ledger: Ledger, waiters: Waiters
     ) -> None:
         self._policies, self._workloads, self._ledger, self._waiters = policies, workloads, ledger, waiters
-        self._peers: dict[tuple[Policy, str], dict[Key, Risk]] = {}
+        self._peers: dict[tuple[str, str], dict[Key, Risk]] = {}
         self._expires = 0.0
         self._due: dict[Key, dict[tuple[str, str | None], Risk]] = {}
         """The workloads that wait only for their turn, by their last reconcile: each policy and digest."""
@@ -74,15 +75,15 @@ class RiskiestLast:
         is_rolling_out = self._ledger.workloads.is_rolling_out
         begun = {(each.key, digest) for one in starting for each in one.members for digest in each.digests}
         for image in (each.image for each in decision.updates.values()):
-            digest, known = image.digest or "", self._ledger.releases.get(policy.name, image.digest)
+            digest, known = image.digest or "", self._ledger.releases.get(policy.id, image.digest)
             for key, theirs in self._peers_on(policy, image).items():
                 # Among equals one goes first, and the rest follow together once it has passed.
                 if key in own or theirs > risk or (theirs == risk and known and known.passed):
                     continue
                 is_due = (
-                    key not in reconciled and self._due.get(key, {}).get((policy.name, digest), risk) < risk
+                    key not in reconciled and self._due.get(key, {}).get((policy.id, digest), risk) < risk
                 )
-                if is_due or (key, digest) in begun or is_rolling_out(policy.name, digest, key):
+                if is_due or (key, digest) in begun or is_rolling_out(policy.id, digest, key):
                     self._waiters.wait_for(key, decided.key)
                     why = "rolled back" if risk is Risk.NO_ROLLBACK else _NO_VERDICT
                     return HoldReason("Unproven", f"{_WAITS}, since this one can't be {why}")
@@ -111,7 +112,7 @@ class RiskiestLast:
                 if is_next and isinstance(outcome, Held | Updated) and outcome.image:
                     names = [name for name, one in each.decision.outcomes.items() if one.next_version]
                     risk = risk_of(each.state.workload, each.policy, names)
-                    self._due.setdefault(each.key, {})[each.policy.name, outcome.image.digest] = risk
+                    self._due.setdefault(each.key, {})[each.policy.id, outcome.image.digest] = risk
         self.note_heard(keys, began)
         for key in keys:
             if key not in self._due and not self._ledger.sets.releases_of(key):
@@ -138,5 +139,5 @@ class RiskiestLast:
                         with contextlib.suppress(ValueError):
                             repository = owner.source.locate(ImageRef.parse(each.image)).full_repository
                             risk = risk_of(workload, owner, [each.name])
-                            self._peers.setdefault((owner, repository), {})[workload.key] = risk
-        return self._peers.get((policy, image.full_repository), {})
+                            self._peers.setdefault((owner.id, repository), {})[workload.key] = risk
+        return self._peers.get((policy.id, image.full_repository), {})

@@ -184,7 +184,9 @@ class Starter:
                 # Those that wait for the same migration start together, however risky each is.
                 ahead = () if batch.needs_migration else starting.values()
                 why = self.riskiest_last.why_wait(batch.members, loaded.states, ahead)
-            policies = {each.policy for each in batch.members}
+            # A team that waits for a slot of its own must not stand in its parent's queue, ahead of others.
+            own = {each.policy for each in batch.members}
+            policies = dict.fromkeys([*own, *(each.parent for each in own if each.parent)])
             full = [each for each in policies if not self.slots.is_free(each, key, planned.name)]
             if full and not why:
                 started.queued_under.append(full[0])
@@ -213,7 +215,7 @@ class Starter:
             for image in (update.image for update in each.decision.updates.values()):
                 if block := self.ledger.controls.block_of(image):
                     return HoldReason("Blocked", f"waits because {block}")
-                if failure := failure_of(self.ledger, each.state.entry, each.policy.name, image.digest or ""):
+                if failure := failure_of(self.ledger, each.state.entry, each.policy.id, image.digest or ""):
                     return HoldReason("ReleaseFailed", f"{failure}; {RETRY_HINT}")
         return None
 

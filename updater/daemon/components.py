@@ -10,11 +10,14 @@ from typing import Any
 
 from updater.aliases.choice import Alias
 from updater.aliases.controller import AliasReconciler
+from updater.config.delegation import Delegation
 from updater.config.schema import Config
 from updater.coordination.related import Related
 from updater.daemon.controls import ControlsWatcher
 from updater.daemon.gitops import build_gitops
 from updater.daemon.team_status import TeamStatusWriter
+from updater.daemon.update_policies import UpdatePolicies
+from updater.daemon.update_policy_status import StatusWriter
 from updater.daemon.wiring import Outside, build_reconciler
 from updater.decide.own_login import OwnLogin
 from updater.git.branches import Branches
@@ -29,10 +32,12 @@ from updater.kube.writer import Writer
 from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
 from updater.model.image import ImageRef
+from updater.model.policy_ids import namespace_of, policy_name
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.reconcile.reconciler import Reconciler
 from updater.reconcile.result import Result
 from updater.reconcile.status import Listener
@@ -62,6 +67,8 @@ class Components:
     aliases: AliasReconciler | None
     controls: ControlsWatcher | None
     team_status: TeamStatusWriter | None
+    update_policies: UpdatePolicies
+    policy_status: StatusWriter | None
     kinds_changed: asyncio.Event
     """Set when `kind_problems` may give another answer."""
 
@@ -87,10 +94,7 @@ class Components:
 
     def restore_queues(self) -> None:
         """A single pass goes on with the queues for slots that the last one left."""
-        slots = self.reconciler.coordinator.slots
-        slots.restore_queues(
-            self.policies.in_order, lambda key: self.first_of(key) if self.workloads.get(key) else None
-        )
+        self.reconciler.coordinator.slots.restore_queues(self.policies, self.workloads, self.first_of)
 
     def queue(self, work: Callable[[Key], Awaitable[None]]) -> WorkQueue[Key]:
         return WorkQueue(work, _WORKERS, self._lane, _OTHER_POOLS)
@@ -124,6 +128,22 @@ class Components:
         if all(each.synced.is_set() for each in self.workloads.informers.values()):
             self.ledger.releases.expire({each.full_repository for each in in_use}, system_clock())
         self.ledger.releases.prune(each.digest for each in in_use if each.digest)
+        self._forget_deleted_policies()
+
+    def _forget_deleted_policies(self) -> None:
+        """Otherwise a team could fill the ledger with one new name after another."""
+        releases, policies = self.ledger.releases, self.policies
+        gone = {
+            each
+            for each in releases.teams
+            if policy_name(each) not in policies.teams_in(namespace := namespace_of(each))
+            and not policies.why_unlisted(namespace)
+        }
+        if gone:
+            states = self.ledger.states(set(map(namespace_of, gone)))
+            in_use = {policy for each in states for policy in each.policies}
+            former = {policy for each in states for policy in each.entry.holds.former_policies}
+            releases.forget_policies(gone - in_use, keep_failures_of=former)
 
     async def refresh_ledger(self) -> None:
         await self.ledger.refresh()
@@ -141,7 +161,14 @@ class Components:
         images = _parsed(each.image for owned in owners.values() for each in owned)
         is_rolling = self.ledger.sets.has_rollout(key) and (workload is None or workload.status.observed)
         pool = "rollouts" if is_rolling else "git" if any(each.git for each in owners) else ""
-        return Lane((*(each.name for each in owners), *sorted({each.host for each in images})), pool)
+        # A team's lane is its namespace, or it could take more workers by having more UpdatePolicies.
+        return Lane(
+            (
+                *(namespace_of(each.name) or each.name for each in owners),
+                *sorted({each.host for each in images}),
+            ),
+            pool,
+        )
 
 
 def _report_kind(reporter: Reporter, informer: CustomInformer, changed: asyncio.Event, problem: str) -> None:
@@ -198,6 +225,11 @@ async def build(  # noqa: PLR0913 - keywords
         informer.on_problem = partial(_report_kind, reporter, informer, kinds_changed)
     if any(each.git for each in policies.in_order):
         workloads.unselected = {}
+    update_policies = UpdatePolicies(
+        Delegation(config, policies, cluster, cache), policies, workloads, related, reporter
+    )
+    if api and config.policies and (policies.delegates or not dry_run):
+        update_policies.connect(api, config.namespaces, config.interval.total_seconds())
     aliases = [Alias(each.namespace, each.name, each.follow) for each in config.aliases]
     reporter.start_config([each.key for each in aliases])
     own_login = OwnLogin(policies, cluster, ledger)
@@ -269,5 +301,9 @@ async def build(  # noqa: PLR0913 - keywords
             AliasReconciler(api, aliases, config.instance, reporter, dry_run=dry_run) if api else None,
             ControlsWatcher(api, ledger, reporter, reports=not dry_run) if api else None,
             TeamStatusWriter(api, ledger, reporter) if api and config.team_status and not dry_run else None,
+            update_policies,
+            StatusWriter(api, update_policies, policies, workloads, ledger, reporter)
+            if api and not dry_run
+            else None,
             kinds_changed,
         )

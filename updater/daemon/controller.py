@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from time import monotonic
 from typing import NoReturn
@@ -67,6 +67,7 @@ class Controller:
         await components.refresh_ledger()
         try:
             async with asyncio.TaskGroup() as tasks:
+                await self._start_update_policies(tasks)
                 tasks.create_task(self.queue.run())
                 tasks.create_task(self._scanner.queue.run())
                 tasks.create_task(components.ledger.save_periodically(reporter.health_of("ledger")))
@@ -88,6 +89,25 @@ class Controller:
             self._rescans.cancel()
             reporter.metrics.queue_depth.set_function(lambda: 0)
         raise AssertionError
+
+    async def _start_update_policies(self, tasks: asyncio.TaskGroup) -> None:
+        """They come first, or each delegated workload would be reported as held at each start."""
+        update_policies = self._components.update_policies
+        tasks.create_task(update_policies.watch())
+        await update_policies.until_attempted()
+        update_policies.on_change = self._on_update_policies
+        if self._components.policy_status:
+            tasks.create_task(self._components.policy_status.run())
+
+    def _on_update_policies(self, namespace: str, keys: Collection[Key]) -> None:
+        if keys:
+            self._users = None
+            self._enqueue(keys)
+        self._note_for_status(namespace)
+
+    def _note_for_status(self, namespace: str) -> None:
+        if self._components.policy_status:
+            self._components.policy_status.note(namespace)
 
     def refresh(self, repository: str | None = None) -> None:
         """Scans one repository again, or all, and queues the workloads that a change may affect."""
@@ -146,6 +166,7 @@ class Controller:
         self._deadlines.add(result.requeue_at, key)
         self._windows.add(result.window_opens_at, key)
         self._scanner.subscribe(key, result.subscriptions)
+        self._note_for_status(key.namespace)
         if key.kind in RELEASE_KINDS:
             # A reconcile reads its charts, and no watch event tells that they have changed.
             self._users = None
@@ -163,6 +184,8 @@ class Controller:
                 if components.ledger.pop_external_change():
                     self._scanner.clear()
                 components.prune_releases()
+                if components.policy_status:
+                    components.policy_status.follow_the_clock()
                 forget_interned()
                 self._invalidated_at = monotonic()
                 self.refresh()

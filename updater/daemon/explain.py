@@ -56,6 +56,7 @@ async def explain_workload(
         on_report=lambda state, decisions: decided.update({state.key: decisions}),
     ) as components:
         await components.refresh_ledger()
+        await components.update_policies.load(workload.namespace)
         workload = (await components.workloads.fetch(key) or workload) if workload.release else workload
         state = ledger.state_of(workload)
         decisions: Sequence[PolicyDecision] = ()

@@ -24,7 +24,7 @@ from updater.manifests.render.comparer import Comparer
 from updater.manifests.render.renderer import Renderer
 from updater.model.time import Clock
 from updater.net.cache import SingleFlightCache
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.registry.client import Registry
 from updater.targets.chart_patch import ChartPatchTarget
 from updater.targets.chart_readers import ChartReaders

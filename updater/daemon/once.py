@@ -36,7 +36,8 @@ async def run_once(
 
 
 async def _reconcile_all(components: Components, progress: Progress, namespace: str | None) -> bool:
-    listed = await asyncio.gather(*(_list(components, each) for each in components.informers))
+    listed = [await components.update_policies.load(namespace)]
+    listed += await asyncio.gather(*(_list(components, each) for each in components.informers))
     keys = [each for each in components.all_keys() if namespace in {None, each.namespace}]
     for workload in components.workloads.from_files.values():
         components.related.note(workload)
@@ -57,6 +58,8 @@ async def _reconcile_all(components: Components, progress: Progress, namespace: 
         saved = await save_ledger(components)
     if components.team_status:
         await components.team_status.write_changes()
+    if components.policy_status:
+        await components.policy_status.write_all()
     return all(listed) and saved
 
 

@@ -11,7 +11,6 @@ from updater.maintenance.trigger import AlwaysTrigger
 from updater.maintenance.window import Recurring
 from updater.model.text import excerpt
 from updater.model.time import system_clock
-from updater.model.workload import Workload
 from updater.policy.policy import Policy
 
 # Enough for today and the next seven days, also once the day has changed.
@@ -20,7 +19,6 @@ _MAX_WINDOWS = 250
 _MAX_FREEZES = 20
 _MAX_UPCOMING = 3
 _FIRST_GAP_MINUTES = 15
-_ANY_WORKLOAD = Workload("Deployment", "", "")
 
 
 class PolicySummaries:
@@ -43,7 +41,7 @@ class PolicySummaries:
             self._day = today
         for at, (policy, summary) in enumerate(zip(self._policies, self._summaries, strict=True)):
             if not summary.upcoming or summary.upcoming[0].end <= now:
-                self._summaries[at] = summary.replace(upcoming=await _upcoming(_calendar_of(policy), now))
+                self._summaries[at] = summary.replace(upcoming=_upcoming(_calendar_of(policy), now))
             self._summaries[at] = self._summaries[at].replace(problems=self._problems_of(policy))
         if not self._text or self._summaries != before:
             self._text = encode(self._summaries)
@@ -63,7 +61,7 @@ def summarise(policy: Policy, today: date) -> PolicySummary:
     others = () if policy.notify_only else policy.maintenance.triggers
     return PolicySummary(
         name=policy.name,
-        after=policy.rollout.after or "",
+        after=next(iter(policy.rollout.after), ""),
         is_after_remote=policy.rollout.after_remote is not None,
         has_canary=policy.rollout.canary_replicas > 0,
         group_by=policy.group.label if policy.group else "",
@@ -87,9 +85,9 @@ def _calendar_of(policy: Policy) -> Maintenance:
     return Maintenance(triggers, policy.maintenance.freezes)
 
 
-async def _upcoming(calendar: Maintenance, now: datetime) -> tuple[Period, ...]:
+def _upcoming(calendar: Maintenance, now: datetime) -> tuple[Period, ...]:
     spans: list[Span] = []
-    while len(spans) < _MAX_UPCOMING and (start := await calendar.next_window(_ANY_WORKLOAD, now)):
+    while len(spans) < _MAX_UPCOMING and (start := calendar.next_opening(now)):
         now = start + timedelta(hours=1)
         spans += open_spans(calendar, Span(start, now))
     return tuple(Period(start=start, end=end) for start, end in spans[:_MAX_UPCOMING])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from updater.decide.finder import ReleaseFinder
 from updater.kube.queue import Lane, WorkQueue
+from updater.model.policy_ids import config_policy
 from updater.model.time import system_clock
 from updater.model.workload import Key, PullIdentity, Workload
 from updater.reconcile.result import Subscription
@@ -76,7 +77,7 @@ class Scanner:
             if has_changed:
                 self._enqueue(keys)
             else:
-                self._metrics.source_succeeded(subscription.policy.name)
+                self._metrics.source_succeeded(config_policy(subscription.policy.id))
 
     async def _has_changed(self, subscription: Subscription) -> bool:
         policy, repositories = subscription.policy, self._registry.for_identity(subscription.identity)

@@ -5,7 +5,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from time import monotonic, time
+from time import monotonic, thread_time, time
 
 from apscheduler.job import Job
 from apscheduler.jobstores.base import JobLookupError
@@ -105,3 +105,31 @@ class Timers:
 
     def _fire(self, tick: int) -> None:
         self._on_due(self._timers.pop(tick)[1])
+
+
+class Throttle:
+    """Does a namespace's work soon after each request, and lets no namespace have over a tenth of the event loop."""
+
+    def __init__(self, work: Callable[[str], None], min_pause: float = 0) -> None:
+        self._work, self._min_pause = work, min_pause
+        self._timers: dict[str, asyncio.Handle] = {}
+        """Of the work that is due, or of the pause after it."""
+        self._requested: set[str] = set()
+
+    def request(self, namespace: str) -> None:
+        self._requested.add(namespace)
+        if namespace not in self._timers:
+            self._timers[namespace] = asyncio.get_running_loop().call_soon(self._run, namespace)
+
+    def cancel(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def _run(self, namespace: str) -> None:
+        del self._timers[namespace]
+        if namespace in self._requested:
+            self._requested.remove(namespace)
+            began = thread_time()
+            self._work(namespace)
+            pause = max(9 * (thread_time() - began), self._min_pause)
+            self._timers[namespace] = asyncio.get_running_loop().call_later(pause, self._run, namespace)

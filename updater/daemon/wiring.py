@@ -21,7 +21,7 @@ from updater.kube.nodes import Nodes
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.ledger import Ledger
 from updater.model.time import Clock
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.reconcile.dry_run import DryRunObserver, DryRunRecorder, dry_run_targets
 from updater.reconcile.inheritance import PolicyInheritance
 from updater.reconcile.loader import Loader

@@ -9,7 +9,7 @@ from updater.decide.charts import ChartGates, Comparer, one_at_a_time
 from updater.decide.decision import PolicyDecision, considering_window
 from updater.decide.downgrade import DowngradeGate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
-from updater.decide.gates import LedgerGates, earlier_wave
+from updater.decide.gates import LedgerGates, earlier_waves
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.major_version import MajorVersionGate
 from updater.decide.other_controllers import considering_controller
@@ -66,11 +66,13 @@ class Decider:
         def noted(outcome: Outcome, name: str) -> Outcome:
             return considering_running(outcome, state.entry.running.get(name), running[name])
 
-        if reason := policy.reason_to_skip(state.workload):
-            code = "InvalidAnnotation" * team_settings(state.workload).is_invalid
-            skipped = {name: Skipped(reason, each.effective_tag, code=code) for name, each in running.items()}
-            unreadable = dict.fromkeys(unreadable, Skipped(reason)) if state.workload.custom else unreadable
-            return PolicyDecision(policy, {name: noted(skipped[name], name) for name in running} | unreadable)
+        if left_alone := _left_alone(state.workload, policy):
+            unreadable = dict.fromkeys(unreadable, left_alone) if state.workload.custom else unreadable
+            own = {
+                name: replace(left_alone, current_version=each.effective_tag)
+                for name, each in running.items()
+            }
+            return PolicyDecision(policy, {name: noted(own[name], name) for name in running} | unreadable)
         request = state.request("now", self.clock())
         window = await self._window(state, policy, request)
         decision = await self._find_releases(state, policy, running, window, request, version)
@@ -98,7 +100,7 @@ class Decider:
         is_ours_to_write = decision.is_due and window.trigger and policy.review != "manual"
         if is_ours_to_write and decision.plan and decision.plan.hold:
             decision = decision.held(decision.plan.hold)
-        pause = state.pause(self.ledger.controls, policy.name, running, self.clock())
+        pause = state.pause(self.ledger.controls, policy.id, running, self.clock())
         pause = None if policy.notify_only else pause
         # An update that has begun with Jobs says for itself what a closed window or a pause means for it.
         begun = state.rollout.changes if state.rollout and state.rollout.job_hold else ()
@@ -133,7 +135,7 @@ class Decider:
             policy=policy,
             entry=state.entry,
             repositories=repositories,
-            wave=await earlier_wave(policy, self.ledger),
+            waves=await earlier_waves(policy, self.ledger),
             now=self.clock(),
             waive_age=forced or window.critical,
             waive_wave=forced,
@@ -247,6 +249,13 @@ class Decider:
         decision = replace(decision, before=list(filter(None, found[: len(settings.before)])))
         after = f"; after the Jobs for {decision.steps}" * bool(decision.before)
         return decision.with_updates(lambda each: replace(each, reason=each.reason + after))
+
+
+def _left_alone(workload: Workload, policy: Policy) -> Skipped | Held | None:
+    """The outcome of all its containers, if no source is asked."""
+    if reason := policy.reason_to_skip(workload):
+        return Skipped(reason, code="InvalidAnnotation" * team_settings(workload).is_invalid)
+    return Held(policy.problem, hold="policy", code="InvalidPolicy") if policy.problem else None
 
 
 def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:

@@ -1,5 +1,6 @@
 """The gates that read the ledger: a block, a failure, a revert, a stall, `minAge` and `after`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.waves import LocalWave, Wave
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
+from updater.model.policy_ids import config_policy
 from updater.model.time import format_duration, format_instant
 from updater.policy.policy import Policy
 from updater.registry.errors import UnreadableError
@@ -30,7 +32,8 @@ def failure_of(ledger: Ledger, entry: Entry, policy: str, digest: str) -> str:
     """Where the digest failed, as the end of a sentence. Empty if no failure holds it on this workload."""
     if digest in entry.requests.retried:
         return ""
-    releases = (ledger.releases.get(name, digest) for name in (policy, *entry.holds.former_policies))
+    policies = dict.fromkeys((policy, config_policy(policy), *entry.holds.former_policies))
+    releases = (ledger.releases.get(each, digest) for each in policies)
     here = digest in entry.holds.failed and entry.key
     where = next((each.failed for each in releases if each and each.failed), here)
     return f"failed its rollout on {where}" if where else ""
@@ -51,11 +54,10 @@ async def find_block(controls: Controls, image: ImageRef, repositories: Reposito
     return None
 
 
-async def earlier_wave(policy: Policy, ledger: Ledger) -> Wave | None:
-    if remote := policy.rollout.after_remote:
-        return await remote.read()
-    after = policy.rollout.after
-    return LocalWave(ledger, after, f"policy {after}") if after else None
+async def earlier_waves(policy: Policy, ledger: Ledger) -> list[Wave]:
+    local = [LocalWave(ledger, each, f"policy {each}") for each in policy.rollout.after]
+    remote = [await policy.rollout.after_remote.read()] if policy.rollout.after_remote else []
+    return [*remote, *local]
 
 
 def describe_redeploy(redeploy: Redeploy, tag: str | None) -> str:
@@ -73,10 +75,15 @@ class LedgerGates:
     policy: Policy
     entry: Entry
     repositories: Repositories
-    wave: Wave | None
+    waves: Sequence[Wave]
     now: datetime
     waive_age: bool
     waive_wave: bool
+
+    @property
+    def wave(self) -> Wave | None:
+        """The one whose releases are the candidates."""
+        return self.waves[0] if self.waves else None
 
     def in_order(self, **of_the_image: Gate) -> dict[str, Gate]:
         """By the hold that each gives. The first hold is the one reported, so those that last longest come first."""
@@ -96,14 +103,14 @@ class LedgerGates:
         return HoldReason("Blocked", f"{block}; `updater unblock` lifts that") if block else None
 
     async def _readable(self, candidate: Candidate) -> HoldReason | None:
-        if problem := self.ledger.problem_for(self.entry.key, self.policy.name, candidate.image.digest or ""):
+        if problem := self.ledger.problem_for(self.entry.key, self.policy.id, candidate.image.digest or ""):
             reason = f"{candidate.image.tag} waits because the ledger can't be read: {problem}"
             return HoldReason("LedgerUnusable", reason)
         return None
 
     async def _not_failed(self, candidate: Candidate) -> HoldReason | None:
         image = candidate.image
-        if failure := failure_of(self.ledger, self.entry, self.policy.name, image.digest or ""):
+        if failure := failure_of(self.ledger, self.entry, self.policy.id, image.digest or ""):
             return HoldReason("ReleaseFailed", f"{image.tag} {failure}; {RETRY_HINT}")
         return None
 
@@ -136,7 +143,7 @@ class LedgerGates:
     async def _old_enough(self, candidate: Candidate) -> HoldReason | None:
         if self.waive_age or not self.policy.min_age:
             return None
-        release = self.ledger.releases.get(self.policy.name, candidate.image.digest)
+        release = self.ledger.releases.get(self.policy.id, candidate.image.digest)
         due = (release.seen if release else self.now) + self.policy.min_age
         if due <= self.now:
             return None
@@ -155,12 +162,12 @@ class LedgerGates:
             return {}
         running_since = self._running_since(running.digest)
         found: dict[str, list[str]] = {}
-        for release in wave.of(repository) if wave else releases.of(policy.name, repository):
+        for release in wave.of(repository) if wave else releases.of(policy.id, repository):
             same_tag = release.tag == running.effective_tag
             is_older = running_since and (release.seen < running_since or release.digest == running.digest)
             if same_tag and is_older:
                 continue
-            own = releases.get(policy.name, release.digest)
+            own = releases.get(policy.id, release.digest)
             is_old_enough = own is None or self.waive_age or own.seen + policy.min_age <= self.now
             if is_old_enough and not self._why_not_passed(release.digest):
                 digests = found.setdefault(release.tag, [])
@@ -172,15 +179,14 @@ class LedgerGates:
         """Orders the running digest among its tag's other builds, so that an older one never replaces it."""
         if not digest:
             return None
-        known = self.wave.get(digest) if self.wave else self.ledger.releases.get(self.policy.name, digest)
+        known = self.wave.get(digest) if self.wave else self.ledger.releases.get(self.policy.id, digest)
         return known.seen if known else self.entry.runs_since.get(digest, self.now)
 
     def _why_not_passed(self, digest: str) -> HoldReason | None:
-        if (wave := self.wave) is None or self.waive_wave:
-            return None
-        if wave.problem:
-            return HoldReason("AwaitingWave", f"waits for an answer from {wave.name}: {wave.problem}")
-        if (state := result.state if (result := wave.get(digest)) else "waiting") == "passed":
-            return None
-        code, words = _WAVE_STATES[state]
-        return HoldReason(code, f"{words} {wave.name}")
+        for wave in () if self.waive_wave else self.waves:
+            if wave.problem:
+                return HoldReason("AwaitingWave", f"waits for an answer from {wave.name}: {wave.problem}")
+            if (state := result.state if (result := wave.get(digest)) else "waiting") != "passed":
+                code, words = _WAVE_STATES[state]
+                return HoldReason(code, f"{words} {wave.name}")
+        return None

@@ -12,7 +12,8 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.image import ImageRef
 from updater.model.workload import Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.trust.signed import signature_repositories
 
 _MAX_WORKLOADS = 60_000

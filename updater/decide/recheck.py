@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from updater.decide.finder import Candidate, ReleaseFinder
-from updater.decide.gates import LedgerGates, earlier_wave
+from updater.decide.gates import LedgerGates, earlier_waves
 from updater.ledger.ledger import MAX_CONTROLS_AGE, Ledger
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Permission, Rollout
@@ -12,10 +12,12 @@ from updater.maintenance.maintenance import REQUESTED
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
+from updater.model.policy_ids import config_policy
 from updater.model.request import Request
 from updater.model.time import Clock
 from updater.model.workload import Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
 from updater.targets.target import Guard
@@ -26,7 +28,7 @@ _SECONDS_TO_OBEY_A_PAUSE = 2 - MAX_CONTROLS_AGE
 
 
 class WriteNotAllowedError(CheckError):
-    """Maintenance closed, or a pause or a block began, during the reconcile, which then starts again."""
+    """Maintenance closed, a pause or a block began, or a policy changed during the reconcile, which starts again."""
 
     refused = True
 
@@ -47,7 +49,8 @@ class Rechecker:
         # By the previous images, since `select.tags` may not match the new ones.
         previous = {name: change.previous for name, change in rollout.changes.items()}
         for policy, owned in self.policies.owners(workload.with_images(previous)).items():
-            if policy.name == rollout.policy and not policy.notify_only:
+            is_stand_in = policy.problem and policy.id == config_policy(rollout.policy)
+            if (policy.id == rollout.policy or is_stand_in) and not policy.notify_only:
                 return policy if previous.keys() <= {each.name for each in owned} else None
         return None
 
@@ -67,6 +70,9 @@ class Rechecker:
             return "the policy no longer selects the workload"
         if why := policy.reason_to_skip(state.workload) or await self.why_held(state, rollout, policy):
             return why
+        if policy.problem:
+            # It waits for maintenance. Only the mended policy can say whether it still wants the release.
+            return ""
         is_early = rollout.phase == "preparing" and not rollout.follows_migration
         if is_early and rollout.before and rollout.before.steps_checksum != policy.rollout.steps_checksum:
             return "the policy's `before` has changed"
@@ -89,7 +95,7 @@ class Rechecker:
             state.workload, self.clock, request, after_migration=rollout.follows_migration
         )
         state.requeue(window.requeue_at)
-        if pause := state.pause(self.ledger.controls, policy.name, rollout.changes, self.clock()):
+        if pause := state.pause(self.ledger.controls, policy.id, rollout.changes, self.clock()):
             return f"{pause}; `{pause.resume_command}` ends that"
         if window.trigger is None:
             return window.reason
@@ -155,7 +161,13 @@ class Rechecker:
             is_blocked = any(each not in blocks for each in controls.blocks) or any(
                 controls.block_of(ImageRef.parse(each)) for each in images
             )
-            if is_closed or is_blocked or state.pause(controls, policy.name, containers, clock()):
+            is_outdated = state.has_other_owners and state.has_other_owners()
+            if (
+                is_closed
+                or is_blocked
+                or is_outdated
+                or state.pause(controls, policy.id, containers, clock())
+            ):
                 raise WriteNotAllowedError("the write is no longer allowed")
             return min(policy.maintenance.seconds_open(window, clock(), request), _SECONDS_TO_OBEY_A_PAUSE)
 
@@ -168,7 +180,7 @@ class Rechecker:
             policy=policy,
             entry=state.entry,
             repositories=self.registry.for_workload(state.workload),
-            wave=await earlier_wave(policy, self.ledger),
+            waves=await earlier_waves(policy, self.ledger),
             now=self.clock(),
             waive_age=True,
             waive_wave=bool(request and request.force),

@@ -26,7 +26,9 @@ def running_image(ledger: Ledger, state: WorkloadState, policy: Policy, containe
     if policy.is_direct or (running.digest and running.tag):
         return running
     if running.digest:
-        release = ledger.releases.get(policy.name, running.digest)
+        release = next(
+            filter(None, (ledger.releases.get(each.id, running.digest) for each in policy.with_parent)), None
+        )
         return replace(running, tag=release.tag) if release and release.tag else running
     changes = (each.changes.get(container) for each in state.rollouts if each.was_applied)
     change = next((each for each in changes if each and each.is_in_place(str(running))), None)

@@ -26,6 +26,7 @@ from updater.kube.resources import (
     PODS,
     SECRETS,
     SERVICE_ACCOUNTS,
+    SERVICES,
     VOLUME_CLAIMS,
     Object,
     Resource,
@@ -224,6 +225,16 @@ class Cluster:
         if text is None:
             return None
         return base64.b64decode(text) if secret else str(text).encode()
+
+    async def service_spec(self, namespace: str, name: str) -> Object | None:
+        return (await self._get(SERVICES, namespace, name)).get("spec")
+
+    async def ready_pod_address(self, namespace: str, labels: str) -> str:
+        """Of the newest, which is the likeliest to run a release. Empty if none is ready."""
+        items = await self._api.items(PODS, namespace, labels)
+        ready = [each for each in items if (pod := read_pod(each)).ready and not pod.terminating]
+        newest = max(ready, key=lambda each: each["metadata"]["creationTimestamp"], default=None)
+        return str(newest["status"].get("podIP", "")) if newest else ""
 
     async def secrets_labelled(self, namespace: str, labels: str) -> list[Object]:
         return await self._api.items(SECRETS, namespace, labels)

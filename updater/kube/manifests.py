@@ -33,15 +33,25 @@ for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _loader, node: node.value)
 
 
+def _whole_number(loader: _Loader, node: yaml.ScalarNode) -> object:
+    """To YAML 1.1, a window's `22:00` is the number 1320. To kubectl it is text."""
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _whole_number)
+
+
 def read_workloads(
     paths: Iterable[Path],
     namespace: str = "default",
     warn: _Report = lambda _text: None,
     kinds: Kinds | None = None,
+    on_object: Callable[[Object, str], None] = lambda _item, _source: None,
 ) -> list[Workload]:
     """The workloads in files and folders. `-` is standard input, and `namespace` is for objects that have none.
 
     A file that was named must be readable. One in a folder is left out with a warning.
+    `on_object` gets each object of any kind, with the name of its file.
     """
     found: dict[Key, tuple[str, Workload]] = {}
 
@@ -56,10 +66,12 @@ def read_workloads(
         for file in files:
             name = "standard input" if str(file) == "-" else str(file)
             try:
-                documents = _documents(file, name)
+                documents = list(_objects(_documents(file, name)))
             except ConfigError as error:
                 on_problem(str(error))
                 continue
+            for item in documents:
+                on_object(item, name)
             objects = _of_known_kinds(documents, name, kinds or Kinds(), warn)
             for workload in _workloads_in(objects, name, namespace, on_problem):
                 if earlier := found.get(workload.key):
@@ -105,13 +117,15 @@ def _documents(path: Path, name: str) -> list[Any]:
         raise ConfigError(f"{name} is not YAML text") from None
 
 
-def _of_known_kinds(
-    documents: list[Any], source: str, kinds: Kinds, warn: _Report
-) -> Iterator[tuple[Kind, Object]]:
+def _objects(documents: list[Any]) -> Iterator[Object]:
     for item in (each for each in documents if isinstance(each, dict)):
-        if isinstance(item.get("items"), list):
-            yield from _of_known_kinds(item["items"], source, kinds, warn)
-            continue
+        yield from _objects(item["items"]) if isinstance(item.get("items"), list) else [item]
+
+
+def _of_known_kinds(
+    documents: list[Object], source: str, kinds: Kinds, warn: _Report
+) -> Iterator[tuple[Kind, Object]]:
+    for item in documents:
         kind = kinds.get(kind_name(str(item.get("apiVersion", "")), str(item.get("kind"))))
         if kind is None or kind.name in RELEASE_KINDS:
             continue

@@ -60,6 +60,13 @@ class WorkloadCache:
         for informer in self.informers.values():
             yield from informer.items.values()
 
+    def in_namespace(self, namespace: str) -> list[Workload]:
+        informers = (each for each in self.informers.values() if each.namespace in {None, namespace})
+        listed = [
+            workload for each in informers for name, workload in each.items.items() if name[0] == namespace
+        ]
+        return [each for each in self.from_files.values() if each.namespace == namespace] + listed
+
     def informer_for(self, key: Key) -> Informer[Workload] | None:
         return self.informers.get((key.kind, key.namespace)) or self.informers.get((key.kind, None))
 

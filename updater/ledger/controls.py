@@ -12,6 +12,7 @@ from pydantic import AwareDatetime
 from updater.kube.resources import Object
 from updater.ledger.stored import Stored
 from updater.model.image import ImageRef
+from updater.model.policy_ids import is_team_policy, names_of
 from updater.model.record import OutcomeName, Record
 from updater.model.request import Requester
 from updater.model.text import excerpt
@@ -50,6 +51,8 @@ class Control(Stored):
 
     @property
     def key(self) -> str:
+        if is_team_policy(self.policy):
+            return f"team-pause.{self.policy.replace('/', '.')}"
         if not self.image:
             return f"pause.{self.policy}".removesuffix(".")
         image = ImageRef.parse(self.image)
@@ -61,6 +64,10 @@ class Control(Stored):
     @property
     def requester(self) -> Requester:
         return Requester(self.by, self.reason)
+
+    @property
+    def ends_at(self) -> datetime:
+        return self.until or datetime.max.replace(tzinfo=UTC)
 
     @property
     def resume_command(self) -> str:
@@ -140,10 +147,15 @@ class Controls:
     def blocks(self) -> list[Control]:
         return [each for each in self.all.values() if each.image and not each.is_lifted]
 
+    def is_intact(self, control: Control) -> bool:
+        """A damaged entry pauses everything, and no command can end that."""
+        return self.all.get(control.key) is control
+
     def pause_of(self, policies: Collection[str], now: datetime) -> Control | None:
-        """The one that lasts longest."""
-        pauses = [each for each in self.pauses(now) if each.policy in {"", *policies}] if self.all else []
-        return max(pauses, key=lambda each: (each.until is None, each.until or _EPOCH), default=None)
+        """The one that lasts longest. A pause of a policy covers the UpdatePolicies that refine it."""
+        names = {""}.union(*map(names_of, policies)) if self.all else ()
+        pauses = [each for each in self.pauses(now) if each.policy in names]
+        return max(pauses, key=lambda each: each.ends_at, default=None)
 
     def block_of(self, image: ImageRef) -> Control | None:
         return next((each for each in self.blocks if each.covers(image)), None)

@@ -139,7 +139,7 @@ class Holds(Stored):
     interrupted: tuple[str, ...] = ()
     """The digests of an update that lost its window while its Jobs ran, until the next write."""
     former_policies: tuple[str, ...] = ()
-    """Policies that owned the workload until they left the config. Their failed digests stay held here."""
+    """The UpdatePolicies that it has left, and policies that left the config. Their failed digests stay held here."""
     paused_under: dict[str, str] = Field(default_factory=dict)
     """By container: the paused policy that it has left. That pause covers it to its end."""
 

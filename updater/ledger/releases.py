@@ -16,6 +16,7 @@ from pydantic.dataclasses import dataclass
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
 from updater.ledger.update_sets import Change
 from updater.model.image import ImageRef
+from updater.model.policy_ids import is_team_policy
 
 _SHARDS = 8
 _MAX_PER_REPOSITORY = 200
@@ -87,6 +88,8 @@ class Releases:
         self.shards = [Shard(f"{instance}-releases-{n}", instance, self._index) for n in range(_SHARDS)]
         self._by_name: dict[str, Release] = {}
         self._by_repository: dict[tuple[str, str], dict[str, Release]] = {}
+        self._teams_by_digest: dict[str, set[str]] = {}
+        self._teams_by_repository: dict[str, set[str]] = {}
         self._considered: set[str] = set()
         self.policies_ignoring_age: Collection[str] = ()
 
@@ -111,6 +114,25 @@ class Releases:
         """The latest first."""
         found = self._by_repository.get((policy, repository), {}).values()
         return sorted(found, key=lambda each: each.seen, reverse=True)
+
+    def teams_with(self, digest: str) -> Collection[str]:
+        """The ids of the UpdatePolicies that know it."""
+        return self._teams_by_digest.get(digest, ())
+
+    def teams_on(self, repository: str) -> Collection[str]:
+        return self._teams_by_repository.get(repository, ())
+
+    @property
+    def teams(self) -> set[str]:
+        return set().union(*self._teams_by_repository.values())
+
+    def has_failures(self, policy: str) -> bool:
+        groups = (group for (name, _), group in self._by_repository.items() if name == policy)
+        return any(each.failed for group in groups for each in group.values())
+
+    def forget_policies(self, policies: Collection[str], keep_failures_of: Collection[str]) -> None:
+        theirs = (each for each in self if each.policy in policies)
+        self._forget([each for each in theirs if not (each.failed and each.policy in keep_failures_of)])
 
     def __iter__(self) -> Iterator[Release]:
         return iter(self._by_name.values())
@@ -190,8 +212,20 @@ class Releases:
         if old := self._by_name.pop(name, None):
             group = self._by_repository[old.policy, old.repository]
             del group[name]
+            _discard(self._teams_by_digest, old.digest, old.policy)
             if not group:
                 del self._by_repository[old.policy, old.repository]
+                _discard(self._teams_by_repository, old.repository, old.policy)
         if release:
             self._by_name[name] = release
             self._by_repository.setdefault((release.policy, release.repository), {})[name] = release
+            if is_team_policy(release.policy):
+                self._teams_by_digest.setdefault(release.digest, set()).add(release.policy)
+                self._teams_by_repository.setdefault(release.repository, set()).add(release.policy)
+
+
+def _discard(index: dict[str, set[str]], key: str, policy: str) -> None:
+    if key in index:
+        index[key].discard(policy)
+        if not index[key]:
+            del index[key]

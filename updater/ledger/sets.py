@@ -13,6 +13,7 @@ from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recoun
 from updater.ledger.shard import Shard
 from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.interning import interned
+from updater.model.policy_ids import config_policy
 from updater.model.workload import Key, Workload
 
 
@@ -179,7 +180,8 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
     active = [each for each in rollouts if each.takes_slot]
     holders = rollouts if update.keeps_slot and update.began and not active else active
     releases = ((None if is_alone else one.key, one.policy, each) for one in active for each in one.digests)
-    slots, is_in_flight = {each.policy for each in holders}, any(each.is_in_flight for each in rollouts)
+    slots = {policy for each in holders for policy in (each.policy, config_policy(each.policy))}
+    is_in_flight = any(each.is_in_flight for each in rollouts)
     summary = _Summary(
         () if is_alone else members,
         tuple(slots),

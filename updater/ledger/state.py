@@ -1,6 +1,6 @@
 """A workload together with all that the ledger knows of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import attrgetter
@@ -9,6 +9,7 @@ from typing import Any
 from updater.ledger.controls import Control, Controls
 from updater.ledger.entries import Entry
 from updater.ledger.update_sets import Permission, Rollout
+from updater.model.policy_ids import names_of
 from updater.model.request import Request, Verb
 from updater.model.workload import Key, Workload
 
@@ -39,6 +40,8 @@ class WorkloadState:
     invalid_annotations: list[str] = field(default_factory=list)
     """What the workload's own team must mend. It is no fault of the install."""
     requeue_at: datetime | None = None
+    has_other_owners: Callable[[], bool] | None = None
+    """Whether an UpdatePolicy has come, changed or gone for it since this reconcile began."""
 
     @property
     def key(self) -> Key:
@@ -70,8 +73,13 @@ class WorkloadState:
 
     @property
     def policies(self) -> set[str]:
-        """The policies that the ledger names as the workload's."""
+        """The ids of the policies that the ledger names as the workload's."""
         return {each.policy for each in self.entry.offered.values()} | {each.policy for each in self.rollouts}
+
+    @property
+    def policy_names(self) -> set[str]:
+        """With those of their parents."""
+        return set().union(*map(names_of, self.policies))
 
     def finished(self, container: str) -> Rollout | None:
         """The rollout that gave the container its image."""

@@ -12,6 +12,7 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.migration import from_format_2
 from updater.ledger.shard import FORMAT, MAX_SHARD_BYTES, LedgerError
 from updater.ledger.update_sets import UpdateSet
+from updater.model.policy_ids import names_of
 from updater.model.workload import PREFIX, without_other_namespaces
 
 TEAM_LABEL = PREFIX + "team-status"
@@ -35,7 +36,8 @@ def encode(
     policies = {"", *(each.policy for update in sets.values() for each in update.rollouts())}
     for entry in entries:
         policies.update(entry.holds.paused_under.values(), (each.policy for each in entry.offered.values()))
-    controls = {each.key: each.encode() for each in pauses if each.policy in policies}
+    names = set().union(*map(names_of, policies))
+    controls = {each.key: each.encode() for each in pauses if each.policy in names}
     for kept in (entries, [each.replace(history=()) for each in entries]):
         rows = {
             name: [each.as_json() for each in values]

@@ -60,6 +60,8 @@ class Maintenance:
     triggers: Sequence[Trigger]
     freezes: Sequence[Freeze] = ()
     open_on_error: Sequence[Trigger] = ()
+    problem: str = ""
+    """Why its settings are unknown. Not even `updater now --force` opens it then."""
 
     @property
     def differs_by_workload(self) -> bool:
@@ -100,6 +102,8 @@ class Maintenance:
         after_migration: bool = False,
     ) -> WindowState:
         """After a migration, only a freeze closes it."""
+        if self.problem:
+            return WindowState(None, self.problem)
         fired, failed = await self._evaluate_triggers(workload, clock)
         now = clock()
         errors = tuple(f"the {each.name} trigger can't be evaluated: {error}" for each, error in failed)
@@ -162,6 +166,21 @@ class Maintenance:
                 if is_predictable(trigger):
                     openings += filter(None, [await self._first_unfrozen(trigger, workload, start)])
         return min(openings, default=None)
+
+    def next_opening(self, start: datetime) -> datetime | None:
+        """As `next_window`, by the triggers that are the same for every workload."""
+        while True:
+            spans = (each.next_span(start) for each in self.triggers if isinstance(each, Recurring))
+            opening = (
+                start
+                if self._is_always_open
+                else min((max(start, each.start) for each in spans if each), default=None)
+            )
+            if not (
+                ends := [each.span.end for each in self.freezes if opening and each.span.covers(opening)]
+            ):
+                return opening
+            start = max(ends)
 
     async def _first_unfrozen(
         self, trigger: Predictable, workload: Workload, start: datetime

@@ -87,15 +87,15 @@ class Recurring(ABC):
         return await self.next_opening(workload, now) == now
 
     async def next_opening(self, workload: Workload, start: datetime) -> datetime | None:  # noqa: ARG002 - the protocol's
-        span = self._next_span(start)
+        span = self.next_span(start)
         return max(start, span.start) if span else None
 
     def open_until(self, now: datetime) -> datetime:
         """The end of the window that is open, or `now` if none is."""
-        span = self._next_span(now)
+        span = self.next_span(now)
         return span.end if span and span.covers(now) else now
 
-    def _next_span(self, start: datetime) -> Span | None:
+    def next_span(self, start: datetime) -> Span | None:
         # Thousands of workloads ask about the same span.
         if not self._known or not self._known[0] <= start < self._known[1].end:
             span = next(self.spans(start), None)

@@ -26,6 +26,7 @@ Hold = Literal[
     "blocked",
     "render",
     "job",
+    "policy",
 ]
 Command = Literal["", "rollback", "retry", "approve", "now", "explain", "history", "resume", "unblock"]
 
@@ -157,6 +158,9 @@ HOLDS = {
     "JobOverdue": HoldRule(
         "job", "change", 23, "A Job before the update has outlasted its deadline",
         "nothing, until that Job ends or is deleted", "explain", needs_a_person=True),
+    "InvalidPolicy": HoldRule(
+        "policy", "change", 24, "Not updated; its UpdatePolicy is invalid, or can't be read",
+        "nothing, until its UpdatePolicy is valid and can be read", "explain", needs_a_person=True),
     "JobRunning": HoldRule(
         "job", "rollout", 128, "Runs its Jobs before the update",
         "{version} is written once its Jobs have succeeded", takes_approval=True),

@@ -37,7 +37,7 @@ class Pattern:
         self._seconds = seconds
         self._slow_text: str | None = None
         try:
-            _check_size(text)
+            check_size(text)
             re.compile(text)
             self._compiled = regex.compile(_escape_plain_braces(text), cache_pattern=False)
         except (re.error, regex.error, ValueError, OverflowError, RecursionError) as error:
@@ -85,7 +85,7 @@ def _escape_plain_braces(text: str) -> str:
     return re.sub(r"(\\N\{|\\.|\{\d*,?\d*\})|\{", lambda found: found[1] or r"\{", text, flags=re.DOTALL)
 
 
-def _check_size(text: str) -> None:
+def check_size(text: str, max_expanded: int = MAX_EXPANDED_LENGTH) -> None:
     """Compiling has no timeout. It recurses into groups, and writes `(ab){3}` out as `ababab`."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"it is longer than the limit of {MAX_LENGTH:,} characters")
@@ -107,7 +107,5 @@ def _check_size(text: str) -> None:
         open_groups[-1] += added
         if len(open_groups) - 1 > MAX_NESTING:
             raise ValueError(f"its parentheses nest deeper than the limit of {MAX_NESTING}")
-        if open_groups[-1] > MAX_EXPANDED_LENGTH:
-            raise ValueError(
-                f"its repeats expand to more than the limit of {MAX_EXPANDED_LENGTH:,} characters"
-            )
+        if open_groups[-1] > max_expanded:
+            raise ValueError(f"its repeats expand to more than the limit of {max_expanded:,} characters")

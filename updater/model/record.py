@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, Self, get_args
 
 from updater.model.kinds import RELEASE_KINDS, kind_fields
+from updater.model.policy_ids import config_policy, policy_name
 from updater.model.request import Requester
 from updater.model.text import shortened
 from updater.model.workload import Key
@@ -72,6 +73,8 @@ class Record:
     namespace: str
     name: str
     policy: str
+    parent_policy: str | None = None
+    """For an UpdatePolicy: the policy of the config that it refines."""
     reason: str
     """For people. No code reads it."""
     reason_code: str = ""
@@ -108,6 +111,7 @@ class Record:
 
     @classmethod
     def about(cls, key: Key, outcome: OutcomeName, policy: str, reason: str, **details: str | None) -> Self:
+        """`policy` is an id."""
         kind, namespace, name = key
         return cls(
             reason_code=details.pop("reason_code", None) or outcome,
@@ -115,7 +119,8 @@ class Record:
             kind=kind,
             namespace=namespace,
             name=name,
-            policy=policy,
+            policy=(shown := policy_name(policy)),
+            parent_policy=None if shown == policy else config_policy(policy),
             reason=shortened(reason),
             **details,
         )
@@ -125,12 +130,16 @@ class Record:
         return Key(self.kind, self.namespace, self.name)
 
     @property
+    def config_policy(self) -> str:
+        return self.parent_policy or self.policy
+
+    @property
     def level(self) -> Literal["info", "warning", "error"]:
         if self.outcome in FAILURE_OUTCOMES or self.outcome in {"RolloutFailed", "JobFailed"}:
             return "error"
         alarming = (
             self.pending in FAILURE_OUTCOMES
-            or self.hold == "state"
+            or self.hold in {"state", "policy"}
             or self.redeployed_by
             or self.outcome in {"RolledBack", "RolloutStalled", "SyncTerminated", "Paused", "Blocked"}
         )

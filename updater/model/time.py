@@ -11,6 +11,7 @@ YEARS = range(1970, 9000)
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _TERM = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ms|us|µs|ns|d|h|m|s)"
+DURATION = f"^(0|({_TERM})+)$"
 _MAX_DURATION = timedelta(days=3650)
 
 

@@ -19,6 +19,13 @@ class LocalAddressError(OSError):
     """The address may be a sidecar's, or a cloud's metadata service."""
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def is_local(host: str) -> bool:
     """False for a name."""
     try:

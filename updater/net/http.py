@@ -6,6 +6,7 @@ import ipaddress
 import json
 import os
 import re
+import socket
 import ssl
 import urllib.request
 import zlib
@@ -17,6 +18,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import aiohttp
+from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from updater.model.errors import CheckError
@@ -168,6 +170,20 @@ def _exempts(entry: str, url: URL) -> bool:
         return entry == "*" or host == name or host.endswith(f".{name}")
 
 
+class _FixedResolver(aiohttp.ThreadedResolver):
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        self._address = address
+
+    async def resolve(
+        self,
+        host: str,  # noqa: ARG002 - an override
+        port: int = 0,
+        family: socket.AddressFamily = socket.AF_INET,
+    ) -> list[ResolveResult]:
+        return await super().resolve(self._address, port, family)
+
+
 class Http:
     def __init__(
         self,
@@ -175,8 +191,13 @@ class Http:
         *,
         follows_redirects: bool = True,
         uses_proxy: bool = True,
+        address: str = "",
     ) -> None:
-        """With `may_be_local`, no other URL gets a connection to a loopback or link-local address."""
+        """With `may_be_local`, no other URL gets a connection to a loopback or link-local address.
+
+        With an IP `address`, every name stands for that.
+        """
+        self._resolver = _FixedResolver(address) if address else None
         self._may_be_local, self._follows_redirects = may_be_local, follows_redirects
         self._uses_proxy = uses_proxy
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
@@ -256,7 +277,7 @@ class Http:
         if refuses_local not in self._sessions:
             self._sessions[refuses_local] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
-                    limit=0, socket_factory=remote_socket if refuses_local else None
+                    limit=0, resolver=self._resolver, socket_factory=remote_socket if refuses_local else None
                 ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 headers={"User-Agent": USER_AGENT, "Accept-Encoding": "gzip"},

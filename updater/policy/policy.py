@@ -1,15 +1,13 @@
-"""A policy, as the config builds it, and which policy owns which container."""
+"""A policy, as the config or an UpdatePolicy builds it."""
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 from typing import Literal, Self
 
-from cachetools import LRUCache
-
-from updater.checks.check import MetricCheck
+from updater.checks.check import MetricCheck, UnknownCheck
 from updater.checks.http import HttpCheck
 from updater.checks.job import JobCheck, JobStep
 from updater.ledger.update_sets import Change, NoRollback, Review, Settings, TargetName
@@ -17,10 +15,9 @@ from updater.maintenance.maintenance import Maintenance
 from updater.model.chart import ChartSource
 from updater.model.image import ImageRef
 from updater.model.platform import Platform
+from updater.model.policy_ids import team_policy_id
 from updater.model.workload import (
-    CANARY_LABEL,
     TELEPORT_SKIP_ANNOTATION,
-    Container,
     Key,
     Workload,
 )
@@ -33,11 +30,8 @@ from updater.sources.narrowed import NarrowedGetter
 from updater.trust.validator import Validator
 
 SYNC_TIMEOUT = timedelta(minutes=15)
-_MAX_CONTAINERS = 50
+MAX_CONTAINERS = 50
 _settings = lru_cache(maxsize=256)(Settings)
-_MAX_RECENT = 1024
-_MAX_NAMESPACES = 10_000
-_OUR_NAME = "kube-image-updater"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,13 +68,13 @@ class RolloutSettings:
     """Zero for no canary."""
     manual_promotion: bool
     approval: bool
-    after: str | None
-    """A policy of this install."""
+    after: tuple[str, ...]
+    """Policies of this install, by name. An UpdatePolicy may add one to its parent's."""
     after_remote: RemoteWave | None
     max_restarts: int
     reapply_after_redeploy: bool
     before: Sequence[JobStep]
-    checks: Sequence[MetricCheck | HttpCheck]
+    checks: Sequence[MetricCheck | HttpCheck | UnknownCheck]
     """Those that only read, and so can judge anyone's deploy."""
     job_checks: Sequence[JobCheck]
 
@@ -121,6 +115,8 @@ class GitSettings:
 class GroupSettings:
     label: str
     order: tuple[Globs, ...]
+    owner: str
+    """The name of the policy that sets it. An UpdatePolicy that doesn't leaves its workloads in their groups."""
 
     def step_of(self, workload: Workload) -> int:
         """A name that matches no glob goes last."""
@@ -147,6 +143,31 @@ class Policy:
     """Empty if the nodes or the running image decide."""
     git: GitSettings | None = None
     """None to patch the cluster."""
+    delegates: bool = False
+    parent: "Policy | None" = None
+    """For an UpdatePolicy: the policy of the config that it refines. `selection` is then the parent's."""
+
+    @property
+    def id(self) -> str:
+        return team_policy_id(self.name, self.parent.name) if self.parent else self.name
+
+    @property
+    def problem(self) -> str:
+        """Why it updates nothing at present."""
+        return self.maintenance.problem
+
+    @property
+    def with_parent(self) -> Sequence["Policy"]:
+        return (self, self.parent) if self.parent else (self,)
+
+    def held(self, problem: str, *, may_have_checks: bool) -> Self:
+        """For settings that can't be known. Its rollouts are still judged, and can't pass without their checks."""
+        unknown = [UnknownCheck(problem)] * may_have_checks
+        return replace(
+            self,
+            maintenance=Maintenance((), problem=problem),
+            rollout=replace(self.rollout, checks=[*self.rollout.checks, *unknown]),
+        )
 
     @property
     def target(self) -> TargetName:
@@ -229,8 +250,8 @@ class Policy:
 
 def _why_left_alone(workload: Workload) -> str:
     """By any policy."""
-    if len(workload.containers) > _MAX_CONTAINERS:
-        return f"the pod has more than the limit of {_MAX_CONTAINERS} containers"
+    if len(workload.containers) > MAX_CONTAINERS:
+        return f"the pod has more than the limit of {MAX_CONTAINERS} containers"
     if workload.deleting:
         return "the workload is being deleted"
     if workload.paused:
@@ -238,66 +259,3 @@ def _why_left_alone(workload: Workload) -> str:
     if workload.is_flagger_primary:
         return f"it is Flagger's copy of {workload.name.removesuffix('-primary')}, which is the one to update"
     return workload.custom.problem if workload.custom else ""
-
-
-Owners = Mapping[Policy, Sequence[Container]]
-
-
-@dataclass(frozen=True, slots=True)
-class Policies:
-    in_order: Sequence[Policy]
-    own_pod: tuple[str, str] | None = None
-    """The namespace and name of the pod that we run in."""
-    _by_namespace: LRUCache[str, list[Policy]] = field(default_factory=lambda: LRUCache(_MAX_NAMESPACES))
-    _recent: dict[int, tuple[Workload, Owners]] = field(default_factory=dict)
-    """By `id`. A reconcile asks about the same workload many times."""
-
-    def owner_by_container(self, workload: Workload) -> dict[str, Policy]:
-        return {each.name: policy for policy, owned in self.owners(workload).items() for each in owned}
-
-    def may_own(self, workload: Workload) -> Collection[Policy]:
-        """For an Application or a HelmRelease, whatever its charts turn out to be."""
-        if workload.release is None:
-            return self.owners(workload).keys()
-        selecting = (each for each in self.in_order if each.selection.selects_workload(workload))
-        return [] if self._is_ours(workload) else list(selecting)
-
-    def named(self, name: str) -> Policy | None:
-        return next((each for each in self.in_order if each.name == name), None)
-
-    def owners(self, workload: Workload) -> Owners:
-        """The first policy that selects a container owns it."""
-        if id(workload) not in self._recent:
-            if len(self._recent) >= _MAX_RECENT:
-                self._recent.clear()
-            self._recent[id(workload)] = workload, self._select(workload)
-        return self._recent[id(workload)][1]
-
-    def _select(self, workload: Workload) -> Owners:
-        owned: dict[Policy, list[Container]] = {}
-        free = [] if self._is_ours(workload) else list(workload.containers)
-        for policy in self._for_namespace(workload.namespace):
-            selected = free and policy.selection.selects_workload(workload)
-            if selected and (taken := list(filter(policy.selection.selects_container, free))):
-                # A pod beyond the limit is skipped, and one record is enough to say so.
-                owned[policy] = taken if len(workload.containers) <= _MAX_CONTAINERS else taken[:1]
-                free = [each for each in free if each not in taken]
-        return owned
-
-    def _for_namespace(self, namespace: str) -> list[Policy]:
-        if (found := self._by_namespace.get(namespace)) is None:
-            found = self._by_namespace[namespace] = [
-                each for each in self.in_order if each.selection.selects_namespace(namespace)
-            ]
-        return found
-
-    def _is_ours(self, workload: Workload) -> bool:
-        """The updater itself and its canaries are never selected."""
-        if CANARY_LABEL in workload.labels or workload.labels.get("app.kubernetes.io/name") == _OUR_NAME:
-            return True
-        if workload.release:
-            return any(map(self._is_ours, workload.release.workloads))
-        if self.own_pod is None or self.own_pod[0] != workload.namespace:
-            return False
-        generated_parts = 2 if workload.kind in {"Deployment", "CronJob"} else 1
-        return self.own_pod[1].rsplit("-", generated_parts)[0] == workload.name

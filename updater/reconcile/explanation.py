@@ -12,10 +12,12 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
 from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated, ignoring_window
+from updater.model.policy_ids import config_policy
 from updater.model.record import Record
 from updater.model.time import format_instant
 from updater.model.workload import Container, Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.policy.selection import mismatches
 from updater.reconcile.next_steps import Commands, describe_next, describe_rollout
 
@@ -137,18 +139,29 @@ class Explainer:
         return Explanation(**self.workload.key.fields, containers=containers, warnings=warnings)
 
     def _matches(self, container: Container, owner: Policy | None) -> Iterator[PolicyMatch]:
+        first = config_policy(owner.id) if owner else ""
         for policy in self.policies.in_order:
-            if policy is owner:
-                reason = "is the first that selects it"
+            if policy.name == first:
+                reason = "is the first that selects it" + ", and delegates" * bool(owner and owner.parent)
             elif failed := "; ".join(mismatches(policy.selection, self.workload, container)):
                 reason = failed
             elif owner:
-                reason = f"selects it too, but {owner.name} comes first"
+                reason = f"selects it too, but {first} comes first"
             elif self.policies.owners(self.workload):
                 reason = "selects it, but skips a pod with so many containers"
             else:
                 reason = "would select it, but the updater never updates itself or its own canaries"
-            yield PolicyMatch(policy.name, policy is owner, reason)
+            yield PolicyMatch(policy.name, bool(owner and policy.name == owner.name), reason)
+        for name, team in self.policies.teams_in(self.workload.namespace).items():
+            if failed := "; ".join(mismatches(team.selection, self.workload, container)):
+                reason = failed
+            elif owner is None or owner.parent is None:
+                reason = "selects it, but no policy of the config delegates it"
+            elif name == owner.name:
+                reason = "; ".join(filter(None, [f"refines {first}", team.ignored.get(owner.parent)]))
+            else:
+                reason = f"selects it too, but {owner.name} is older"
+            yield PolicyMatch(name, bool(owner and name == owner.name), reason)
 
     def _gates(self, first: PolicyDecision, last: PolicyDecision, container: str) -> Iterator[GateAnswer]:
         """`last` is the forecast that has come furthest, since a reconcile doesn't look past a closed window."""
@@ -160,7 +173,7 @@ class Explainer:
         else:
             opens = f"; the next window opens at {format_instant(at)}" if (at := window.next_window) else ""
             yield GateAnswer("maintenance", "hold", window.reason + opens)
-        pause = self.state.pause(self.ledger.controls, policy.name, first.outcomes, self.now)
+        pause = self.state.pause(self.ledger.controls, policy.id, first.outcomes, self.now)
         yield GateAnswer("pause", "hold", str(pause)) if pause else GateAnswer("pause", "pass")
         outcome = last.outcomes[container]
         if not outcome.next_version:

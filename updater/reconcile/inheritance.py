@@ -1,16 +1,18 @@
-"""Hands what a workload had under one policy on to the policy that takes it over: slots, failures and pauses."""
+"""Hands what a workload had under one policy on to the policy that takes it over: rollouts, failures and pauses."""
 
 import asyncio
+from collections.abc import Callable, Iterable, Mapping
 
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout
+from updater.ledger.update_sets import Rollout, UpdateSet
 from updater.model.image import ImageRef
+from updater.model.policy_ids import config_policy, is_team_policy, names_of
 from updater.model.time import Clock
-from updater.model.workload import Key
-from updater.policy.policy import Policies
+from updater.model.workload import Key, Workload
+from updater.policy.policies import Policies
 
 _MAX_FORMER_POLICIES = 5
 
@@ -27,49 +29,94 @@ class PolicyInheritance:
         if stored <= self._names or ledger.problem:
             return
         async with self._lock:
-            await self._workloads.wait_until_listed()
-            vanished = stored - self._names
-            for state in [each for each in ledger.states() if each.policies & vanished] if vanished else ():
-                former = dict.fromkeys(
-                    [*state.entry.holds.former_policies, *sorted(state.policies & vanished)]
-                )
-                state.set_holds(former_policies=tuple(former)[-_MAX_FORMER_POLICIES:])
-                ledger.workloads.put(state.entry)
-            for name, update in list(ledger.sets) if vanished else ():
-                batches = {
-                    n: each.replace(members=tuple(map(self._inherit, each.members)))
-                    for n, each in update.batches.items()
-                }
-                ledger.sets.put(name, update.replace(batches=batches))
-            stored -= vanished
+            if vanished := {each for each in stored if config_policy(each) not in self._names}:
+                await self._workloads.wait_until_listed()
+                for state in [each for each in ledger.states() if each.policies & vanished]:
+                    own = sorted(state.policies & vanished)
+                    _add_former_policies(state, [*map(config_policy, own), *own])
+                    ledger.workloads.put(state.entry)
+                for name, update in list(ledger.sets):
+                    ledger.sets.put(name, _with_each(update, self._after_its_policy_has_left))
+            stored -= vanished | {each for each in stored if config_policy(each) in self._names}
 
-    def carry_pauses(self, state: WorkloadState, stored: Entry | None) -> None:
-        """A pause covers the containers that its policy had, even if it is renamed or they move to another."""
-        if stored is None or not (self._ledger.controls.all or stored.holds.paused_under):
+    def carry_holds(self, state: WorkloadState, stored: Entry | None) -> None:
+        """A pause covers the containers that its policy had, and so does a failure under an UpdatePolicy."""
+        state.has_other_owners = (
+            self._policies.change_detector(state.workload) if self._policies.delegates else None
+        )
+        if stored is None or self._ledger.problem:
             return
-        paused = {each.policy for each in self._ledger.controls.pauses(self._clock())}
-        owners = self._owners(state.key)
-        before = [(name, each.policy) for name, each in stored.offered.items()]
-        before += stored.holds.paused_under.items()
-        under = {name: policy for name, policy in before if policy in paused and policy != owners.get(name)}
-        if under != state.entry.holds.paused_under and not self._ledger.problem:
+        before = {name: each.policy for name, each in stored.offered.items()}
+        has_pauses = self._ledger.controls.all or stored.holds.paused_under
+        if not has_pauses and not any(map(is_team_policy, before.values())):
+            return
+        owners = self._owners(self._workloads.get(state.key))
+        left = (each for name, each in before.items() if is_team_policy(each) and each != owners.get(name))
+        _add_former_policies(state, filter(self._ledger.releases.has_failures, left))
+        pauses, under = self._ledger.controls.pauses(self._clock()), dict[str, str]()
+        for name, policy in (*before.items(), *stored.holds.paused_under.items()):
+            former = names_of(policy) - names_of(owners.get(name, ""))
+            own = [each for each in pauses if each.policy in former]
+            under |= {name: max(own, key=lambda each: each.ends_at).policy} if own else {}
+        if under != state.entry.holds.paused_under:
             state.set_holds(paused_under=under)
 
-    def _inherit(self, rollout: Rollout) -> Rollout:
-        if rollout.policy in self._names:
+    def among_teams(self, update: UpdateSet, states: Mapping[Key, WorkloadState]) -> UpdateSet:
+        """Rollouts follow their containers between a policy and the UpdatePolicies that refine it."""
+
+        def inherit(rollout: Rollout) -> Rollout:
+            if self._policies.why_unlisted(rollout.key.namespace):
+                return rollout
+            # By the previous images, since `select.tags` may not match the new ones.
+            previous = {name: change.previous for name, change in rollout.changes.items()}
+            heir = self._heir(rollout, states[rollout.key].workload.with_images(previous))
+            return (
+                self._under(heir, rollout)
+                if config_policy(heir) == config_policy(rollout.policy)
+                else rollout
+            )
+
+        has_teams = self._policies.delegates or any(is_team_policy(each.policy) for each in update.rollouts())
+        return _with_each(update, inherit) if has_teams and not self._ledger.problem else update
+
+    def _after_its_policy_has_left(self, rollout: Rollout) -> Rollout:
+        if config_policy(rollout.policy) in self._names:
             return rollout
-        owners = self._owners(rollout.key)
-        heir = next((owners[name] for name in rollout.changes if name in owners), rollout.policy)
-        # Otherwise the next wave would wait for a rollout that has happened already.
-        for change in rollout.changes.values() if rollout.verdict == "passed" else ():
-            known = self._ledger.releases.get(rollout.policy, change.digest)
-            if known and not known.is_bad and not self._ledger.releases.get(heir, change.digest):
-                image = ImageRef.parse(change.image)
-                self._ledger.releases.note(heir, image, known.seen, tag=known.tag, passed=known.passed)
+        return self._under(self._heir(rollout, self._workloads.get(rollout.key)), rollout)
+
+    def _heir(self, rollout: Rollout, workload: Workload | None) -> str:
+        owners = self._owners(workload)
+        return next((owners[name] for name in rollout.changes if name in owners), rollout.policy)
+
+    def _under(self, heir: str, rollout: Rollout) -> Rollout:
+        if heir == rollout.policy:
+            return rollout
+        releases = self._ledger.releases
+        for change in rollout.changes.values():
+            if (known := releases.get(rollout.policy, change.digest)) is None:
+                continue
+            own = releases.note(heir, ImageRef.parse(change.image), known.seen)
+            has_fault = known.is_bad or known.crashed_at or known.withdrawn_at
+            # Otherwise the next wave would wait for a rollout that has happened already.
+            if rollout.verdict == "passed" and known.passed and not has_fault and not own.passed:
+                releases.note(heir, ImageRef.parse(change.image), known.seen, passed=known.passed)
         return rollout.replace(policy=heir)
 
-    def _owners(self, key: Key) -> dict[str, str]:
-        """The policy that now owns each container."""
-        workload = self._workloads.get(key)
+    def _owners(self, workload: Workload | None) -> dict[str, str]:
+        """The id of the policy that now owns each container."""
         owners = self._policies.owner_by_container(workload) if workload else {}
-        return {name: policy.name for name, policy in owners.items()}
+        return {name: policy.id for name, policy in owners.items()}
+
+
+def _add_former_policies(state: WorkloadState, policies: Iterable[str]) -> None:
+    known = state.entry.holds.former_policies
+    if (former := tuple(dict.fromkeys([*known, *policies]))[-_MAX_FORMER_POLICIES:]) != known:
+        state.set_holds(former_policies=former)
+
+
+def _with_each(update: UpdateSet, change: Callable[[Rollout], Rollout]) -> UpdateSet:
+    """The same object if nothing changes."""
+    for number, batch in update.batches.items():
+        if (members := tuple(map(change, batch.members))) != batch.members:
+            update = update.with_batch(number, batch.replace(members=members))
+    return update

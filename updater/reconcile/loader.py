@@ -43,6 +43,9 @@ class Loader:
         states = {key: await self._state_of(key, rollouts.get(key, ()), fresh=bypass_cache) for key in keys}
         deadline = None if once else asyncio.get_running_loop().time() + POD_CHECK_INTERVAL.total_seconds()
         loaded = Loaded(states, sets, deadline)
+        for name, update in list(sets.items()):
+            if (inherited := self.inheritance.among_teams(update, states)) is not update:
+                self.recorder.put_set(loaded, name, inherited)
         try:
             yield loaded
         finally:
@@ -54,7 +57,7 @@ class Loader:
         cached = {each: self.workloads.get(each) for each in self.related.of(key)}
         states = [self.ledger.state_of(workload or Workload(*each)) for each, workload in cached.items()]
         for state in states:
-            self.inheritance.carry_pauses(state, self.ledger.workloads.find(state.key))
+            self.inheritance.carry_holds(state, self.ledger.workloads.find(state.key))
         yield states
         for state in (each for each in states if cached[each.key]):
             self.recorder.put_entry(state)
@@ -103,5 +106,5 @@ class Loader:
         state = WorkloadState(
             workload, entry, rollouts, saved=entry if workload.release and not stored else own
         )
-        self.inheritance.carry_pauses(state, stored)
+        self.inheritance.carry_holds(state, stored)
         return state

@@ -50,7 +50,7 @@ def describe_next(state: WorkloadState, decision: PolicyDecision, container: str
             approve=approve,
             retry=command("retry", *target),
             force=command("now", *target, "--force"),
-            resume=command("resume", decision.policy.name, *state.entry.holds.paused_under.values()),
+            resume=command("resume", decision.policy.id, *state.entry.holds.paused_under.values()),
             unblock=command("unblock", release or "IMAGE"),
         ) + f"; {command('rollback', *target)} takes it back" * bool(can_roll_back)
     if isinstance(found, NoNewVersion) and state.rollout and container in state.rollout.changes:

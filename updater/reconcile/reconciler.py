@@ -12,7 +12,7 @@ from updater.decide.recheck import WriteNotAllowedError
 from updater.kube.api import ConflictError
 from updater.model.errors import CheckError
 from updater.model.workload import Key
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.reconcile.loader import Loader
 from updater.reconcile.requests import RequestReader
 from updater.reconcile.result import Result, result_of

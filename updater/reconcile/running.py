@@ -21,7 +21,8 @@ from updater.model.image import ImageRef, is_same_image
 from updater.model.pod import Pod
 from updater.model.time import Clock
 from updater.model.workload import Workload
-from updater.policy.policy import Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import Policy
 from updater.rollout.charts import without_earlier_faults
 from updater.rollout.health import judge
 from updater.rollout.observer import Observer
@@ -94,12 +95,12 @@ class RunningImages:
         ours = state.finished(container)
         verdict = ours.verdict if ours else None
         has_fault = verdict in {"failed", "stalled"}
-        before = soak if soak and soak.policy == policy.name else None
+        before = soak if soak and soak.policy == policy.id else None
         is_watched = (ours or policy.is_followed) and not has_fault and state.workload.status.wanted
         soak = await self._soak(state, policy, container, image, before) if is_watched else None
         running, way_back = Running(image=text, soak=soak), "; `updater rollback` takes it back" * bool(ours)
         it = "the deployed chart" if state.workload.release else "the running image"
-        failure = failure_of(self.ledger, state.entry, policy.name, image.digest) if image.digest else ""
+        failure = failure_of(self.ledger, state.entry, policy.id, image.digest) if image.digest else ""
         if block := self.ledger.controls.block_of(image) or await self._block_of_pods(
             state, container, image
         ):
@@ -153,14 +154,14 @@ class RunningImages:
         if not (digests := await self._digests_in_use(workload, container, image, pods)):
             return None
         pinned = replace(image, tag=image.effective_tag, digest=digests[0])
-        self.ledger.releases.note(policy.name, pinned, now)
-        fresh = Soak(policy=policy.name, digest=digests[0], state="passed" if is_proven else "rolling")
+        self.ledger.releases.note(policy.id, pinned, now)
+        fresh = Soak(policy=policy.id, digest=digests[0], state="passed" if is_proven else "rolling")
         soak = before if before and before.digest == fresh.digest else fresh
         ran, chart = str(replace(image, digest=soak.digest)), ChartChange() if workload.release else None
         rollout = Rollout(
             key=state.key,
             uid=workload.uid,
-            policy=policy.name,
+            policy=policy.id,
             phase="done",
             changes={container: Change(previous="", image=ran, verified_by="", tag_only=True, chart=chart)},
             started=soak.clocks.healthy_since or now,
@@ -175,7 +176,7 @@ class RunningImages:
         if health.code == "Crashed":
             # It is stored on the release, since the soak is gone once the workload is rolled back.
             if soak.state != "failed":
-                self.ledger.releases.note(policy.name, pinned, now, crashed_at=now)
+                self.ledger.releases.note(policy.id, pinned, now, crashed_at=now)
             return soak.replace(state="failed", failure=soak.failure or health.failure, clocks=NO_PROGRESS)
         unready = (each for pod in pods if not pod.ready for each in pod.containers)
         if any(each.crash and (chart or each.name == container) for each in unready):
@@ -187,7 +188,7 @@ class RunningImages:
             return soak.replace(state="rolling", failure="", clocks=clocks)
         if soak.state != "passed":
             since = health.rollout.clocks.healthy_since or now
-            self.ledger.releases.note_pass(policy.name, pinned, now, since)
+            self.ledger.releases.note_pass(policy.id, pinned, now, since)
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
 
 

@@ -99,7 +99,7 @@ class StatusReporter:
             details["trigger"] = None if decision.policy.notify_only else outcome.trigger
             reason += "; a canary goes first" if decision.canary else ""
             reason += f"; {ON_DELETE_NOTE}" if workload.strategy.on_delete else ""
-        return Record.about(state.key, name, decision.policy.name, reason, container=container, **details)
+        return Record.about(state.key, name, decision.policy.id, reason, container=container, **details)
 
 
 def _to_store(
@@ -109,6 +109,7 @@ def _to_store(
     fields = {name: getattr(record, name) for name in _FROM_RECORD}
     closed = decision.window.why_closed if record.pending and decision.window else NO_TRIGGER
     fields |= {
+        "policy": decision.policy.id,
         "reason": excerpt(found.reason if record.pending else record.reason, MAX_REASON_LENGTH),
         "code": found.code if isinstance(found, Held | Skipped) else "",
         "has_note": bool(record.next_version) and decision.has_note(record.container or ""),

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label holds a workload's name or a tag, so their number stays small."""
+"""Prometheus metrics. No label names a workload, a tag or an UpdatePolicy, so their number stays small."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class StatusLabels(NamedTuple):
 
 def labels_of(record: Record) -> StatusLabels:
     waits_for = record.hold or ("maintenance" if record.pending == "Updated" else "")
-    return interned(StatusLabels(record.policy, record.outcome, record.pending or "", waits_for))
+    return interned(StatusLabels(record.config_policy, record.outcome, record.pending or "", waits_for))
 
 
 class Metrics:
@@ -61,7 +61,7 @@ class Metrics:
                 self._outcomes.labels(policy, outcome)
 
     def count(self, record: Record) -> None:
-        self._outcomes.labels(record.policy, record.outcome).inc()
+        self._outcomes.labels(record.config_policy, record.outcome).inc()
 
     def adjust(self, labels: StatusLabels, by: int) -> None:
         self._containers.labels(*labels[:3]).inc(by)

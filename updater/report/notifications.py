@@ -59,7 +59,7 @@ class Destination:
             is_wanted = record.hold in self.holds
         is_unexpected = record.reports_redeploy or record.reason_code == "MigrationWaits"
         is_wanted = is_wanted or (self.redeploys and is_unexpected)
-        return is_wanted and (not self.policies or record.policy in {"", *self.policies})
+        return is_wanted and (not self.policies or record.config_policy in {"", *self.policies})
 
 
 class Notifier:

@@ -53,7 +53,7 @@ class Summary:
 
     @property
     def policies(self) -> set[str]:
-        return {each.example.policy for each in self.groups.values()}
+        return {each.example.config_policy for each in self.groups.values()}
 
     def add(self, record: Record) -> None:
         # A rollback is about the release that it leaves. Without an image, only the reason tells records apart.

@@ -23,7 +23,7 @@ from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.model.workload import Key
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.rollout.before import succeeded_migration
 from updater.rollout.machine import Move
 from updater.rollout.recorder import Recorder
@@ -155,7 +155,7 @@ class Effects:
     def _note_redeploy(self, state: WorkloadState, rollout: Rollout, container: str, tool: str) -> None:
         """Tells a routine redeploy that replaces our patch from a person's decision to undo it."""
         change, redeployed = rollout.changes[container], dict(state.entry.holds.redeployed)
-        earlier, policy = redeployed.pop(change.digest, None), self.policies.named(rollout.policy)
+        earlier, policy = redeployed.pop(change.digest, None), self.policies.of(rollout)
         is_soon = self.clock() - (rollout.finished or rollout.started) < _CONTROLLER_INTERVAL
         is_repeated = bool(earlier and earlier.reapply and is_soon)
         reapply = bool(policy and policy.rollout.reapply_after_redeploy) and not is_repeated

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from time import monotonic
 
-from updater.checks.check import MetricCheck
+from updater.checks.check import MetricCheck, UnknownCheck
 from updater.checks.http import HttpCheck
 from updater.decide.gates import failure_of, find_block
 from updater.decide.recheck import Rechecker
@@ -25,7 +25,7 @@ from updater.model.measurement import Measurement
 from updater.model.pod import Pod
 from updater.model.time import Clock
 from updater.model.workload import Workload
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.registry.client import Registry
 from updater.rollout.baseline import with_baseline
 from updater.rollout.before import as_merged
@@ -143,7 +143,7 @@ class Observer:
 
     async def measure(self, rollout: Rollout, seen: Observation) -> None:
         """Queries the checks that are due, if the pods are in their soak or the rollout is about to stall."""
-        policy, judged = self.policies.named(rollout.policy), judged_workload(rollout, seen)
+        policy, judged = self.policies.of(rollout), judged_workload(rollout, seen)
         status, pods = (
             judged.status,
             _pods_to_measure(rollout, judged if judged.release else seen.workload, seen.pods),
@@ -158,9 +158,9 @@ class Observer:
         last = {name: each.measured_at for name, each in rollout.clocks.checks.items()}
         attempt = rollout.started, rollout.phase
 
-        async def result_of(check: MetricCheck | HttpCheck) -> Measurement:
+        async def result_of(check: MetricCheck | HttpCheck | UnknownCheck) -> Measurement:
             query_id = (*attempt, last.get(check.name))
-            if isinstance(check, HttpCheck):
+            if not isinstance(check, MetricCheck):
                 return await check.measure(seen.workload, query_id)
             return worst_of(await asyncio.gather(*(check.measure(*each, query_id) for each in pods)))
 
@@ -168,7 +168,7 @@ class Observer:
         seen.measurements |= zip((each.name for each in due), results, strict=True)
 
     async def _accepted(self, workload: Workload, rollout: Rollout) -> Rollout:
-        policy = self.policies.named(rollout.policy)
+        policy = self.policies.of(rollout)
         if policy and not policy.is_direct:
             rollout = rollout.replace(settings=policy.settings_for(workload, rollout.changes))
         # It may have had a canary, whose verdict is not this rollout's.
@@ -185,7 +185,7 @@ class Observer:
         if not owner.status.observed:
             return
         seen.pods = await self.cluster.pods(owner) if owner.status.wanted else []
-        seen.now, policy = self.clock(), self.policies.named(rollout.policy)
+        seen.now, policy = self.clock(), self.policies.of(rollout)
         seen.clock = (_PROCESS, seen.now.timestamp() - monotonic())
         is_overdue = rollout.clocks.deadline and seen.now >= rollout.clocks.deadline
         if rollout.phase == "done":
@@ -228,7 +228,7 @@ class Observer:
         )
         check, policy = (
             DigestCheck(self.registry, seen.workload, rollout),
-            self.policies.named(rollout.policy),
+            self.policies.of(rollout),
         )
         try:
             async with asyncio.timeout_at(deadline and deadline + _DIGEST_LOOKUP_SECONDS):
@@ -244,7 +244,7 @@ class Observer:
             what = "the canary can't be promoted" if rollout.is_in_canary else "the update can't go on"
             state.warnings.append(f"{what} while its release can't be checked: {error}")
             return
-        if policy := self.policies.named(rollout.policy):
+        if policy := self.policies.of(rollout):
             seen.is_approved = set(rollout.digests) <= set(state.entry.requests.approved)
             found = await self.rechecker.permission(state, rollout, policy)
             seen.permission, seen.why_closed = (None, found) if isinstance(found, str) else (found, "")
@@ -260,7 +260,7 @@ class Observer:
             seen.rollbacks.append(
                 Rollback(cause="Blocked", why=why, requester=block.requester, block=block.id)
             )
-        if (policy := self.policies.named(rollout.policy)) and rollout.phase == "done":
+        if (policy := self.policies.of(rollout)) and rollout.phase == "done":
             seen.no_rollback = policy.settings_for(state.workload, rollout.changes).no_rollback
         if rollout.group and rollout.was_applied:
             is_unchanged = policy and (policy.rollout.rollback or rollout.settings.no_rollback == "policy")

@@ -99,12 +99,12 @@ class StuckPods:
         if decision is None or decision.window is None or is_recovering or any(map(is_failure, outcomes)):
             return
         policy = decision.policy
-        if state.pause(self.ledger.controls, policy.name, decision.outcomes, self.clock()):
+        if state.pause(self.ledger.controls, policy.id, decision.outcomes, self.clock()):
             return
         delays = [each.duration for each in policy.maintenance.triggers if isinstance(each, UnhealthyTrigger)]
         guard = self.rechecker.guard(state, policy, decision.outcomes, decision.request, strict=True)
         grace = min(delays, default=_DEFAULT_GRACE)
-        await self._unblock(state, _Permission(policy.name, decision.window.trigger, grace, guard))
+        await self._unblock(state, _Permission(policy.id, decision.window.trigger, grace, guard))
 
     async def confirm_deletion(self, state: WorkloadState) -> None:
         """Logs a deletion whose response was lost."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from updater.kube.workload_cache import WorkloadCache
 from updater.model.image import digest_of
+from updater.model.policy_ids import names_of
 from updater.model.workload import Key
 
 
@@ -22,6 +23,8 @@ class Waiters:
 
     def notify(self, subject: str | Key) -> None:
         self._changed.add(subject)
+        if isinstance(subject, str):
+            self._changed.update(names_of(subject))
 
     def notify_users_of(self, digest: str) -> None:
         """For every workload whose spec names the digest."""

@@ -11,8 +11,9 @@ from updater.decide.recheck import Rechecker
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Batch, Review, Rollout
 from updater.model.errors import CheckError
+from updater.model.policy_ids import config_policy
 from updater.model.workload import Key, Workload
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.rollout.recorder import Loaded, Recorder
 from updater.rollout.records import describe
 from updater.rollout.step import Action, Event
@@ -155,7 +156,7 @@ class Writes:
         """Who accepts the batch's next write. A revert may come weeks later, so today's config counts for it."""
         if not batch.review or not batch.is_rolling_back:
             return batch.review
-        policies = (self.policies.named(each.policy) for each in batch.members)
+        policies = map(self.policies.of, batch.members)
         said = {
             each.git.revert if each and each.git and each.git.revert else batch.revert for each in policies
         }
@@ -165,8 +166,8 @@ class Writes:
         """An update needs every member's maintenance to be open. A rollback needs none."""
         guards = []
         for state, rollout in loaded.members(batch):
-            if (policy := self.policies.named(rollout.policy)) is None:
-                raise CheckError(f"policy {rollout.policy} has left the config")
+            if (policy := self.policies.of(rollout)) is None:
+                raise CheckError(f"policy {config_policy(rollout.policy)} has left the config")
             images, request = rollout.images, rollout.permission.request
             guards.append(
                 self.rechecker.guard(

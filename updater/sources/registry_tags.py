@@ -1,10 +1,12 @@
 """The `registry` source: finds the newest tags in the running image's repository that the policy allows."""
 
 import asyncio
+import contextlib
 import copy
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Literal, Self, TypeVar
 
 from cachetools import LRUCache
@@ -30,6 +32,9 @@ _MAX_TAGS_PER_POLICY_THREAD = 10_000
 # One at a time for all policies, since ordering such a list takes tens of megabytes.
 _HUGE_LISTS = ThreadPoolExecutor(max_workers=1, thread_name_prefix="huge-tag-lists")
 _MAX_REMEMBERED_TAGS = 20_000
+# A thread for each of a thousand UpdatePolicies would take too much memory.
+_TEAMS = ThreadPoolExecutor(max_workers=4, thread_name_prefix="team-tags")
+_TEAM_PATTERN_SECONDS = 0.1
 
 
 class RegistryGetter:
@@ -42,18 +47,22 @@ class RegistryGetter:
         prerelease: bool = False,
         scheme: Scheme = "auto",
         allow_downgrade: bool = False,
+        _team_turn: asyncio.Lock | None = None,
     ) -> None:
+        """The UpdatePolicies of a namespace share a `_team_turn`, so that together they use one thread."""
         if scheme not in _RULES:
             raise ValueError(f"scheme must be auto or semver, not {scheme!r}")
         self.allow_downgrade = allow_downgrade
         limits = Limits(allow, Range.parse(range) if range else None, prerelease)
-        self._rules = _RULES[scheme](limits, Pattern(pattern) if pattern else None)
+        compile_pattern = partial(Pattern, seconds=_TEAM_PATTERN_SECONDS) if _team_turn else Pattern
+        self._rules = _RULES[scheme](limits, compile_pattern(pattern) if pattern else None)
+        self._turn = _team_turn or contextlib.nullcontext()
         self._orderings: LRUCache[Hashable, Offer] = LRUCache(
             _MAX_REMEMBERED_TAGS, lambda offer: len(offer.tags) + 10
         )
         """Of long lists, which would otherwise be ordered again at each poll."""
         # Not the shared pool, where slow patterns could take every thread from DNS and from other policies.
-        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="tags")
+        self._thread = _TEAMS if _team_turn else ThreadPoolExecutor(max_workers=1, thread_name_prefix="tags")
 
     def for_charts(self) -> Self:
         ordered = copy.copy(self)
@@ -90,8 +99,8 @@ class RegistryGetter:
 
     async def _compute(self, work: Callable[[], T], tag_count: int) -> T:
         """Keeps work that may take long off the event loop."""
-        if tag_count > _MAX_TAGS_PER_POLICY_THREAD:
-            return await asyncio.get_running_loop().run_in_executor(_HUGE_LISTS, work)
-        if self._rules.pattern or tag_count > _MAX_TAGS_ON_EVENT_LOOP:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        return work()
+        if not self._rules.pattern and tag_count <= _MAX_TAGS_ON_EVENT_LOOP:
+            return work()
+        thread = _HUGE_LISTS if tag_count > _MAX_TAGS_PER_POLICY_THREAD else self._thread
+        async with self._turn:
+            return await asyncio.get_running_loop().run_in_executor(thread, work)

@@ -7,6 +7,7 @@ from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
+from updater.model.policy_ids import names_of, policy_name
 from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
 from updater.rollout.checks import CheckResults
@@ -18,7 +19,7 @@ _FAULTS = {"RolloutFailed", "RolloutStalled"}
 class ContainerView(NamedTuple):
     key: Key
     container: str
-    policy: str
+    policy_id: str
     state: State
     reason: str
     outcome: str = ""
@@ -40,6 +41,14 @@ class ContainerView(NamedTuple):
     """The image in the workload, whatever the state is about."""
     offered: str = ""
     """The image that it waits for, or that was refused."""
+
+    @property
+    def policy(self) -> str:
+        return policy_name(self.policy_id)
+
+    def is_under(self, policy: str | None) -> bool:
+        """A policy of the config also has its teams' containers. None stands for any."""
+        return policy is None or policy in names_of(self.policy_id)
 
     @property
     def repository(self) -> str:

@@ -1,5 +1,6 @@
 """Arranges containers for reading: by section, then by state, with one row for each release."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -90,6 +91,13 @@ def overview_of(containers: Iterable[ContainerView]) -> Overview:
         largest_first = sorted(rows[state, window].values(), key=len, reverse=True)
         sections.setdefault(state.section, []).append(StateRows(state, window, list(map(Row, largest_first))))
     return Overview(sections, Counter(each.section for each in worst.values()))
+
+
+def row_id(view: ContainerView) -> str:
+    """The same for all containers of a row, for as long as their state and their release last."""
+    return hashlib.sha256(repr((view.state.name, view.next_window, _release_of(view))).encode()).hexdigest()[
+        :16
+    ]
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.state import WorkloadState
 from updater.model.image import digest_of
+from updater.model.policy_ids import config_policy, policy_name
 from updater.status.containers import ContainerView, offer_of, parse_image
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SECTIONS, STATES, Section, State
 
@@ -81,11 +82,11 @@ def progress_of(
     """By digest, since each wave may pull from its own mirror. The most urgent come first."""
     by_digest: dict[str, dict[str, list[ContainerView]]] = defaultdict(lambda: defaultdict(list))
     for each in containers:
-        by_digest[release_id(each.image)][each.policy].append(each)
+        by_digest[release_id(each.image)][each.policy_id].append(each)
     summaries, releases = {each.name: each for each in policies}, []
     for by_policy in by_digest.values():
-        names = sorted(by_policy, key=lambda name: (_waves_before(name, summaries), name))
-        waves = [Wave(name, summaries.get(name), by_policy[name]) for name in names]
+        ids = sorted(by_policy, key=lambda each: (_waves_before(config_policy(each), summaries), each))
+        waves = [Wave(policy_name(each), summaries.get(each), by_policy[each]) for each in ids]
         text = waves[0].containers[0].image
         image = parse_image(text)
         name = ":".join(filter(None, [image.repository, image.tag])) if image else text

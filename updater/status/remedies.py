@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from updater.ledger.state import WorkloadState
 from updater.model.image import ImageRef, release_name
+from updater.model.policy_ids import names_of
 from updater.model.text import printable
 from updater.model.workload import Key
 from updater.status.containers import ContainerView, parse_image
@@ -41,25 +42,27 @@ class Remedies:
             case "rollback":
                 # One by one, since a selector would also take the release from workloads where it is healthy.
                 views = {each.key: each for each in row.containers if each.can_roll_back}
-                commands = [self.for_workload("rollback", key, _release(each)) for key, each in views.items()]
+                commands = [
+                    self.for_workload("rollback", key, release_of(each)) for key, each in views.items()
+                ]
                 return commands or [self.for_workload("explain", first.key)]
             case "resume":
                 former = filter(None, (each.paused_under for each in row.containers))
-                return self._resume([*row.policies, *former])
+                return self._resume([*{each.policy_id for each in row.containers}, *former])
             case "unblock":
-                return [self._command("unblock", _release(first) or "IMAGE")]
+                return [self._command("unblock", release_of(first) or "IMAGE")]
             case "approve" | "retry" | "now" as verb if len(row.keys) > 1:
                 namespaces = {each.namespace for each in row.keys}
                 where = ["-n", *namespaces] if len(namespaces) == 1 else ["-A"]
                 return [
-                    self._command(verb, "--image", _release(first), "--policy", policy, *where)
+                    self._command(verb, "--image", release_of(first), "--policy", policy, *where)
                     for policy in row.policies
                 ]
             case "approve":
                 # With the digest, since a tag may be pushed again.
                 return [self.for_workload("approve", first.key, first.image)]
             case verb:
-                return [self.for_workload(verb, first.key, _release(first) * (verb in _NAME_A_RELEASE))]
+                return [self.for_workload(verb, first.key, release_of(first) * (verb in _NAME_A_RELEASE))]
 
     def for_workload(self, verb: str, key: Key, release: str = "") -> Command:
         """With a `release`, the command refuses any other, however much later it is pasted."""
@@ -90,7 +93,8 @@ class Remedies:
         return " with ".join(f"`{' '.join(each)}`" for each in commands)
 
     def _resume(self, policies: Sequence[str]) -> list[Command]:
-        names = [each for each in self.paused_policies if each in {"", *policies}]
+        covering = {""}.union(*map(names_of, policies))
+        names = [each for each in self.paused_policies if each in covering]
         return [self._command("resume", *flag_words(policy=each)) for each in names]
 
     def _command(self, *words: str) -> Command:
@@ -104,7 +108,7 @@ def flag_words(**flags: object) -> list[str]:
     ]
 
 
-def _release(status: ContainerView) -> str:
+def release_of(status: ContainerView) -> str:
     image = parse_image(status.image)
     return release_name(image, is_followed="@" in status.new) if image else ""
 

@@ -8,7 +8,7 @@ from updater.manifests import owner
 from updater.manifests.deployers import source_of
 from updater.model.chart import ChartSource
 from updater.model.workload import Key, Workload
-from updater.policy.policy import Policies
+from updater.policy.policies import Policies
 from updater.targets.target import Reader
 
 

@@ -15,6 +15,7 @@ from updater.ledger.update_sets import Rollout
 from updater.model.image import ImageRef
 from updater.model.outcomes import Updated
 from updater.model.pod import Pod
+from updater.model.policy_ids import policy_name
 from updater.model.workload import Key, Workload
 from updater.policy.policy import Policy
 from updater.targets.canary_deployment import canary_manifest, fetch_canary
@@ -113,7 +114,9 @@ class PatchTarget:
                 workload, kind.json_patch(workload, images, version or ""), guard
             )
         moves = ", ".join(f"{name} to {ImageRef.parse(each).tag or each}" for name, each in images.items())
-        annotations = {_CHANGE_CAUSE: f"kube-image-updater: {verb} {moves} (policy {rollout.policy})"}
+        annotations = {
+            _CHANGE_CAUSE: f"kube-image-updater: {verb} {moves} (policy {policy_name(rollout.policy)})"
+        }
         spec = KINDS[workload.kind].image_patch(workload, images)["spec"] | more_spec
         return await self.writer.patch(workload, spec, guard, {"annotations": annotations})
 

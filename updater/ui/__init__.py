@@ -1,1 +1,1 @@
-"""The read-only web page of `updater ui`."""
+"""The web page of `updater ui`."""

@@ -1,5 +1,6 @@
 """The page's routes, and the checks that stand in for a login."""
 
+import secrets
 from collections.abc import Collection
 from importlib.resources import files
 
@@ -8,12 +9,18 @@ from aiohttp.typedefs import Handler
 
 from updater.commands.install import Install
 from updater.status.remedies import Remedies
-from updater.ui.pages import Pages
+from updater.ui.dialogs import Dialogs
+from updater.ui.pages import Pages, load_templates
 from updater.ui.snapshot import Snapshots
 
 LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
 
-_STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_STATIC = {
+    "page.css": "text/css",
+    "page.js": "text/javascript",
+    "actions.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -26,7 +33,11 @@ _HEADERS = {
 }
 
 
-def build_app(install: Install, remedies: Remedies, hosts: Collection[str]) -> web.Application:
+def build_app(
+    install: Install, remedies: Remedies, hosts: Collection[str], secret: str | None
+) -> web.Application:
+    """Without a `secret`, it is read-only."""
+
     @web.middleware
     async def check_host(request: web.Request, handler: Handler) -> web.StreamResponse:
         """Otherwise a web site could point its own name at this machine, and read the page."""
@@ -35,7 +46,11 @@ def build_app(install: Install, remedies: Remedies, hosts: Collection[str]) -> w
         return await handler(request)
 
     without_slash = web.normalize_path_middleware(append_slash=False, remove_slash=True)
-    pages, app = Pages(Snapshots(install), remedies), web.Application(middlewares=[check_host, without_slash])
+    snapshots, templates = Snapshots(install), load_templates(remedies, can_act=secret is not None)
+    pages, app = (
+        Pages(snapshots, remedies, templates),
+        web.Application(middlewares=[check_host, without_slash]),
+    )
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", pages.overview)
     app.router.add_get("/releases", pages.releases)
@@ -43,7 +58,27 @@ def build_app(install: Install, remedies: Remedies, hosts: Collection[str]) -> w
     app.router.add_get("/workloads", pages.workloads)
     app.router.add_get("/workloads/{namespace}/{kind}/{name}", pages.workload)
     app.router.add_get("/static/{name}", _static)
+    if secret:
+        dialogs = Dialogs(snapshots, templates)
+        app.router.add_post("/actions", _only_with(secret, dialogs.open))
+        app.router.add_post("/actions/{name}", _only_with(secret, dialogs.send))
+        app.router.add_get("/actions/{name}", _only_with(secret, dialogs.follow))
     return app
+
+
+def _only_with(secret: str, handler: Handler) -> Handler:
+    """It comes in a header. A cookie would also go to every other port of this machine, whoever listens there."""
+
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        given, origin = request.headers.get("Authorization", ""), request.headers.get("Origin")
+        is_own_site = origin in {None, f"http://{request.host}"}
+        if not (is_own_site and given.isascii() and secrets.compare_digest(given, f"Bearer {secret}")):
+            raise web.HTTPForbidden(
+                text="Nothing was sent. To act, open the address that `updater ui` printed.\n"
+            )
+        return await handler(request)
+
+    return guarded
 
 
 def _host_name(header: str) -> str:

@@ -27,6 +27,7 @@ from updater.status.overview import Row, counted, health_text, overview_of
 from updater.status.progress import progress_of, release_id
 from updater.status.remedies import Remedies
 from updater.status.states import SECTIONS
+from updater.ui import buttons
 from updater.ui.search import FILTERS, filter_names, group_of, matching, passes
 from updater.ui.snapshot import Snapshot, Snapshots
 from updater.ui.week import Week
@@ -35,32 +36,38 @@ _WORKLOADS_PER_PAGE = 200
 _RELEASES_PER_PAGE = 30
 
 
+def load_templates(remedies: Remedies, *, can_act: bool) -> Environment:
+    templates = Environment(
+        loader=PackageLoader("updater.ui"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    templates.globals |= {
+        "sections": SECTIONS,
+        "counted": counted,
+        "link": _link,
+        "note_on": remedies.note_on,
+        "last_deployed": last_deployed,
+        "buttons": buttons,
+        "can_act": can_act,
+    }
+    templates.filters |= {
+        "path": _path,
+        "instant": format_instant,
+        "health": health_text,
+        "short": _short,
+        "split_image": _split_image,
+        "person": _person,
+    }
+    return templates
+
+
 class Pages:
-    def __init__(self, snapshots: Snapshots, remedies: Remedies) -> None:
-        self._snapshots, self._remedies = snapshots, remedies
-        self._templates = Environment(
-            loader=PackageLoader("updater.ui"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            finalize=_printable,
-        )
-        self._templates.globals |= {
-            "sections": SECTIONS,
-            "counted": counted,
-            "link": _link,
-            "note_on": remedies.note_on,
-            "last_deployed": last_deployed,
-        }
-        self._templates.filters |= {
-            "path": _path,
-            "instant": format_instant,
-            "health": health_text,
-            "short": _short,
-            "split_image": _split_image,
-            "person": _person,
-        }
+    def __init__(self, snapshots: Snapshots, remedies: Remedies, templates: Environment) -> None:
+        self._snapshots, self._remedies, self._templates = snapshots, remedies, templates
 
     async def overview(self, request: web.Request) -> web.Response:
         snapshot = await self._snapshots.latest()
@@ -121,9 +128,11 @@ class Pages:
         return response
 
     def _render(self, request: web.Request, snapshot: Snapshot, template: str, **values: Any) -> web.Response:
+        install = self._snapshots.install
         text = self._templates.get_template(template).render(
             snapshot=snapshot,
-            install=self._snapshots.install,
+            install=install,
+            controls=None if install.team_namespace else install.ledger.controls,
             remedies=replace(self._remedies, paused_policies=snapshot.paused_policies),
             path=request.path,
             query=dict(request.query),

@@ -35,7 +35,7 @@ def _search_text(status: ContainerView) -> str:
     kind, namespace, name = status.key
     images = " ".join(map(_spellings, {status.image, status.runs, status.offered}))
     workload = f"{kind}/{name} {bare_kind(kind)}/{name} {namespace}/{name}"
-    names = f"{workload} {status.container} {status.policy} {status.group} {images}"
+    names = f"{workload} {status.container} {status.policy_id} {status.group} {images}"
     return f"{names} {status.old} {status.new} {status.state.label} {status.outcome} {status.reason}".lower()
 
 
@@ -60,9 +60,9 @@ def passes(status: ContainerView, filters: Mapping[str, str]) -> bool:
         "state": status.state.name,
         "section": status.state.section,
         "group": group_of(status),
-        "policy": status.policy,
     }
-    return all(own[name] == wanted for name, wanted in filters.items())
+    is_wanted = all(own[name] == filters[name] for name in own.keys() & filters.keys())
+    return is_wanted and status.is_under(filters.get("policy"))
 
 
 def filter_names(filters: Mapping[str, str]) -> list[str]:

@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from time import monotonic
 
 from updater.commands.install import Install
 from updater.kube.heartbeat import DaemonHealth
+from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
 from updater.ledger.policy_summary import PolicySummary, problems_of
 from updater.model.errors import UpdaterError
@@ -33,6 +34,8 @@ class Snapshot:
     error: str = ""
     """Why the last reading failed. The rest is then from an earlier one."""
     blocks: int = 0
+    controls: Mapping[str, Control] = field(default_factory=dict)
+    """The pauses and blocks that can be ended, by their notice."""
 
     @property
     def alerts(self) -> list[str]:
@@ -56,9 +59,9 @@ class Snapshots:
         self._containers: dict[str, list[ContainerView]] = {}
         self._releases: dict[str, list[ContainerView]] = {}
 
-    async def latest(self) -> Snapshot:
+    async def latest(self, *, fresh: bool = False) -> Snapshot:
         async with self._lock:
-            if monotonic() - self._read_at > _MAX_AGE_SECONDS:
+            if fresh or monotonic() - self._read_at > _MAX_AGE_SECONDS:
                 try:
                     async with asyncio.timeout(_TIMEOUT_SECONDS):
                         self._latest = await self._read()
@@ -77,6 +80,7 @@ class Snapshots:
         self._follow(ledger)
         containers, releases = ([*chain(*each.values())] for each in (self._containers, self._releases))
         paused = [each.policy for each in ledger.controls.pauses(now)]
+        in_force = (*ledger.controls.pauses(now), *ledger.controls.blocks)
         return Snapshot(
             containers,
             releases,
@@ -85,6 +89,7 @@ class Snapshots:
             notices_of(ledger, health, now, problems_of(policies)),
             paused,
             blocks=len(ledger.controls.blocks),
+            controls={str(each): each for each in in_force if ledger.controls.is_intact(each)},
         )
 
     def _follow(self, ledger: Ledger) -> None:

@@ -23,6 +23,19 @@
   resources: [jobs]
   verbs: [create]
 {{- end }}
+# Also if nothing is delegated, so that a team's UpdatePolicy can say that.
+- apiGroups: [kube-image-updater.io]
+  resources: [updatepolicies]
+  verbs: [list, watch]
+- apiGroups: [kube-image-updater.io]
+  resources: [updatepolicies/status]
+  verbs: [patch]
+{{- if include "updater.delegated" . | contains "rollout" }}
+# For the `http` checks of UpdatePolicies.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get]
+{{- end }}
 # To follow a Deployment whose pods Argo Rollouts or Flagger runs, and a Rollout in a chart.
 - apiGroups: [argoproj.io]
   resources: [rollouts]
@@ -184,12 +197,20 @@
 {{- define "updater.runsJobs" -}}
 {{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
 {{- if ne (toString .mode) "notify" }}
+{{- if toString .delegate | contains "rollout" }}true{{ end }}
 {{- range list (.rollout).before (.rollout).checks }}
 {{- range include "updater.list" (. | default list) | fromJsonArray }}
 {{- if .job }}true{{ end }}
 {{- end }}
 {{- end }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The keys that any policy delegates, as text. */}}
+{{- define "updater.delegated" -}}
+{{- range include "updater.list" (.Values.config.policies | default list) | fromJsonArray }}
+{{- with .delegate }}{{ . }}{{ end }}
 {{- end }}
 {{- end }}
 

@@ -41,12 +41,13 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def open_page(serve, browser):
-    """Starts `updater ui`, once there is a ledger, and opens its overview."""
+    """Starts `updater ui`, once there is a ledger, and opens its overview. To act, at the printed address."""
 
-    async def start(*flags, **env):
+    async def start(*flags, to_act=False, **env):
         browser.get_log("browser")
-        page = Page(browser, await serve(*flags, **env))
-        page.open("/")
+        printed = await serve(*flags, as_printed=True, **env)
+        page = Page(browser, printed.rpartition("/")[0])
+        browser.get(printed if to_act else page.url)
         return page
 
     yield start

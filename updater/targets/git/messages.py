@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from updater.ledger.update_sets import Change, Review, Rollout
 from updater.model.image import ImageRef, describe_versions
+from updater.model.policy_ids import policy_name
+from updater.model.record import part_of
 from updater.model.text import excerpt
 
 _MAX_SUBJECT_LENGTH = 72
@@ -63,7 +65,7 @@ def _details_of(rollout: Rollout) -> str:
         why = f"Because: {rollback.why}" if rollback else trust
         lines.append(
             excerpt(
-                f"{rollout.key}, {'chart' if change.chart else 'container'} {name} (policy {rollout.policy})",
+                f"{rollout.key}, {part_of(rollout.key.kind)} {name} (policy {policy_name(rollout.policy)})",
                 600,
             )
         )

@@ -17,8 +17,10 @@ from updater.manifests.render.comparer import Comparer
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
+from updater.model.policy_ids import config_policy
 from updater.model.workload import Workload
-from updater.policy.policy import GitSettings, Policies
+from updater.policy.policies import Policies
+from updater.policy.policy import GitSettings
 from updater.targets.chart_readers import ChartReaders
 from updater.targets.git.chart_prover import ChartProver
 from updater.targets.git.locator import Locator
@@ -61,8 +63,8 @@ class Planner:
             stored = GitPlan.model_validate(member.plan).edits
             if all(self._proved_on.get(stored[name].encode(), "") in commits for name in member.changes):
                 continue
-            if (policy := self.policies.named(member.policy)) is None or policy.git is None:
-                raise NoPlaceError(f"policy {member.policy} no longer writes to Git")
+            if (policy := self.policies.of(member)) is None or policy.git is None:
+                raise NoPlaceError(f"policy {config_policy(member.policy)} no longer writes to Git")
             images = {name: ImageRef.parse(each.image) for name, each in member.changes.items()}
             plan = await self._plan(write.workloads[member.key], policy.git, images)
             edits = GitPlan.model_validate(plan.data).edits

@@ -14,7 +14,8 @@ from updater.model.errors import CheckError
 from updater.model.image import is_same_image, short_name
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
-from updater.policy.policy import GitSettings, Policies, Policy
+from updater.policy.policies import Policies
+from updater.policy.policy import GitSettings, Policy
 from updater.targets.git.locator import Locator
 from updater.targets.target import Reader
 

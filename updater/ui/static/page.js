@@ -1,4 +1,4 @@
-// Keeps the page current, searches while you type, and copies commands. The pages also work without it.
+// Keeps the page current, searches while you type, and copies commands. The pages can also be read without it.
 "use strict";
 
 const REFRESH_MS = 3000;
@@ -87,7 +87,7 @@ search.addEventListener("input", () => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target !== search && !event.ctrlKey && !event.metaKey) {
+  if (event.key === "/" && !event.target.closest("input, dialog") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     search.focus();
     search.select();

@@ -1,0 +1,273 @@
+"""Builds a namespace's UpdatePolicies on the policies that delegate to them. This is where a team's limits are kept."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from pydantic.alias_generators import to_camel
+
+from updater.checks.http import HttpCheck
+from updater.checks.job import JobStep
+from updater.checks.service import OwnServices
+from updater.config.policy import PolicyBlock, RolloutBlock
+from updater.config.schema import Config
+from updater.config.update_policy import (
+    MAX_PER_NAMESPACE,
+    Reading,
+    UpdatePolicy,
+    UpdatePolicySpec,
+    read_spec,
+    unread,
+)
+from updater.kube.cluster import Cluster
+from updater.model.kinds import RELEASE_KINDS
+from updater.model.policy_ids import is_team_policy, namespace_of
+from updater.model.text import suggestion
+from updater.net.cache import SingleFlightCache
+from updater.policy.policies import Policies, TeamPolicy
+from updater.policy.policy import Policy, RolloutSettings
+from updater.policy.selection import Selection
+from updater.sources.registry_tags import RegistryGetter
+
+_REPLACED = {"timeout", "soak", "rollback", "max_restarts"}
+_TOO_MANY = unread(f"its namespace has more than the limit of {MAX_PER_NAMESPACE} UpdatePolicies")
+
+
+class _Links(NamedTuple):
+    """What an UpdatePolicy has to do with the others of its namespace."""
+
+    after: str = ""
+    problem: str = ""
+    is_followed: bool = False
+
+
+class _Built(NamedTuple):
+    source: tuple[UpdatePolicy, bool]
+    """With whether it is within its namespace's limit."""
+    reading: Reading
+    links: _Links
+    team: TeamPolicy
+
+
+@dataclass(slots=True)
+class _Namespace:
+    built: dict[str, _Built] = field(default_factory=dict)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Delegation:
+    def __init__(
+        self, config: Config, policies: Policies, cluster: Cluster, cache: SingleFlightCache
+    ) -> None:
+        self._policies, self._cluster, self._cache = policies, cluster, cache
+        self._blocks = {each.name: each for each in config.policies}
+        self._namespaces: dict[str, _Namespace] = {}
+
+    def set(self, namespace: str, objects: Iterable[UpdatePolicy]) -> None:
+        """Replaces all of the namespace. One that hasn't changed stays the same `TeamPolicy`."""
+        known, readings, sources = self._namespaces.setdefault(namespace, _Namespace()), {}, {}
+        for position, each in enumerate(sorted(objects)):
+            name, is_within_limit = each.full_name, position < MAX_PER_NAMESPACE
+            sources[name] = each, is_within_limit
+            if (old := known.built.get(name)) and old.source == sources[name]:
+                readings[name] = old.reading
+            else:
+                readings[name] = read_spec(each) if is_within_limit else _TOO_MANY
+        built = {}
+        for name, links in self._link(readings).items():
+            old = known.built.get(name)
+            if old is None or (old.source, old.links) != (sources[name], links):
+                old = _Built(
+                    sources[name], readings[name], links, self._build(sources[name][0], readings[name], links)
+                )
+            built[name] = old
+        known.built = built
+        if not built:
+            del self._namespaces[namespace]
+        self._policies.set_teams(namespace, (each.team for each in built.values()))
+
+    def _link(self, readings: Mapping[str, Reading]) -> dict[str, _Links]:
+        earlier, problems = {}, {}
+        for name, each in readings.items():
+            try:
+                earlier[name] = self._resolve(
+                    each.spec.rollout.local_after or "", namespace_of(name), readings
+                )
+            except ValueError as error:
+                problems[name] = f"spec.rollout.after: {error}"
+        for name in earlier:
+            chain = {name: None}
+            while (after := earlier.get(next(reversed(chain)), "")) and after not in chain:
+                chain[after] = None
+            if after == name:
+                problems[name] = (
+                    f"spec.rollout.after: these wait for each other: {' → '.join([*chain, name])}"
+                )
+        followed = set(earlier.values())
+        return {
+            name: _Links(earlier.get(name, ""), problems.get(name, ""), name in followed) for name in readings
+        }
+
+    def _resolve(self, word: str, namespace: str, siblings: Mapping[str, Reading]) -> str:
+        """An UpdatePolicy of the namespace, or else a policy of the config. Raises ValueError."""
+        if is_team_policy(word) and namespace_of(word) != namespace:
+            raise ValueError("can't name a policy of another namespace")
+        name = word if is_team_policy(word) else f"{namespace}/{word}"
+        if name in siblings:
+            return name
+        if word and word not in self._blocks:
+            close = suggestion(word, (each.partition("/")[2] for each in siblings))
+            raise ValueError(f"there is no policy {word!r} in this namespace or in the config{close}")
+        return word
+
+    def _build(self, source: UpdatePolicy, reading: Reading, links: _Links) -> TeamPolicy:
+        name, spec = source.full_name, reading.spec
+        selection, unknown_kind = self._selection(name, reading)
+        invalid, refined, not_delegated, ignored = (
+            reading.problem or unknown_kind or links.problem,
+            {},
+            {},
+            {},
+        )
+        keys = {to_camel(each) for each in spec.model_fields_set} - {"select"}
+        for parent in self._policies.for_namespace(namespace_of(name)):
+            block = self._blocks[parent.name]
+            if not block.delegate or selection.kinds.isdisjoint(parent.selection.kinds):
+                continue
+            if refused := sorted(keys - set(block.delegate)):
+                not_delegated[parent] = (
+                    f"policy {parent.name} doesn't delegate {', '.join(refused)}, but only {', '.join(block.delegate)}"
+                )
+            if "rollout" not in refused and (kept := _kept_by(block.rollout, spec.rollout)):
+                ignored[parent] = f"policy {parent.name} keeps its own {kept}"
+            allowed = spec.model_copy(update=dict.fromkeys(_undelegated(block)))
+            policy = self._refine(name, parent, allowed, links)
+            if problem := invalid or not_delegated.get(parent):
+                why = f"waits because UpdatePolicy {name} is invalid: {problem}"
+                policy = policy.held(
+                    why, may_have_checks=reading.may_have_checks and "rollout" in block.delegate
+                )
+            refined[parent] = policy
+        return TeamPolicy(name, source.revision, selection, refined, invalid, not_delegated, ignored)
+
+    def _selection(self, name: str, reading: Reading) -> tuple[Selection, str]:
+        """With what is wrong with its kinds. Without `kinds`, it has whichever the config's policies do."""
+        select, problem = reading.spec.select, ""
+        kinds = {kind for each in self._policies.in_order for kind in each.selection.kinds}
+        if select.charts or "kinds" in select.model_fields_set:
+            try:
+                kinds = {self._cluster.kinds.named(each).name for each in select.kinds}
+            except ValueError as error:
+                problem = f"spec.select.kinds: {error}"
+        elif reading.has_selector:
+            kinds -= set(RELEASE_KINDS)
+        return replace(select.build([namespace_of(name)]), kinds=frozenset(kinds)), problem
+
+    def _refine(self, name: str, parent: Policy, spec: UpdatePolicySpec, links: _Links) -> Policy:
+        """All that is not named here stays the parent's: signatures, Git, platforms and freezes."""
+        block, namespace, source = self._blocks[parent.name], namespace_of(name), parent.source
+        is_for_one_image = parent.is_for_one_image
+        if spec.source:
+            getter = spec.source.build(self._cache, self._namespaces[namespace].turn)
+            getter = (
+                getter.for_charts() if block.select.charts and isinstance(getter, RegistryGetter) else getter
+            )
+            source, is_for_one_image = (
+                replace(source, getter=getter),
+                bool(block.base_image or spec.source.static),
+            )
+        maintenance = parent.maintenance
+        if spec.maintenance:
+            own = spec.maintenance.build(self._cluster)
+            freezes = [*maintenance.freezes, *own.freezes]
+            maintenance = replace(own if own.triggers else maintenance, freezes=freezes)
+        rollout = replace(parent.rollout, max_concurrent=None)
+        return replace(
+            parent,
+            name=name,
+            parent=parent,
+            delegates=False,
+            source=source,
+            is_for_one_image=is_for_one_image and not (spec.select.containers or spec.select.images),
+            maintenance=maintenance,
+            min_age=parent.min_age if spec.min_age is None else spec.min_age,
+            group=spec.group.build(name) if spec.group else parent.group,
+            rollout=self._add(rollout, block.rollout, spec.rollout, namespace, links.after)
+            if spec.rollout
+            else rollout,
+            is_followed=parent.is_followed or links.is_followed,
+        )
+
+    def _add(
+        self, parent: RolloutSettings, fixed: RolloutBlock, team: RolloutBlock, namespace: str, after: str
+    ) -> RolloutSettings:
+        """The parent's `maxConcurrent` is not here, since `Slots` asks the parent too."""
+        given, own = team.model_fields_set, team.build(self._cache)
+        names = {each.name for each in fixed.checks}
+        steps = {(each.cron_job, each.use_release) for each in parent.before}
+        before = [each for each in own.before if (each.cron_job, each.use_release) not in steps]
+        services = OwnServices(self._cluster, namespace)
+        return replace(
+            parent,
+            **{key: getattr(own, key) for key in given & _REPLACED - _fixed_keys(fixed, team)},
+            max_concurrent=own.max_concurrent if "max_concurrent" in given else None,
+            canary_replicas=own.canary_replicas or parent.canary_replicas,
+            manual_promotion=parent.manual_promotion or own.manual_promotion,
+            approval=parent.approval or own.approval,
+            after=tuple(dict.fromkeys(filter(None, [*parent.after, after]))),
+            reapply_after_redeploy=(own if "on_redeploy" in given else parent).reapply_after_redeploy,
+            before=[
+                *parent.before,
+                *(_confined(each, namespace, [one.name for one in fixed.before]) for each in before),
+            ],
+            checks=[
+                *parent.checks,
+                *(
+                    replace(each, name=_apart_from(names, each.name), services=services)
+                    for each in own.checks
+                    if isinstance(each, HttpCheck)
+                ),
+            ],
+            job_checks=[
+                *parent.job_checks,
+                *(replace(each, job=_confined(each.job, namespace, names)) for each in own.job_checks),
+            ],
+        )
+
+
+def _undelegated(parent: PolicyBlock) -> Sequence[str]:
+    return [
+        each for each in UpdatePolicySpec.model_fields if to_camel(each) not in {"select", *parent.delegate}
+    ]
+
+
+def _fixed_keys(parent: RolloutBlock, team: RolloutBlock) -> set[str]:
+    """Those with which the team would weaken what the config sets."""
+    is_weaker = {
+        "rollback": "rollback" in parent.model_fields_set and team.rollback != parent.rollback,
+        "approval": parent.approval and not team.approval,
+        "canary": parent.canary
+        and parent.canary.promote == "manual"
+        and team.canary
+        and team.canary.promote == "auto",
+        # A shorter soak would cut the administrator's checks short.
+        "soak": parent.checks and team.soak < parent.soak,
+        "max_concurrent": parent.max_concurrent
+        and (team.max_concurrent or float("inf")) > parent.max_concurrent,
+    }
+    return {key for key in team.model_fields_set if is_weaker.get(key)}
+
+
+def _kept_by(parent: RolloutBlock, team: RolloutBlock) -> str:
+    keys = ("canary.promote" if each == "canary" else to_camel(each) for each in _fixed_keys(parent, team))
+    return ", ".join(sorted(keys))
+
+
+def _confined(step: JobStep, namespace: str, taken: Iterable[str]) -> JobStep:
+    return replace(step, name=_apart_from(taken, step.name), only_in=namespace)
+
+
+def _apart_from(taken: Iterable[str], name: str) -> str:
+    """Results are kept by name, so a team's must not pass for the administrator's. No given name has brackets."""
+    return f"{name} (team)" if name in taken else name

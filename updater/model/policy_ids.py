@@ -1,0 +1,33 @@
+"""How the ledger names a policy. For one of the config, its id is its name.
+
+An UpdatePolicy has the id `NAMESPACE/NAME@PARENT`, once for each policy of the config that it refines. So whoever reads
+the ledger knows the parent, with no config and after the UpdatePolicy is deleted.
+"""
+
+
+def team_policy_id(name: str, parent: str) -> str:
+    return f"{name}@{parent}"
+
+
+def is_team_policy(name_or_id: str) -> bool:
+    return "/" in name_or_id
+
+
+def namespace_of(name_or_id: str) -> str:
+    """Empty for a policy of the config."""
+    return name_or_id.partition("/")[0] if is_team_policy(name_or_id) else ""
+
+
+def policy_name(policy_id: str) -> str:
+    """As people see it."""
+    return policy_id.partition("@")[0]
+
+
+def config_policy(policy_id: str) -> str:
+    """The name of the policy in the config: itself, or its parent."""
+    return policy_id.rpartition("@")[2]
+
+
+def names_of(policy_id: str) -> set[str]:
+    """Those that cover it in a pause, under `after` and for `--policy`."""
+    return set(policy_id.split("@"))
