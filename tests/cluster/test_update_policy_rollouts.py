@@ -396,7 +396,7 @@ async def test_a_teams_request_goes_to_its_services_own_address_and_stops_when_t
             pods = [each["status"].get("podIP") for each in await scene.api.items(PODS, scene.namespace)]
             await scene.api.patch(SERVICES, scene.namespace, "web", {"spec": {"selector": None}})
             await scene.ledger_says(
-                lambda state: "has no selector" in state.rollout.clocks.checks["home"].no_data
+                lambda state: state.rollout and "has no selector" in str(state.rollout.clocks.checks)
             )
 
     assert set(wanted) <= {(each, 80) for each in (pods if is_headless else [made["spec"]["clusterIP"]])}

@@ -12,6 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.command import updater
 from updater.config.document import read_document
 from updater.config.schema import Config
 
@@ -97,3 +98,13 @@ def test_the_reference_names_every_key():
     schema, page = Config.model_json_schema(), (ROOT / "docs/configuration.md").read_text()
     keys = {key for block in [schema, *schema["$defs"].values()] for key in block.get("properties", ())}
     assert {key for key in keys if not re.search(rf"`[\w.]*\b{key}\b[^`]*`", page)} == set()
+
+
+def test_each_update_policy_in_the_docs_is_valid():
+    texts = (each for page in ROOT.glob("docs/*.md") for each in page.read_text().split("```")[1::2])
+    policies = [each.removeprefix("yaml") for each in texts if "\nkind: UpdatePolicy" in each]
+
+    assert (
+        updater("check", "-f", "-", stdin="---".join(policies)).stdout.count("is valid") == len(policies) > 0
+    )
+    updater("check", "--config", ROOT / "config/teams.yaml", "-f", ROOT / "deploy/examples")

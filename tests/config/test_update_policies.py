@@ -351,3 +351,16 @@ def test_check_draws_its_window_as_kubectl_would_read_it(files):
 )
 def test_check_refuses_what_the_cluster_would(files, spec, words):
     assert words in updater("check", *files(spec), status=2).stderr
+
+
+def test_a_team_cannot_shorten_the_soak_that_a_later_wave_relies_on(build):
+    later = {"name": "prod", "select": {"namespaces": ["prod"]}, "rollout": {"after": "teams"}}
+
+    soaks = [
+        owner(
+            build(manifest(rollout={"soak": "1s"}), parents=[{"rollout": {"soak": "1h"}}, *more])
+        ).rollout.soak
+        for more in ([], [later])
+    ]
+
+    assert soaks == [timedelta(seconds=1), timedelta(hours=1)]

@@ -1,7 +1,7 @@
 """Builds a namespace's UpdatePolicies on the policies that delegate to them. This is where a team's limits are kept."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -139,10 +139,12 @@ class Delegation:
                 not_delegated[parent] = (
                     f"policy {parent.name} doesn't delegate {', '.join(refused)}, but only {', '.join(block.delegate)}"
                 )
-            if "rollout" not in refused and (kept := _kept_by(block.rollout, spec.rollout)):
+            if "rollout" not in refused and (kept := _kept_by(parent, block.rollout, spec.rollout)):
                 ignored[parent] = f"policy {parent.name} keeps its own {kept}"
-            allowed = spec.model_copy(update=dict.fromkeys(_undelegated(block)))
-            policy = self._refine(name, parent, allowed, links)
+            allowed = spec.model_copy(update=_undelegated(block))
+            policy = self._refine(
+                name, parent, allowed, links._replace(after="") if "rollout" in refused else links
+            )
             if problem := invalid or not_delegated.get(parent):
                 why = f"waits because UpdatePolicy {name} is invalid: {problem}"
                 policy = policy.held(
@@ -182,7 +184,6 @@ class Delegation:
             own = spec.maintenance.build(self._cluster)
             freezes = [*maintenance.freezes, *own.freezes]
             maintenance = replace(own if own.triggers else maintenance, freezes=freezes)
-        rollout = replace(parent.rollout, max_concurrent=None)
         return replace(
             parent,
             name=name,
@@ -193,16 +194,13 @@ class Delegation:
             maintenance=maintenance,
             min_age=parent.min_age if spec.min_age is None else spec.min_age,
             group=spec.group.build(name) if spec.group else parent.group,
-            rollout=self._add(rollout, block.rollout, spec.rollout, namespace, links.after)
-            if spec.rollout
-            else rollout,
+            rollout=self._add(parent, spec.rollout, namespace, links.after),
             is_followed=parent.is_followed or links.is_followed,
         )
 
-    def _add(
-        self, parent: RolloutSettings, fixed: RolloutBlock, team: RolloutBlock, namespace: str, after: str
-    ) -> RolloutSettings:
+    def _add(self, policy: Policy, team: RolloutBlock, namespace: str, after: str) -> RolloutSettings:
         """The parent's `maxConcurrent` is not here, since `Slots` asks the parent too."""
+        parent, fixed = policy.rollout, self._blocks[policy.name].rollout
         given, own = team.model_fields_set, team.build(self._cache)
         names = {each.name for each in fixed.checks}
         steps = {(each.cron_job, each.use_release) for each in parent.before}
@@ -210,7 +208,7 @@ class Delegation:
         services = OwnServices(self._cluster, namespace)
         return replace(
             parent,
-            **{key: getattr(own, key) for key in given & _REPLACED - _fixed_keys(fixed, team)},
+            **{key: getattr(own, key) for key in given & _REPLACED - _fixed_keys(policy, fixed, team)},
             max_concurrent=own.max_concurrent if "max_concurrent" in given else None,
             canary_replicas=own.canary_replicas or parent.canary_replicas,
             manual_promotion=parent.manual_promotion or own.manual_promotion,
@@ -236,13 +234,17 @@ class Delegation:
         )
 
 
-def _undelegated(parent: PolicyBlock) -> Sequence[str]:
-    return [
-        each for each in UpdatePolicySpec.model_fields if to_camel(each) not in {"select", *parent.delegate}
-    ]
+def _undelegated(parent: PolicyBlock) -> dict[str, object]:
+    """The spec's fields that it doesn't delegate, as they are when left out."""
+    fields = (
+        each
+        for each in UpdatePolicySpec.model_fields.items()
+        if each[1].alias not in {"select", *parent.delegate}
+    )
+    return {name: each.get_default(call_default_factory=True) for name, each in fields}
 
 
-def _fixed_keys(parent: RolloutBlock, team: RolloutBlock) -> set[str]:
+def _fixed_keys(policy: Policy, parent: RolloutBlock, team: RolloutBlock) -> set[str]:
     """Those with which the team would weaken what the config sets."""
     is_weaker = {
         "rollback": "rollback" in parent.model_fields_set and team.rollback != parent.rollback,
@@ -251,16 +253,19 @@ def _fixed_keys(parent: RolloutBlock, team: RolloutBlock) -> set[str]:
         and parent.canary.promote == "manual"
         and team.canary
         and team.canary.promote == "auto",
-        # A shorter soak would cut the administrator's checks short.
-        "soak": parent.checks and team.soak < parent.soak,
+        # A shorter soak would cut the administrator's checks short, or the proof that a later wave waits for.
+        "soak": (parent.checks or (policy.is_followed and "soak" in parent.model_fields_set))
+        and team.soak < parent.soak,
         "max_concurrent": parent.max_concurrent
         and (team.max_concurrent or float("inf")) > parent.max_concurrent,
     }
     return {key for key in team.model_fields_set if is_weaker.get(key)}
 
 
-def _kept_by(parent: RolloutBlock, team: RolloutBlock) -> str:
-    keys = ("canary.promote" if each == "canary" else to_camel(each) for each in _fixed_keys(parent, team))
+def _kept_by(policy: Policy, parent: RolloutBlock, team: RolloutBlock) -> str:
+    keys = (
+        "canary.promote" if each == "canary" else to_camel(each) for each in _fixed_keys(policy, parent, team)
+    )
     return ", ".join(sorted(keys))
 
 
