@@ -28,7 +28,9 @@ async def measure() -> dict[str, str]:
             f"{name}, without and with them": f"{without[name]:.1f}, {each:.1f}"
             for name, each in with_them.items()
         }
-        return figures | await _idle(rig, run) | await _change_one(rig, run)
+        figures |= await _idle(rig, run) | await _change_one(rig, run)
+        await rig.stop(run)
+        return figures
 
 
 async def _add_policy(rig: Rig, number: int) -> None:

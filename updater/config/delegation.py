@@ -1,7 +1,8 @@
 """Builds a namespace's UpdatePolicies on the policies that delegate to them. This is where a team's limits are kept."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -18,7 +19,6 @@ from updater.config.update_policy import (
     UpdatePolicy,
     UpdatePolicySpec,
     read_spec,
-    unread,
 )
 from updater.kube.cluster import Cluster
 from updater.model.kinds import RELEASE_KINDS
@@ -31,7 +31,6 @@ from updater.policy.selection import Selection
 from updater.sources.registry_tags import RegistryGetter
 
 _REPLACED = {"timeout", "soak", "rollback", "max_restarts"}
-_TOO_MANY = unread(f"its namespace has more than the limit of {MAX_PER_NAMESPACE} UpdatePolicies")
 
 
 class _Links(NamedTuple):
@@ -43,9 +42,11 @@ class _Links(NamedTuple):
 
 
 class _Built(NamedTuple):
-    source: tuple[UpdatePolicy, bool]
-    """With whether it is within its namespace's limit."""
-    reading: Reading
+    """It doesn't keep the spec's blocks, which take as much memory as all the rest."""
+
+    source: UpdatePolicy
+    after: str
+    """As it is typed."""
     links: _Links
     team: TeamPolicy
 
@@ -66,34 +67,30 @@ class Delegation:
 
     def set(self, namespace: str, objects: Iterable[UpdatePolicy]) -> None:
         """Replaces all of the namespace. One that hasn't changed stays the same `TeamPolicy`."""
-        known, readings, sources = self._namespaces.setdefault(namespace, _Namespace()), {}, {}
-        for position, each in enumerate(sorted(objects)):
-            name, is_within_limit = each.full_name, position < MAX_PER_NAMESPACE
-            sources[name] = each, is_within_limit
-            if (old := known.built.get(name)) and old.source == sources[name]:
-                readings[name] = old.reading
-            else:
-                readings[name] = read_spec(each) if is_within_limit else _TOO_MANY
-        built = {}
-        for name, links in self._link(readings).items():
-            old = known.built.get(name)
-            if old is None or (old.source, old.links) != (sources[name], links):
-                old = _Built(
-                    sources[name], readings[name], links, self._build(sources[name][0], readings[name], links)
-                )
-            built[name] = old
+        known, ordered = self._namespaces.setdefault(namespace, _Namespace()), sorted(objects)
+        ordered[MAX_PER_NAMESPACE:] = map(UpdatePolicy.beyond_the_limit, ordered[MAX_PER_NAMESPACE:])
+        sources, read = {each.full_name: each for each in ordered}, functools.cache(read_spec)
+        same = {name: each for name, each in known.built.items() if each.source == sources.get(name)}
+        after = {
+            name: same[name].after if name in same else read(each).spec.rollout.local_after or ""
+            for name, each in sources.items()
+        }
+        built = {
+            name: same[name]
+            if name in same and same[name].links == links
+            else _Built(source := sources[name], after[name], links, self._build(source, read(source), links))
+            for name, links in self._link(after).items()
+        }
         known.built = built
         if not built:
             del self._namespaces[namespace]
         self._policies.set_teams(namespace, (each.team for each in built.values()))
 
-    def _link(self, readings: Mapping[str, Reading]) -> dict[str, _Links]:
+    def _link(self, after_of: Mapping[str, str]) -> dict[str, _Links]:
         earlier, problems = {}, {}
-        for name, each in readings.items():
+        for name, word in after_of.items():
             try:
-                earlier[name] = self._resolve(
-                    each.spec.rollout.local_after or "", namespace_of(name), readings
-                )
+                earlier[name] = self._resolve(word, namespace_of(name), after_of)
             except ValueError as error:
                 problems[name] = f"spec.rollout.after: {error}"
         for name in earlier:
@@ -106,10 +103,10 @@ class Delegation:
                 )
         followed = set(earlier.values())
         return {
-            name: _Links(earlier.get(name, ""), problems.get(name, ""), name in followed) for name in readings
+            name: _Links(earlier.get(name, ""), problems.get(name, ""), name in followed) for name in after_of
         }
 
-    def _resolve(self, word: str, namespace: str, siblings: Mapping[str, Reading]) -> str:
+    def _resolve(self, word: str, namespace: str, siblings: Collection[str]) -> str:
         """An UpdatePolicy of the namespace, or else a policy of the config. Raises ValueError."""
         if is_team_policy(word) and namespace_of(word) != namespace:
             raise ValueError("can't name a policy of another namespace")

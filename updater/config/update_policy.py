@@ -96,6 +96,11 @@ class UpdatePolicy(NamedTuple):
             problem,
         )
 
+    def beyond_the_limit(self) -> Self:
+        """Its spec isn't read, so it may be meant for anything."""
+        problem = f"its namespace has more than the limit of {MAX_PER_NAMESPACE} UpdatePolicies"
+        return self._replace(spec="{}", problem=problem)
+
     @property
     def revision(self) -> tuple[str, int]:
         return self.uid, self.generation
@@ -133,11 +138,6 @@ def read_spec(policy: UpdatePolicy) -> Reading:
     spec = UpdatePolicySpec.model_validate(_as_typed(kept), context=Team(policy.namespace))
     has_checks = "checks" in _keys_of(given.get("rollout")) and "rollout" not in kept
     return Reading(spec, problem, has_selector=bool(usable), may_have_checks=has_checks)
-
-
-def unread(problem: str) -> Reading:
-    spec = UpdatePolicySpec.model_validate({"select": {"names": "*"}})
-    return Reading(spec, problem, has_selector=False, may_have_checks=True)
 
 
 def describe(problems: list[ConfigProblem]) -> str:
