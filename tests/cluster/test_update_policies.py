@@ -264,3 +264,28 @@ async def test_kubectl_runs_it_as_a_plugin(scene):
     assert "1 workload" in kubectl("status", f"--updater-namespace={scene.namespace}").stdout
     assert kubectl("status", "--help").stdout.startswith("Usage: kubectl updater status")
     assert kubectl("approve").returncode == 2
+
+
+async def test_deeply_nested_metadata_on_one_object_fails_no_list(scene, team):
+    await scene.running("Deployment", "web")
+    scene.release("web", "1.1.0")
+    await team.create(**OPEN)
+    fields = json.dumps(
+        {
+            "manager": 'a"}[',
+            "operation": "Update",
+            "apiVersion": "apps/v1",
+            "fieldsType": "FieldsV1",
+            "fieldsV1": "DEEP",
+        }
+    )
+    patch = (
+        '{"metadata": {"managedFields": ['
+        + fields.replace('"DEEP"', '{"f:a":' * 3000 + "{}" + "}" * 3000)
+        + "]}}"
+    )
+    for name in ("updatepolicy/web", "deployment/web"):
+        scene.kubectl("patch", name, "--type=merge", "--patch", patch)
+    scene.configure(parent(scene))
+
+    await scene.daemon().says("RolledOut", policy=team.name())

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -36,6 +37,8 @@ _PARALLEL_REQUESTS = 16
 _PAGE = 100
 _ATTEMPTS = 5
 _MAX_PAUSE = 30
+_MAX_DEPTH = 150
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([{[])|([]}])')
 _MAX_GUARD_SECONDS_IN_SLOT = 0.1
 
 
@@ -79,10 +82,24 @@ class _Call:
 
 def _parse(body: bytes) -> Object:
     """Takes half the time of `json_object`, and is too strict for JSON that Go didn't write."""
-    document = from_json(body, cache_strings="keys")
+    try:
+        document = from_json(body, cache_strings="keys")
+    except ValueError:
+        document = from_json(b"".join(_without_deep_values(body)), cache_strings="keys")
     if not isinstance(document, dict):
         raise ValueError("not an object")  # noqa: TRY004 - the data is wrong, not the caller
     return document
+
+
+def _without_deep_values(body: bytes) -> Iterator[bytes]:
+    """Any editor can nest an object's `managedFields` deeper than the parser goes, which would fail the whole list."""
+    depth = kept_from = 0
+    for token in _STRING_OR_BRACKET.finditer(body):
+        if token[1] and (depth := depth + 1) == _MAX_DEPTH:
+            yield body[kept_from : token.start()] + b"{}"
+        elif token[2] and (depth := depth - 1) == _MAX_DEPTH - 1:
+            kept_from = token.end()
+    yield body[kept_from:]
 
 
 def _purpose(verb: str, resource: Resource, namespace: str | None) -> str:
