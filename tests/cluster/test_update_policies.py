@@ -66,15 +66,14 @@ async def test_a_team_refines_its_policy_and_reads_it_with_kubectl(scene, team):
         ({"source": {"registry": {}, "digest": {}}}, "exactly one of registry, static, digest"),
         ({"source": {"static": {"version": 1.1}}}, "must be of type string"),
         ({"minAge": "soon"}, "should match"),
-        ({"minAge": 5}, "less than or equal to 0"),
+        ({"minAge": 5}, "needs a unit"),
         ({"maintenance": {"triggers": [{"window": {"start": "02:00"}}]}}, "either start and end"),
         ({"maintenance": {"triggers": [{"window": {"start": "25:00", "end": "1:00"}}]}}, "should match"),
         ({"rollout": {"rollback": "never"}}, "Unsupported value"),
         ({"rollout": {"maxConcurrent": 0}}, "greater than or equal to 1"),
         ({"rollout": {"checks": [{"name": "a"}]}}, "exactly one of http, job"),
         ({"select": {"labels": {"a": {"b": "c"}}}}, "unknown field"),
-        ({"select": {"labels": [["a"]]}}, "must be of type string"),
-        ({"rollout": {"after": {"a": {"b": "c"}}}}, "unknown field"),
+        ({"rollout": {"after": ["a"]}}, "must be of type string"),
         ({"select": {"names": ["a"] * 51}}, "at most 50"),
     ],
 )
@@ -94,7 +93,7 @@ async def test_every_form_that_the_server_takes_is_read_and_explained(scene, tea
             "select": {"labels": {"tier": "web"}},
             "rollout": {"rollback": "auto", "maxConcurrent": "unlimited"},
         },
-        "c": {"select": {"labels": ["tier=web"]}, "rollout": {"after": {"policy": "teams"}}},
+        "c": {"select": {"labels": ["tier=web"]}, "rollout": {"after": "teams"}},
     }
     scene.kubectl(
         "create", "--filename=-", stdin=as_list(*(manifest(name, **each) for name, each in forms.items()))
@@ -138,7 +137,7 @@ async def test_plan_and_explain_read_them_from_files_and_from_the_cluster(scene,
     assert {
         each["policy"]: (each["owns"], each["reason"]) for each in shown["containers"][0]["policies"]
     } == {
-        "teams": (False, "is the first that selects it, and delegates"),
+        "teams": (True, "is the first that selects it, and delegates"),
         team.name(): (True, "refines teams"),
         team.name("other"): (False, "select.names [other] doesn't match web"),
     }
@@ -263,7 +262,7 @@ async def test_kubectl_runs_it_as_a_plugin(scene):
 
     assert "1 workload" in kubectl("status", f"--updater-namespace={scene.namespace}").stdout
     assert kubectl("status", "--help").stdout.startswith("Usage: kubectl updater status")
-    assert kubectl("approve").returncode == 2
+    assert (kubectl("approve").returncode, "completion" in kubectl("--help").stdout) == (2, False)
 
 
 async def test_deeply_nested_metadata_on_one_object_fails_no_list(scene, team):

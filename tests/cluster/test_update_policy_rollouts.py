@@ -164,7 +164,7 @@ async def test_a_pause_covers_the_team_and_outlasts_its_policy(scene, team, paus
     daemon, name = scene.daemon(), "teams" if paused == "parent" else team.name()
     await scene.ledger_says(lambda state: state.entry.offered)
     await control(scene, "pause", "--policy", name)
-    await daemon.says("Paused", policy=name)
+    assert (await daemon.says("Paused", policy=name)).get("parent_policy", name) == "teams"
     scene.release("web", "1.1.0")
     await daemon.says("Held", hold="paused", policy=team.name())
 
@@ -322,7 +322,7 @@ async def test_the_ledger_forgets_the_releases_of_a_deleted_one(scene, team):
     await team.delete()
 
     async def is_forgotten():
-        return not (await scene.ledger()).releases.teams
+        return not (await scene.ledger()).releases.teams.policies
 
     await until(is_forgotten)
 

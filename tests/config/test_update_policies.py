@@ -126,6 +126,7 @@ def test_each_field_has_a_description_and_a_new_one_is_a_decision():
         ({"source": {"registry": {"pattern": "(a{300}){300}"}}}, "more than the limit of 1,000"),
         ({"source": {"static": {"version": 1.1}}}, "needs quotes"),
         ({"select": {"names": ["a"] * 51}}, "limit of 50 entries"),
+        ({"maintenance": {"triggers": [{"always": {}}] * 11}}, "limit of 10 entries"),
         ({"select": {"names": ["a" * 1001]}}, "limit of 1,000 characters"),
         ({"group": {"by": "a", "order": ["a" * 900] * 20}}, "limit of 16 KiB"),
         ({"maintenence": {}}, "did you mean 'maintenance'"),
@@ -169,7 +170,7 @@ async def test_it_replaces_what_it_sets_and_keeps_the_rest_and_every_freeze(buil
         2,
     )
     assert (found.source, found.selection) == (parent.source, parent.selection)
-    assert found.maintenance.next_opening(NOW) == datetime(2027, 1, 8, tzinfo=UTC)
+    assert found.maintenance.next_fixed_window(NOW) == datetime(2027, 1, 8, tzinfo=UTC)
     assert owner(policies, workload("api")) is owner(policies, workload(namespace="team-b")) is parent
 
 
@@ -346,6 +347,7 @@ def test_check_draws_its_window_as_kubectl_would_read_it(files):
             "triggers[0].always: needs keys and values",
         ),
         ("select: {names: [web]}\nminAge: 1d", "NotDelegated: policy teams doesn't delegate minAge"),
+        ('select: {names: [web]}\nrollout: {rollback: "false"}', 'must be one of "auto", true, false'),
         ("maintenance: {triggers: [always: {}]}", "spec.select: is required"),
     ],
 )
@@ -364,3 +366,45 @@ def test_a_team_cannot_shorten_the_soak_that_a_later_wave_relies_on(build):
     ]
 
     assert soaks == [timedelta(seconds=1), timedelta(hours=1)]
+
+
+def test_a_team_cannot_put_off_the_verdict_if_the_config_asks_for_rollbacks(build):
+    own = manifest(rollout={"timeout": "3650d", "maxRestarts": 1000})
+
+    found = [owner(build(own, parents=[{"rollout": each}])).rollout for each in ({"rollback": True}, {})]
+
+    assert [(each.timeout.days, each.max_restarts) for each in found] == [(0, 3), (3650, 1000)]
+
+
+@pytest.mark.parametrize(
+    "broken", [{"charts": ["bitnami/web"]}, {"kinds": ["HelmRelease"]}, {"charts": ["a, b"]}]
+)
+def test_a_broken_selector_for_charts_still_holds_them(build, broken):
+    charts = {"select": {"charts": ["*"]}, "verifyImages": [{"unsigned": {}}]}
+
+    policies = build(manifest(select={"names": ["web"]} | broken), parents=[charts])
+
+    (team,) = policies.teams_in("team-a").values()
+    assert (
+        "HelmRelease" in team.selection.kinds,
+        [bool(each.problem) for each in team.refined.values()],
+    ) == (True, [True])
+
+
+@pytest.mark.parametrize(
+    ("select", "is_skipped"), [({"names": ["web"]}, True), ({"containers": ["app"]}, False)]
+)
+def test_a_teams_fixed_version_reaches_no_sidecar(build, select, is_skipped):
+    own = manifest(select=select, source={"static": {"version": "1.4.2"}})
+
+    policies = build(own, parents=[{"select": {"images": ["r.example/*"]}}])
+
+    assert bool(owner(policies).reason_to_skip(WEB)) == is_skipped
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"rollout": {"approval": True}}, "under spec?"), ({"kind": "Updatepolicy"}, "kind: UpdatePolicy")],
+)
+def test_check_refuses_a_mistake_outside_the_spec(change, words):
+    assert words in updater("check", "-f", "-", stdin=json.dumps(manifest() | change), status=2).stderr

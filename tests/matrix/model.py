@@ -14,7 +14,10 @@ from tests.matrix.cells import NEW, OLD
 from tests.matrix.model_targets import Branch, CommitModel, PullRequestModel
 from tests.support.in_process import ListLog
 from tests.support.scene import ALWAYS, tagged
+from tests.support.update_policies import manifest
+from updater.config.delegation import Delegation
 from updater.config.load import load_config
+from updater.config.update_policy import UpdatePolicy
 from updater.coordination.related import Related
 from updater.daemon.wiring import Outside, build_reconciler
 from updater.decide.own_login import OwnLogin
@@ -207,10 +210,18 @@ class Model:
         self._config.write_text(
             json.dumps({"version": 1, "git": git, "policies": [common | each for each in policies]})
         )
-        self._policies = Policies(
-            load_config(self._config).build_policies(self.cluster, SingleFlightCache()), None
-        )
+        config, cache = load_config(self._config), SingleFlightCache()
+        self._policies = Policies(config.build_policies(self.cluster, cache))
+        self._delegation = Delegation(config, self._policies, self.cluster, cache)
         self.daemon = None
+
+    def set_teams(self, **specs):
+        """Replaces the UpdatePolicies."""
+        self._delegation.set(
+            "shop", (UpdatePolicy.read(manifest(name, "shop", **each)) for name, each in specs.items())
+        )
+        for workload in self.cluster if self.daemon else ():
+            self.daemon.related.note(workload)
 
     def seconds(self):
         return self.now.timestamp()

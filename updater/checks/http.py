@@ -98,7 +98,9 @@ class HttpCheck:
     async def why_rejected(self, workload: Workload) -> str:
         """No request is sent before an update, since only the release may have the path."""
         try:
-            await self._locate(workload)
+            url = render_url(self.url, workload.pods_namespace, workload.name)
+            if self.services and self.services.cluster.is_connected:
+                await self.services.find(url)
         except (ValueError, CheckError) as error:
             return f"check {self.name} can't be used: {error}"
         return ""
@@ -107,18 +109,10 @@ class HttpCheck:
         """A caller that stops waiting gets the result when it asks again with the same `request_id`."""
         return await self._answers.get((workload.uid, request_id), lambda: self._measure(workload))
 
-    async def _locate(self, workload: Workload) -> tuple[URL, str]:
-        """With the IP address, unless DNS is to be asked. Raises ValueError or CheckError."""
-        url = render_url(self.url, workload.pods_namespace, workload.name)
-        return (
-            await self.services.locate(url)
-            if self.services and self.services.cluster.is_connected
-            else (url, "")
-        )
-
     async def _measure(self, workload: Workload) -> Measurement:
         try:
-            url, address = await self._locate(workload)
+            url = render_url(self.url, workload.pods_namespace, workload.name)
+            url, address = await self.services.locate(url) if self.services else (url, "")
             where, headers = redacted(url), {**self.headers, **bearer_token(self.token_file)}
         except (ValueError, CheckError) as error:
             return self._unanswered("no data", str(error))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from yarl import URL
 
 from updater.kube.cluster import Cluster
+from updater.kube.resources import Object
 from updater.model.errors import CheckError
 from updater.model.labels import selector_text
 
@@ -30,6 +31,14 @@ class OwnServices:
 
         DNS isn't asked, since the Service could become an `ExternalName` in between.
         """
+        name, spec = await self.find(url)
+        if (address := spec["clusterIP"]) == "None":
+            labels = selector_text({"matchLabels": spec["selector"]})
+            address = await self.cluster.ready_pod_address(self.namespace, labels)
+        return url.with_host(f"{name}.{self.namespace}.svc"), address
+
+    async def find(self, url: URL) -> tuple[str, Object]:
+        """The Service's name and spec. Raises CheckError unless a team may check it."""
         try:
             name = service_in(url, self.namespace)
         except ValueError as error:
@@ -44,12 +53,8 @@ class OwnServices:
             raise CheckError(f"{service} is an ExternalName, which an UpdatePolicy can't check")
         if not spec.get("selector"):
             raise CheckError(f"{service} has no selector, so an UpdatePolicy can't check it")
-        url = url.with_host(f"{name}.{self.namespace}.svc")
-        if spec["clusterIP"] == "None":
-            return url, await self.cluster.ready_pod_address(
-                self.namespace, selector_text({"matchLabels": spec["selector"]})
-            )
-        # Under IPVS, any other port of that address is the node's own.
-        if all((each["port"], each.get("protocol")) != (url.port, "TCP") for each in spec.get("ports") or ()):
+        ports = {each["port"] for each in spec.get("ports") or () if each.get("protocol") == "TCP"}
+        # Under IPVS, any other port of a cluster IP is the node's own.
+        if url.port not in ports and spec["clusterIP"] != "None":
             raise CheckError(f"{service} has no port {url.port}")
-        return url, spec["clusterIP"]
+        return name, spec

@@ -3,6 +3,7 @@
 import errno
 import functools
 import inspect
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -125,9 +126,11 @@ def _skip_synchronous_client() -> None:
 def _run_command(name: str) -> None:
     if sys.stdout is None:
         raise OutputError(OSError(errno.EBADF, "it is closed"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
-            app(prog_name=name)
+            _command_named(name)(prog_name=name)
         except SystemExit:
             sys.stdout.flush()
             raise
@@ -135,6 +138,15 @@ def _run_command(name: str) -> None:
         if error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EBADF} and not error.filename:
             raise OutputError(error) from None
         raise
+
+
+def _command_named(name: str) -> Callable[..., Any]:
+    """As a plugin it offers no completion, since that would replace kubectl's own."""
+    command = typer.main.get_command(app)
+    command.params = [
+        each for each in command.params if " " not in name or "completion" not in str(each.name)
+    ]
+    return command
 
 
 def _discard_output() -> None:

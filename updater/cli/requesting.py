@@ -111,7 +111,9 @@ class RequestRun:
                 echo(f"updater: {key}: {error}", err=True)
                 continue
             sent[key] = (text, install.ledger.state_of(each.workload).entry)
-            echo(confirmation(install.ledger, self.verb, each, force=self.force))
+            limits = "" if self.force else " A freeze, minAge and after still hold without --force."
+            so_far = f"{limits} So far: {current_status(sent[key][1])}" * (self.verb == "now")
+            echo(confirmation(self.verb, each) + so_far)
         return sent
 
     async def _warn(self, install: Install, plans: Sequence[PlannedRequest]) -> None:

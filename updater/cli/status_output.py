@@ -15,7 +15,8 @@ from updater.cli.lines import wrap
 from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
-from updater.model.text import printable, suggestion
+from updater.model.policy_ids import close_name
+from updater.model.text import printable
 from updater.model.time import system_clock
 from updater.status.containers import containers_of
 from updater.status.overview import (
@@ -188,7 +189,7 @@ def print_status(
         f"{totals[each]:,} {each}" for each in reversed(SECTIONS) if each not in _ACTIVE and totals[each]
     ]
     if not totals and policy:
-        hint = suggestion(policy, {each.policy for each in containers}) or "."
+        hint = close_name(policy, {each.policy for each in containers}) or "."
         printer.print_line(f"No container is selected by policy {policy}{hint}")
     elif not totals:
         printer.print_line("No container is selected.")

@@ -73,6 +73,7 @@ def _in_browser(url: str) -> Iterator[None]:
         file = Path(directory, "open.html")
         file.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={url}">', encoding="utf-8")
         # Some browsers return only when they are closed.
+        typer.echo("If no page opens, paste that address into your browser.")
         threading.Thread(
             target=webbrowser.open, args=[file.as_uri() if "#" in url else url], daemon=True
         ).start()

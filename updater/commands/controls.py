@@ -13,9 +13,8 @@ from updater.ledger.ledger import Ledger
 from updater.model.chart import as_tag
 from updater.model.errors import ConfigError, UpdaterError
 from updater.model.image import ImageRef
-from updater.model.policy_ids import names_of
+from updater.model.policy_ids import close_name, names_of
 from updater.model.request import Requester
-from updater.model.text import suggestion
 from updater.model.time import system_clock
 from updater.model.workload import Key
 from updater.rollout.rollback import why_kept
@@ -58,7 +57,7 @@ def why_unknown(ledger: Ledger, policy: str) -> str:
     known = set().union(*map(names_of, ledger.workloads.stored_policies))
     if policy in known:
         return ""
-    if close := suggestion(policy, known):
+    if close := close_name(policy, known):
         raise UpdaterError(f"nothing is paused: no workload is under a policy {policy!r}{close}")
     return f"no workload is under a policy {policy!r} at present"
 

@@ -77,13 +77,11 @@ async def send_request(
     return text
 
 
-def confirmation(ledger: Ledger, verb: Verb, planned: PlannedRequest, *, force: bool) -> str:
+def confirmation(verb: Verb, planned: PlannedRequest) -> str:
     key, named = planned.workload.key, ", ".join(planned.images)
-    status = current_status(ledger.state_of(planned.workload).entry)
     until = format_instant(system_clock() + LIFETIME["now"])
-    limits = "" if force else "A freeze, minAge and after still hold without --force. "
     return {
-        "now": f"Asked for one update of {key}{f' to {named}' * bool(named)}, until {until}. {limits}So far: {status}",
+        "now": f"Asked for one update of {key}{f' to {named}' * bool(named)}, until {until}.",
         "approve": f"Approved {named} for {key}. It goes ahead when maintenance is open.",
         "retry": f"Lifted the hold on {named} for {key}. It goes ahead when maintenance is open.",
         "rollback": f"Asked to take {named} back from {key}.",

@@ -1,6 +1,7 @@
 """Prints the CustomResourceDefinition of UpdatePolicy, made from the config's blocks. `make schema` stores it."""
 
 import functools
+import json
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from updater.config.document import KeyPath
 from updater.config.maintenance import Window
 from updater.config.policy import AfterBlock, Select
 from updater.config.schema import ConfigProblem
-from updater.config.update_policy import MAX_ITEMS, MAX_NAME_LENGTH, MAX_TEXT_LENGTH, UpdatePolicySpec
+from updater.config.update_policy import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, UpdatePolicySpec, max_items
 from updater.kube.resources import UPDATE_POLICIES, Object
 
 _ANY_TYPE, _INT_OR_STRING = "x-kubernetes-preserve-unknown-fields", "x-kubernetes-int-or-string"
@@ -25,6 +26,7 @@ _TYPES = {
     "boolean": (bool, "true or false"),
     "integer": (int, "a whole number"),
 }
+_HAS_A_UNIT = {"rule": "type(self) == string || self == 0", "message": "needs a unit, such as 30s or 5m"}
 _ONE_FORM = {
     "rule": "has(self.cron) ? has(self.duration) && !has(self.start) && !has(self.end) && !has(self.days)"
     " : has(self.start) && has(self.end) && !has(self.duration)",
@@ -85,7 +87,7 @@ class _TeamSchemaGenerator(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> dict[str, Any]:
         whole, block = super().model_schema(schema), schema["cls"]
         if block is AfterBlock:
-            return {"type": ["string", "object"]}
+            return {"type": "string"}
         keys = whole["properties"] = {
             key: each for key, each in whole["properties"].items() if key not in block.config_only
         }
@@ -98,7 +100,7 @@ class _TeamSchemaGenerator(GenerateJsonSchema):
         return whole | ({"x-kubernetes-validations": rules} if rules else {})
 
 
-def _structural(node: Object, definitions: Object) -> Object:
+def _structural(node: Object, definitions: Object, name: str = "") -> Object:
     """Kubernetes takes no references, and one type for each value."""
     node = definitions.get(node.get("$ref", "").rpartition("/")[2], {}) | node
     choices = node.pop("anyOf", None)
@@ -118,14 +120,16 @@ def _structural(node: Object, definitions: Object) -> Object:
     if "properties" in node:
         del node["additionalProperties"]
         return node | {
-            "properties": {key: _structural(each, definitions) for key, each in node["properties"].items()}
+            "properties": {
+                key: _structural(each, definitions, key) for key, each in node["properties"].items()
+            }
         }
     if "items" in node:
-        node |= {"items": _structural(node["items"], definitions), "maxItems": MAX_ITEMS}
+        node |= {"items": _structural(node["items"], definitions), "maxItems": max_items(name)}
     if "additionalProperties" in node:
         node |= {
             "additionalProperties": _structural(node["additionalProperties"], definitions),
-            "maxProperties": MAX_ITEMS,
+            "maxProperties": max_items(name),
         }
     return node | _TEXT if node.get("type") == "string" and "enum" not in node else node
 
@@ -133,13 +137,11 @@ def _structural(node: Object, definitions: Object) -> Object:
 def _with_one_type(node: Object) -> Object:
     types = node.pop("type")
     if "object" in types:
-        return node | {
-            _ANY_TYPE: True,
-            "additionalProperties": _TEXT,
-            "items": _TEXT,
-            "maxLength": MAX_TEXT_LENGTH,
-        }
-    return node | ({_INT_OR_STRING: True} if "maximum" in node else _TEXT)
+        return node | {_ANY_TYPE: True, "additionalProperties": _TEXT, "maxLength": MAX_TEXT_LENGTH}
+    if "maximum" not in node:
+        return node | _TEXT
+    del node["minimum"], node["maximum"]
+    return node | {_INT_OR_STRING: True, "x-kubernetes-validations": [_HAS_A_UNIT]}
 
 
 @functools.cache
@@ -153,6 +155,8 @@ def wrong_types(value: Any, schema: Object, at: KeyPath = ()) -> Iterator[Config
     wanted, words = _TYPES.get(schema.get("type", ""), (object, ""))
     if not isinstance(value, wanted):
         yield at, f"needs {words}"
+    elif value not in schema.get("enum", [value]):
+        yield at, f"must be one of {', '.join(map(json.dumps, schema['enum']))}"
     elif isinstance(value, dict):
         for key, each in value.items():
             inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties", {})

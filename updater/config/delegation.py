@@ -1,4 +1,4 @@
-"""Builds a namespace's UpdatePolicies on the policies that delegate to them. This is where a team's limits are kept."""
+"""Builds a namespace's UpdatePolicies on the policies that delegate to them."""
 
 import asyncio
 import functools
@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from updater.checks.http import HttpCheck
-from updater.checks.job import JobStep
 from updater.checks.service import OwnServices
-from updater.config.policy import PolicyBlock, RolloutBlock
+from updater.config.policy import PolicyBlock
 from updater.config.schema import Config
+from updater.config.team_rollout import kept_keys, merged
 from updater.config.update_policy import (
     MAX_PER_NAMESPACE,
     Reading,
@@ -23,14 +22,11 @@ from updater.config.update_policy import (
 from updater.kube.cluster import Cluster
 from updater.model.kinds import RELEASE_KINDS
 from updater.model.policy_ids import is_team_policy, namespace_of
-from updater.model.text import suggestion
 from updater.net.cache import SingleFlightCache
 from updater.policy.policies import Policies, TeamPolicy
-from updater.policy.policy import Policy, RolloutSettings
+from updater.policy.policy import Policy
 from updater.policy.selection import Selection
 from updater.sources.registry_tags import RegistryGetter
-
-_REPLACED = {"timeout", "soak", "rollback", "max_restarts"}
 
 
 class _Links(NamedTuple):
@@ -114,21 +110,16 @@ class Delegation:
         if name in siblings:
             return name
         if word and word not in self._blocks:
-            close = suggestion(word, (each.partition("/")[2] for each in siblings))
-            raise ValueError(f"there is no policy {word!r} in this namespace or in the config{close}")
+            raise ValueError(f"there is no policy {word!r} in this namespace or in the config")
         return word
 
     def _build(self, source: UpdatePolicy, reading: Reading, links: _Links) -> TeamPolicy:
         name, spec = source.full_name, reading.spec
         selection, unknown_kind = self._selection(name, reading)
-        invalid, refined, not_delegated, ignored = (
-            reading.problem or unknown_kind or links.problem,
-            {},
-            {},
-            {},
-        )
+        invalid = reading.problem or unknown_kind or links.problem
         keys = {to_camel(each) for each in spec.model_fields_set} - {"select"}
-        for parent in self._policies.for_namespace(namespace_of(name)):
+        refined, not_delegated, ignored = {}, {}, {}
+        for parent in self._policies.for_namespace(source.namespace):
             block = self._blocks[parent.name]
             if not block.delegate or selection.kinds.isdisjoint(parent.selection.kinds):
                 continue
@@ -136,99 +127,65 @@ class Delegation:
                 not_delegated[parent] = (
                     f"policy {parent.name} doesn't delegate {', '.join(refused)}, but only {', '.join(block.delegate)}"
                 )
-            if "rollout" not in refused and (kept := _kept_by(parent, block.rollout, spec.rollout)):
-                ignored[parent] = f"policy {parent.name} keeps its own {kept}"
             allowed = spec.model_copy(update=_undelegated(block))
-            policy = self._refine(
-                name, parent, allowed, links._replace(after="") if "rollout" in refused else links
-            )
+            if kept := kept_keys(parent, block.rollout, allowed.rollout):
+                ignored[parent] = f"policy {parent.name} keeps its own {', '.join(kept)}"
+            refined[parent] = self._refine(name, parent, allowed, links)
             if problem := invalid or not_delegated.get(parent):
-                why = f"waits because UpdatePolicy {name} is invalid: {problem}"
-                policy = policy.held(
-                    why, may_have_checks=reading.may_have_checks and "rollout" in block.delegate
-                )
-            refined[parent] = policy
+                has_checks = reading.may_have_checks and "rollout" in block.delegate
+                why = f"waits until UpdatePolicy {name} is mended: {problem}"
+                refined[parent] = refined[parent].held(why, may_have_checks=has_checks)
         return TeamPolicy(name, source.revision, selection, refined, invalid, not_delegated, ignored)
 
     def _selection(self, name: str, reading: Reading) -> tuple[Selection, str]:
         """With what is wrong with its kinds. Without `kinds`, it has whichever the config's policies do."""
         select, problem = reading.spec.select, ""
         kinds = {kind for each in self._policies.in_order for kind in each.selection.kinds}
-        if select.charts or "kinds" in select.model_fields_set:
+        if select.charts or (reading.knows_kinds and "kinds" in select.model_fields_set):
             try:
                 kinds = {self._cluster.kinds.named(each).name for each in select.kinds}
             except ValueError as error:
                 problem = f"spec.select.kinds: {error}"
-        elif reading.has_selector:
+        elif reading.knows_kinds:
             kinds -= set(RELEASE_KINDS)
         return replace(select.build([namespace_of(name)]), kinds=frozenset(kinds)), problem
 
     def _refine(self, name: str, parent: Policy, spec: UpdatePolicySpec, links: _Links) -> Policy:
         """All that is not named here stays the parent's: signatures, Git, platforms and freezes."""
         block, namespace, source = self._blocks[parent.name], namespace_of(name), parent.source
-        is_for_one_image = parent.is_for_one_image
         if spec.source:
             getter = spec.source.build(self._cache, self._namespaces[namespace].turn)
-            getter = (
-                getter.for_charts() if block.select.charts and isinstance(getter, RegistryGetter) else getter
-            )
-            source, is_for_one_image = (
-                replace(source, getter=getter),
-                bool(block.base_image or spec.source.static),
-            )
+            if block.select.charts and isinstance(getter, RegistryGetter):
+                getter = getter.for_charts()
+            source = replace(source, getter=getter)
         maintenance = parent.maintenance
         if spec.maintenance:
             own = spec.maintenance.build(self._cluster)
             freezes = [*maintenance.freezes, *own.freezes]
             maintenance = replace(own if own.triggers else maintenance, freezes=freezes)
+        added = replace(spec.rollout.build(self._cache), after=(links.after,) if spec.rollout.after else ())
         return replace(
             parent,
             name=name,
             parent=parent,
             delegates=False,
             source=source,
-            is_for_one_image=is_for_one_image and not (spec.select.containers or spec.select.images),
+            needs_one_container=_needs_one_container(block, spec),
             maintenance=maintenance,
             min_age=parent.min_age if spec.min_age is None else spec.min_age,
             group=spec.group.build(name) if spec.group else parent.group,
-            rollout=self._add(parent, spec.rollout, namespace, links.after),
+            rollout=merged(parent, block.rollout, spec.rollout, added, OwnServices(self._cluster, namespace)),
             is_followed=parent.is_followed or links.is_followed,
         )
 
-    def _add(self, policy: Policy, team: RolloutBlock, namespace: str, after: str) -> RolloutSettings:
-        """The parent's `maxConcurrent` is not here, since `Slots` asks the parent too."""
-        parent, fixed = policy.rollout, self._blocks[policy.name].rollout
-        given, own = team.model_fields_set, team.build(self._cache)
-        names = {each.name for each in fixed.checks}
-        steps = {(each.cron_job, each.use_release) for each in parent.before}
-        before = [each for each in own.before if (each.cron_job, each.use_release) not in steps]
-        services = OwnServices(self._cluster, namespace)
-        return replace(
-            parent,
-            **{key: getattr(own, key) for key in given & _REPLACED - _fixed_keys(policy, fixed, team)},
-            max_concurrent=own.max_concurrent if "max_concurrent" in given else None,
-            canary_replicas=own.canary_replicas or parent.canary_replicas,
-            manual_promotion=parent.manual_promotion or own.manual_promotion,
-            approval=parent.approval or own.approval,
-            after=tuple(dict.fromkeys(filter(None, [*parent.after, after]))),
-            reapply_after_redeploy=(own if "on_redeploy" in given else parent).reapply_after_redeploy,
-            before=[
-                *parent.before,
-                *(_confined(each, namespace, [one.name for one in fixed.before]) for each in before),
-            ],
-            checks=[
-                *parent.checks,
-                *(
-                    replace(each, name=_apart_from(names, each.name), services=services)
-                    for each in own.checks
-                    if isinstance(each, HttpCheck)
-                ),
-            ],
-            job_checks=[
-                *parent.job_checks,
-                *(replace(each, job=_confined(each.job, namespace, names)) for each in own.job_checks),
-            ],
-        )
+
+def _needs_one_container(parent: PolicyBlock, spec: UpdatePolicySpec) -> bool:
+    """The parent's `select.images` was not written for a team's `static`, and may match a sidecar too."""
+    if spec.select.containers or spec.select.images:
+        return False
+    if spec.source and spec.source.static:
+        return not parent.select.containers
+    return parent.needs_one_container and bool(parent.base_image or not spec.source)
 
 
 def _undelegated(parent: PolicyBlock) -> dict[str, object]:
@@ -239,37 +196,3 @@ def _undelegated(parent: PolicyBlock) -> dict[str, object]:
         if each[1].alias not in {"select", *parent.delegate}
     )
     return {name: each.get_default(call_default_factory=True) for name, each in fields}
-
-
-def _fixed_keys(policy: Policy, parent: RolloutBlock, team: RolloutBlock) -> set[str]:
-    """Those with which the team would weaken what the config sets."""
-    is_weaker = {
-        "rollback": "rollback" in parent.model_fields_set and team.rollback != parent.rollback,
-        "approval": parent.approval and not team.approval,
-        "canary": parent.canary
-        and parent.canary.promote == "manual"
-        and team.canary
-        and team.canary.promote == "auto",
-        # A shorter soak would cut the administrator's checks short, or the proof that a later wave waits for.
-        "soak": (parent.checks or (policy.is_followed and "soak" in parent.model_fields_set))
-        and team.soak < parent.soak,
-        "max_concurrent": parent.max_concurrent
-        and (team.max_concurrent or float("inf")) > parent.max_concurrent,
-    }
-    return {key for key in team.model_fields_set if is_weaker.get(key)}
-
-
-def _kept_by(policy: Policy, parent: RolloutBlock, team: RolloutBlock) -> str:
-    keys = (
-        "canary.promote" if each == "canary" else to_camel(each) for each in _fixed_keys(policy, parent, team)
-    )
-    return ", ".join(sorted(keys))
-
-
-def _confined(step: JobStep, namespace: str, taken: Iterable[str]) -> JobStep:
-    return replace(step, name=_apart_from(taken, step.name), only_in=namespace)
-
-
-def _apart_from(taken: Iterable[str], name: str) -> str:
-    """Results are kept by name, so a team's must not pass for the administrator's. No given name has brackets."""
-    return f"{name} (team)" if name in taken else name

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from updater.checks.job import JobCheck
 from updater.config.checks import BeforeBlock, CheckBlock
@@ -20,6 +20,7 @@ from updater.config.values import (
     Period,
     RepositoryName,
     Selector,
+    Team,
     Text,
     TokenFile,
     Url,
@@ -110,10 +111,11 @@ class Select(Block):
     managed: bool = False
 
     @model_validator(mode="after")
-    def _selects_something(self) -> Self:
+    def _selects_something(self, info: ValidationInfo) -> Self:
         if not self.model_fields_set - {"managed"}:
+            namespaces = "" if isinstance(info.context, Team) else "namespaces, "
             raise ValueError(
-                "give at least one of kinds, namespaces, names, labels, containers, images, tags or charts"
+                f"give at least one of kinds, {namespaces}names, labels, containers, images, tags or charts"
             )
         if self.charts and "kinds" not in self.model_fields_set:
             self.kinds[:] = RELEASE_KINDS
@@ -331,6 +333,11 @@ class PolicyBlock(Block):
         return self
 
     @property
+    def needs_one_container(self) -> bool:
+        is_for_one_image = self.base_image or self.source.channel or self.source.static
+        return bool(is_for_one_image) and not (self.select.containers or self.select.images)
+
+    @property
     def git(self) -> WriteToGit | None:
         return self.write_to.git if self.write_to else None
 
@@ -352,7 +359,7 @@ class PolicyBlock(Block):
             source=ReleaseSource(
                 getter, validators, self.base_image, [each.build() for each in self.verify_images]
             ),
-            is_for_one_image=bool(self.base_image or self.source.channel or self.source.static),
+            needs_one_container=self.needs_one_container,
             maintenance=self.maintenance.build(cluster) if self.maintenance else Maintenance(()),
             min_age=self.min_age,
             rollout=self.rollout.build(cache),

@@ -19,12 +19,17 @@ from updater.model.text import excerpt
 MAX_PER_NAMESPACE = 200
 MAX_NAME_LENGTH = 63
 MAX_SPEC_BYTES = 16 << 10
-MAX_ITEMS = 50
 MAX_TEXT_LENGTH = 1000
 
 _MAX_DEPTH = 10
+# These cost time for each workload.
+_SHORT_LISTS = {"triggers", "freezes", "before", "checks"}
 _MAX_PROBLEMS = 3
 _CONFIG_ONLY = ("verify", "verifyImages", "writeTo", "baseImage", "platforms", "mode", "delegate")
+
+
+def max_items(key: str | int) -> int:
+    return 10 if key in _SHORT_LISTS else 50
 
 
 class TeamMaintenance(MaintenanceBlock):
@@ -115,8 +120,8 @@ class Reading(NamedTuple):
 
     spec: UpdatePolicySpec
     problem: str = ""
-    has_selector: bool = True
-    """Otherwise nothing of `select` can be read, and it may have been meant for anything."""
+    knows_kinds: bool = True
+    """Otherwise `select` may have been meant for any kind, and for charts."""
     may_have_checks: bool = False
     """Its `rollout` has checks, and can't be read."""
 
@@ -128,16 +133,29 @@ def read_spec(policy: UpdatePolicy) -> Reading:
     if spec:
         return Reading(spec, problem)
     given = _keys_of(whole)
-    # Each field of `select` narrows it, so without the broken ones it still selects all that was meant.
-    fields = _keys_of(given.get("select")).items()
-    select = {key: each for key, each in fields if _validate({"select": {key: each}}, policy.namespace)[0]}
-    usable = {"select": select} if _validate({"select": select}, policy.namespace)[0] else {}
-    kept = {"select": {"names": "*"}} | usable
+    select = _readable_fields(_keys_of(given.get("select")), policy.namespace)
+    lost = _keys_of(given.get("select")).keys() - select.keys()
+    kept = {"select": select or {"names": "*"}}
     for key in given.keys() & {"rollout", "group", "minAge", "source"}:
         kept |= {key: given[key]} if _validate(kept | {key: given[key]}, policy.namespace)[0] else {}
     spec = UpdatePolicySpec.model_validate(_as_typed(kept), context=Team(policy.namespace))
     has_checks = "checks" in _keys_of(given.get("rollout")) and "rollout" not in kept
-    return Reading(spec, problem, has_selector=bool(usable), may_have_checks=has_checks)
+    return Reading(
+        spec,
+        problem,
+        knows_kinds=bool(select) and lost.isdisjoint({"kinds", "charts"}),
+        may_have_checks=has_checks,
+    )
+
+
+def _readable_fields(select: Object, namespace: str) -> Object:
+    """Without its broken fields, a selector matches more names, labels and images, and never fewer."""
+
+    def is_valid(fields: Object) -> bool:
+        return _validate({"select": fields}, namespace)[0] is not None
+
+    readable = {key: each for key, each in select.items() if is_valid({key: each})}
+    return next(filter(is_valid, (select, readable)), {})
 
 
 def describe(problems: list[ConfigProblem]) -> str:
@@ -156,8 +174,8 @@ def _validate(spec: Any, namespace: str) -> tuple[UpdatePolicySpec | None, list[
 def _beyond_limits(value: Any, at: KeyPath) -> Iterator[ConfigProblem]:
     if len(at) > _MAX_DEPTH:
         yield at, "is nested too deeply"
-    elif isinstance(value, dict | list) and len(value) > MAX_ITEMS:
-        yield at, f"has more than the limit of {MAX_ITEMS} entries"
+    elif isinstance(value, dict | list) and len(value) > (limit := max_items(at[-1] if at else "")):
+        yield at, f"has more than the limit of {limit} entries"
     elif isinstance(value, dict | list):
         for step, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _beyond_limits(each, (*at, step))

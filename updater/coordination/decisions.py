@@ -10,6 +10,7 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.holds import HoldReason
 from updater.model.image import digest_of
+from updater.model.policy_ids import config_policy
 from updater.model.time import Clock
 from updater.model.workload import Container, Key
 from updater.policy.policy import Policy
@@ -70,13 +71,19 @@ class Decisions:
         now = self.clock()
         known = len(self.ledger.releases)
         for image, is_earlier_digest in decision.verified:
-            # A new UpdatePolicy doesn't begin `minAge` afresh.
-            earlier = policy.parent and releases.get(policy.parent.id, image.digest)
+            # `minAge` doesn't begin afresh when an UpdatePolicy comes or goes.
+            related = [
+                config_policy(policy.id),
+                *releases.teams.knowing(image.digest or "").get(state.key.namespace, ()),
+            ]
+            seen = min(
+                (each.seen for one in related if (each := releases.get(one, image.digest))), default=now
+            )
             # With its tag, an earlier digest that is first recorded now would count as the tag's newest build.
             releases.note(
                 policy.id,
                 replace(image, tag=None) if is_earlier_digest else image,
-                earlier.seen if earlier else now,
+                seen,
             )
         settings = policy.rollout
         # A digest that someone else deployed has no release record, yet an older build must not replace it.

@@ -32,7 +32,7 @@ from updater.kube.writer import Writer
 from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
 from updater.model.image import ImageRef
-from updater.model.policy_ids import namespace_of, policy_name
+from updater.model.policy_ids import namespace_of
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.net.cache import SingleFlightCache
@@ -128,22 +128,7 @@ class Components:
         if all(each.synced.is_set() for each in self.workloads.informers.values()):
             self.ledger.releases.expire({each.full_repository for each in in_use}, system_clock())
         self.ledger.releases.prune(each.digest for each in in_use if each.digest)
-        self._forget_deleted_policies()
-
-    def _forget_deleted_policies(self) -> None:
-        """Otherwise a team could fill the ledger with one new name after another."""
-        releases, policies = self.ledger.releases, self.policies
-        gone = {
-            each
-            for each in releases.teams
-            if policy_name(each) not in policies.teams_in(namespace := namespace_of(each))
-            and not policies.why_unlisted(namespace)
-        }
-        if gone:
-            states = self.ledger.states(set(map(namespace_of, gone)))
-            in_use = {policy for each in states for policy in each.policies}
-            former = {policy for each in states for policy in each.entry.holds.former_policies}
-            releases.forget_policies(gone - in_use, keep_failures_of=former)
+        self.reconciler.loader.inheritance.forget_deleted_teams()
 
     async def refresh_ledger(self) -> None:
         await self.ledger.refresh()

@@ -12,6 +12,7 @@ from updater.kube.resources import CONFIG_MAPS, Object
 from updater.ledger.controls import CONTROLS_LABEL, REPORTED, controls_name
 from updater.ledger.ledger import Ledger
 from updater.model.errors import CheckError
+from updater.model.policy_ids import config_policy, is_team_policy, namespace_of, policy_name
 from updater.model.record import Record
 from updater.model.time import system_clock
 from updater.model.workload import Key
@@ -123,13 +124,21 @@ class ControlsWatcher:
             return
         key = Key(CONFIG_MAPS.kind, self._ledger.namespace, self._name)
         for control, is_over in new:
-            record = control.record(key, is_over=is_over)
+            record = replace(
+                control.record(key, is_over=is_over), parent_policy=self._parent_of(control.policy)
+            )
             self._reporter.emit(record if control in current else _unverified(record), controls.uid)
         controls.reported = set(by_name)
         # Without this, a restart would only repeat the records.
         with contextlib.suppress(CheckError):
             body = {"metadata": {"annotations": {REPORTED: " ".join(by_name)}}}
             await self._api.patch(CONFIG_MAPS, self._ledger.namespace, self._name, body, metadata=True)
+
+    def _parent_of(self, policy: str) -> str | None:
+        """So that a notification for a policy has the pauses of its teams."""
+        states = self._ledger.states({namespace_of(policy)}) if is_team_policy(policy) else ()
+        own = (one for each in states for one in each.policies if policy_name(one) == policy)
+        return min(map(config_policy, own), default=None)
 
 
 def _unverified(record: Record) -> Record:

@@ -87,7 +87,7 @@ def _calendar_of(policy: Policy) -> Maintenance:
 
 def _upcoming(calendar: Maintenance, now: datetime) -> tuple[Period, ...]:
     spans: list[Span] = []
-    while len(spans) < _MAX_UPCOMING and (start := calendar.next_opening(now)):
+    while len(spans) < _MAX_UPCOMING and (start := calendar.next_fixed_window(now)):
         now = start + timedelta(hours=1)
         spans += open_spans(calendar, Span(start, now))
     return tuple(Period(start=start, end=end) for start, end in spans[:_MAX_UPCOMING])

@@ -50,6 +50,7 @@ class UpdatePolicies:
         self._related, self._reporter = related, reporter
         self._informers: Sequence[Informer[Listed]] = ()
         self._attempted: dict[Informer[Listed], asyncio.Event] = {}
+        """Set later than the informer's own, once what it has listed is in force."""
         self.by_namespace: dict[str, dict[str, Listed]] = {}
         self.on_change: Callable[[str, Collection[Key]], None] = lambda _namespace, _keys: None
         """Gets a namespace whose UpdatePolicies have changed, and its workloads that have other owners for it."""
@@ -133,7 +134,7 @@ class UpdatePolicies:
         if not error:
             for namespace in [each for each in self.by_namespace if scope in {None, each}]:
                 self._build(namespace)
-        if why != self._policies.why_unlisted(scope or ""):
+        if not error or why != self._policies.why_unlisted(scope or ""):
             self._policies.set_unlisted(scope, why)
             namespaces = {
                 *self.by_namespace,

@@ -36,6 +36,9 @@ class _Known(NamedTuple):
     calendars: Sequence[Maintenance]
     is_sent: bool = False
 
+    def has_same_status(self, other: "_Known") -> bool:
+        return (self.uid, self.wanted) == (other.uid, other.wanted)
+
 
 class StatusWriter:
     def __init__(
@@ -102,7 +105,7 @@ class StatusWriter:
                 _Known(listed.policy.uid, self._status_of(found, calendars), calendars),
                 before.get(name),
             )
-            known = known._replace(is_sent=bool(old and old.is_sent and old[:2] == known[:2]))
+            known = known._replace(is_sent=bool(old and old.is_sent and old.has_same_status(known)))
             self._known.setdefault(namespace, {})[name] = known
             if _must_write(listed.status, known):
                 self._writes.add((namespace, name))
@@ -148,7 +151,9 @@ class StatusWriter:
 
     def _note_written(self, listed: Listed, known: _Known, new: Status) -> None:
         policy, old = listed
-        if (latest := self._known.get(policy.namespace, {}).get(policy.name)) and latest[:2] == known[:2]:
+        if (latest := self._known.get(policy.namespace, {}).get(policy.name)) and latest.has_same_status(
+            known
+        ):
             self._known[policy.namespace][policy.name] = latest._replace(is_sent=True)
         if (old.reason, old.message) != (new.reason, new.message):
             level: Level = "info" if new.reason in {"Accepted", "NoWorkloads"} else "warning"
@@ -166,10 +171,11 @@ def _must_write(stored: Status, known: _Known) -> bool:
     return _concern(wanted) > _concern(stored) or (_concern(wanted) == _concern(stored) and not known.is_sent)
 
 
-def _concern(status: Status) -> tuple[bool, bool]:
-    return status.workloads > 0, status.workloads > 0 or status.reason != "NotDelegated"
+def _concern(status: Status) -> int:
+    """Most for an install that owns its workloads, and least for one that delegates nothing to it."""
+    return 2 if status.workloads else int(status.reason != "NotDelegated")
 
 
 def _next_window(calendars: Sequence[Maintenance], now: datetime) -> str:
-    opening = min(filter(None, (each.next_opening(now) for each in calendars)), default=None)
+    opening = min(filter(None, (each.next_fixed_window(now) for each in calendars)), default=None)
     return "" if opening is None else "open" if opening <= now else format_instant(opening)

@@ -231,7 +231,9 @@ class Cluster:
 
     async def ready_pod_address(self, namespace: str, labels: str) -> str:
         """Of the newest, which is the likeliest to run a release. Empty if none is ready."""
-        items = await self._api.items(PODS, namespace, labels)
+        items = await self._recent.get(
+            (PODS, namespace, labels), lambda: self._api.items(PODS, namespace, labels)
+        )
         ready = [each for each in items if (pod := read_pod(each)).ready and not pod.terminating]
         newest = max(ready, key=lambda each: each["metadata"]["creationTimestamp"], default=None)
         return str(newest["status"].get("podIP", "")) if newest else ""

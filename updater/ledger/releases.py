@@ -14,6 +14,7 @@ from pydantic import AfterValidator, AwareDatetime, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
+from updater.ledger.team_releases import TeamReleases
 from updater.ledger.update_sets import Change
 from updater.model.image import ImageRef
 from updater.model.policy_ids import is_team_policy
@@ -52,6 +53,11 @@ class Release:
     def is_bad(self) -> bool:
         return bool(self.failed) or self.taken_back
 
+    @property
+    def has_fault(self) -> bool:
+        """Whether anything keeps a later wave from it."""
+        return self.is_bad or bool(self.crashed_at or self.withdrawn_at)
+
     def encode(self, stored: str | None = None) -> str:
         """`stored` is the text that this replaces. Its unknown fields are carried over."""
         unknown = {key: each for key, each in json.loads(stored or "{}").items() if key not in self.__slots__}
@@ -88,8 +94,7 @@ class Releases:
         self.shards = [Shard(f"{instance}-releases-{n}", instance, self._index) for n in range(_SHARDS)]
         self._by_name: dict[str, Release] = {}
         self._by_repository: dict[tuple[str, str], dict[str, Release]] = {}
-        self._teams_by_digest: dict[str, set[str]] = {}
-        self._teams_by_repository: dict[str, set[str]] = {}
+        self.teams = TeamReleases()
         self._considered: set[str] = set()
         self.policies_ignoring_age: Collection[str] = ()
 
@@ -115,24 +120,13 @@ class Releases:
         found = self._by_repository.get((policy, repository), {}).values()
         return sorted(found, key=lambda each: each.seen, reverse=True)
 
-    def teams_with(self, digest: str) -> Collection[str]:
-        """The ids of the UpdatePolicies that know it."""
-        return self._teams_by_digest.get(digest, ())
-
-    def teams_on(self, repository: str) -> Collection[str]:
-        return self._teams_by_repository.get(repository, ())
-
-    @property
-    def teams(self) -> set[str]:
-        return set().union(*self._teams_by_repository.values())
-
-    def has_failures(self, policy: str) -> bool:
+    def has_faults(self, policy: str) -> bool:
         groups = (group for (name, _), group in self._by_repository.items() if name == policy)
-        return any(each.failed for group in groups for each in group.values())
+        return any(each.has_fault for group in groups for each in group.values())
 
-    def forget_policies(self, policies: Collection[str], keep_failures_of: Collection[str]) -> None:
+    def forget_policies(self, policies: Collection[str], keep_faults_of: Collection[str]) -> None:
         theirs = (each for each in self if each.policy in policies)
-        self._forget([each for each in theirs if not (each.failed and each.policy in keep_failures_of)])
+        self._forget([each for each in theirs if not (each.has_fault and each.policy in keep_faults_of)])
 
     def __iter__(self) -> Iterator[Release]:
         return iter(self._by_name.values())
@@ -212,20 +206,12 @@ class Releases:
         if old := self._by_name.pop(name, None):
             group = self._by_repository[old.policy, old.repository]
             del group[name]
-            _discard(self._teams_by_digest, old.digest, old.policy)
             if not group:
                 del self._by_repository[old.policy, old.repository]
-                _discard(self._teams_by_repository, old.repository, old.policy)
+            if is_team_policy(old.policy):
+                self.teams.remove(old.policy, old.repository, old.digest)
         if release:
             self._by_name[name] = release
             self._by_repository.setdefault((release.policy, release.repository), {})[name] = release
             if is_team_policy(release.policy):
-                self._teams_by_digest.setdefault(release.digest, set()).add(release.policy)
-                self._teams_by_repository.setdefault(release.repository, set()).add(release.policy)
-
-
-def _discard(index: dict[str, set[str]], key: str, policy: str) -> None:
-    if key in index:
-        index[key].discard(policy)
-        if not index[key]:
-            del index[key]
+                self.teams.add(release.policy, release.repository, release.digest, release.seen)

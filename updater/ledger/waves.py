@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel
 
 from updater.ledger.ledger import Ledger
 from updater.model.image import ImageRef
-from updater.model.policy_ids import names_of, namespace_of
+from updater.model.policy_ids import names_of
 
 State = Literal["passed", "rolling", "failed", "reverted", "blocked", "waiting"]
 
@@ -48,27 +48,29 @@ class LocalWave:
 
     def get(self, digest: str) -> WaveResult | None:
         """A team's pass counts, unless the release has a fault in that namespace. Its fault undoes no other's pass."""
-        own, by_namespace = self._under(self.policy, digest), dict[str, list[WaveResult]]()
-        if own and own.state not in {"passed", "waiting"}:
+        own, teams = self._under(self.policy, digest), self.ledger.releases.teams
+        if (own and own.state != "waiting") or not (namespaces := teams.knowing(digest)):
             return own
-        for policy in self._teams(self.ledger.releases.teams_with(digest)):
-            by_namespace.setdefault(namespace_of(policy), []).extend(
-                filter(None, [self._under(policy, digest)])
-            )
-        found = [
-            min(each, key=lambda one: (_WITHIN_A_TEAM.index(one.state), one.seen))
-            for each in by_namespace.values()
-        ]
-        return min(
-            filter(None, [own, *found]),
-            key=lambda each: (_AMONG_TEAMS.index(each.state), each.seen),
-            default=None,
-        )
+        found = [own] if own else []
+        for result in filter(None, (self.in_namespace(each, digest) for each in namespaces)):
+            found.append(result)
+            if result.state in {"passed", "blocked"}:
+                break
+        best = min(found, key=lambda each: _AMONG_TEAMS.index(each.state), default=None)
+        # One time for all teams, or a team that came late would make an old build look new.
+        seen = min(filter(None, [own.seen if own else None, teams.first_seen(digest)]))
+        return best.model_copy(update={"seen": seen}) if best else None
+
+    def in_namespace(self, namespace: str, digest: str) -> WaveResult | None:
+        """By the UpdatePolicies there alone."""
+        policies = self.ledger.releases.teams.knowing(digest).get(namespace, ())
+        results = (self._under(each, digest) for each in policies if self.policy in names_of(each))
+        return min(filter(None, results), key=lambda each: _WITHIN_A_TEAM.index(each.state), default=None)
 
     def of(self, repository: str) -> Sequence[WaveResult]:
         releases = self.ledger.releases
-        policies = [self.policy, *self._teams(releases.teams_on(repository))]
-        found = self._results(each.digest for policy in policies for each in releases.of(policy, repository))
+        own = (each.digest for each in releases.of(self.policy, repository))
+        found = self._results([*own, *releases.teams.digests_in(repository)])
         return sorted(found, key=lambda each: each.seen, reverse=True)
 
     def all(self) -> list[WaveResult]:
@@ -78,9 +80,6 @@ class LocalWave:
 
     def _results(self, digests: Iterable[str]) -> list[WaveResult]:
         return list(filter(None, map(self.get, dict.fromkeys(digests))))
-
-    def _teams(self, policies: Iterable[str]) -> list[str]:
-        return [each for each in policies if self.policy in names_of(each)]
 
     def _under(self, policy: str, digest: str) -> WaveResult | None:
         ledger = self.ledger

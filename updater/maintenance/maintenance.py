@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import takewhile
 
@@ -62,6 +62,8 @@ class Maintenance:
     open_on_error: Sequence[Trigger] = ()
     problem: str = ""
     """Why its settings are unknown. Not even `updater now --force` opens it then."""
+    _closed_for: list[Span] = field(default_factory=list, init=False, compare=False)
+    """Until the next opening that was last found, since every workload asks for it."""
 
     @property
     def differs_by_workload(self) -> bool:
@@ -160,36 +162,40 @@ class Maintenance:
 
     async def next_window(self, workload: Workload, start: datetime) -> datetime | None:
         """The first instant from `start` on at which a trigger is known to be open, and no freeze is on."""
-        openings: list[datetime] = []
+        openings = [self.next_fixed_window(start)]
         for trigger in self.triggers:
             with contextlib.suppress(CheckError):
-                if is_predictable(trigger):
-                    openings += filter(None, [await self._first_unfrozen(trigger, workload, start)])
-        return min(openings, default=None)
+                if not isinstance(trigger, Recurring | AlwaysTrigger) and is_predictable(trigger):
+                    openings.append(await self._first_unfrozen(trigger, workload, start))
+        return min(filter(None, openings), default=None)
 
-    def next_opening(self, start: datetime) -> datetime | None:
-        """As `next_window`, by the triggers that are the same for every workload."""
-        while True:
-            spans = (each.next_span(start) for each in self.triggers if isinstance(each, Recurring))
-            opening = (
-                start
-                if self._is_always_open
-                else min((max(start, each.start) for each in spans if each), default=None)
-            )
-            if not (
-                ends := [each.span.end for each in self.freezes if opening and each.span.covers(opening)]
-            ):
-                return opening
-            start = max(ends)
+    def next_fixed_window(self, start: datetime) -> datetime | None:
+        """The same by the calendar alone, which is one for all workloads."""
+        if known := next((each for each in self._closed_for if each.covers(start)), None):
+            return known.end
+        opening = self._fixed_opening(start)
+        while opening and (thaw := self._frozen_until(opening)):
+            opening = self._fixed_opening(thaw)
+        self._closed_for[:] = [Span(start, opening)] if opening else []
+        return opening
+
+    def _fixed_opening(self, start: datetime) -> datetime | None:
+        spans = (each.next_span(start) for each in self.triggers if isinstance(each, Recurring))
+        return (
+            start
+            if self._is_always_open
+            else min((max(start, each.start) for each in spans if each), default=None)
+        )
+
+    def _frozen_until(self, moment: datetime) -> datetime | None:
+        return max((each.span.end for each in self.freezes if each.span.covers(moment)), default=None)
 
     async def _first_unfrozen(
         self, trigger: Predictable, workload: Workload, start: datetime
     ) -> datetime | None:
-        while opening := await trigger.next_opening(workload, start):
-            ends = [each.span.end for each in self.freezes if each.span.covers(opening)]
-            if not ends:
-                break
-            start = max(ends)
+        opening = await trigger.next_opening(workload, start)
+        while opening and (thaw := self._frozen_until(opening)):
+            opening = await trigger.next_opening(workload, thaw)
         return opening
 
 

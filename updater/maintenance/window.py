@@ -137,7 +137,9 @@ class CronTrigger(Recurring):
 
     def spans(self, start: datetime) -> Iterator[Span]:
         # From a little earlier, since a start inside a repeated hour would make its firing come twice.
-        before = start.astimezone(UTC) - _CLOCK_CHANGE
+        start = start.astimezone(UTC)
+        offsets = {(start + each * _CLOCK_CHANGE).astimezone(self.zone).utcoffset() for each in (-2, 1)}
+        before = start - _CLOCK_CHANGE * (len(offsets) > 1)
         # Of the firings before that, the last one's window lasts longest, so the others add nothing.
         last = next(CronSim(self._cron, before.astimezone(self.zone), reverse=True), before).astimezone(UTC)
         earliest = max(before - self._duration, last - _CLOCK_CHANGE)

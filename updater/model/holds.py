@@ -159,8 +159,8 @@ HOLDS = {
         "job", "change", 23, "A Job before the update has outlasted its deadline",
         "nothing, until that Job ends or is deleted", "explain", needs_a_person=True),
     "InvalidPolicy": HoldRule(
-        "policy", "change", 24, "Not updated; its UpdatePolicy is invalid, or can't be read",
-        "nothing, until its UpdatePolicy is valid and can be read", "explain", needs_a_person=True),
+        "policy", "change", 24, "Not updated; its UpdatePolicy is not Ready, or can't be read",
+        "nothing, until its UpdatePolicy is Ready and can be read", "explain", needs_a_person=True),
     "JobRunning": HoldRule(
         "job", "rollout", 128, "Runs its Jobs before the update",
         "{version} is written once its Jobs have succeeded", takes_approval=True),

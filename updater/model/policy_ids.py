@@ -4,6 +4,10 @@ An UpdatePolicy has the id `NAMESPACE/NAME@PARENT`, once for each policy of the 
 the ledger knows the parent, with no config and after the UpdatePolicy is deleted.
 """
 
+from collections.abc import Collection
+
+from updater.model.text import suggestion
+
 
 def team_policy_id(name: str, parent: str) -> str:
     return f"{name}@{parent}"
@@ -31,3 +35,9 @@ def config_policy(policy_id: str) -> str:
 def names_of(policy_id: str) -> set[str]:
     """Those that cover it in a pause, under `after` and for `--policy`."""
     return set(policy_id.split("@"))
+
+
+def close_name(word: str, known: Collection[str]) -> str:
+    """A "did you mean" suffix. People leave out an UpdatePolicy's namespace."""
+    full = min((each for each in known if each.endswith(f"/{word}")), default="")
+    return suggestion(full or word, known)

@@ -46,7 +46,7 @@ class Policies:
         self._by_name = {each.name: each for each in in_order}
         self._by_namespace: LRUCache[str, list[Policy]] = LRUCache(_MAX_NAMESPACES)
         self._recent: dict[int, tuple[Workload, Owners]] = {}
-        """By `id`. A reconcile asks about the same workload many times."""
+        """By Python's `id()`. A reconcile asks about the same workload many times."""
         self._teams: dict[str, dict[str, TeamPolicy]] = {}
         """By namespace and name, the oldest first."""
         self._unlisted: dict[str | None, str] = {}

@@ -131,8 +131,8 @@ class Policy:
     notify_only: bool
     selection: Selection
     source: ReleaseSource
-    is_for_one_image: bool
-    """Its source names a version or a repository, which can't be meant for every container of a pod."""
+    needs_one_container: bool
+    """Its source names a version or a repository, and its selector doesn't say for which of a pod's containers."""
     maintenance: Maintenance
     min_age: timedelta
     rollout: RolloutSettings
@@ -224,8 +224,7 @@ class Policy:
             return ""
         if reason := self._why_not_patched("the workload", workload.manager):
             return reason
-        names_its_containers = self.selection.containers or self.selection.images
-        if self.is_for_one_image and len(workload.containers) > 1 and not names_its_containers:
+        if self.needs_one_container and len(workload.containers) > 1:
             return (
                 "the policy's source is for one image, and the pod has several containers; "
                 "set select.containers or select.images"

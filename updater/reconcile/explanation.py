@@ -151,7 +151,7 @@ class Explainer:
                 reason = "selects it, but skips a pod with so many containers"
             else:
                 reason = "would select it, but the updater never updates itself or its own canaries"
-            yield PolicyMatch(policy.name, bool(owner and policy.name == owner.name), reason)
+            yield PolicyMatch(policy.name, policy.name == first, reason)
         for name, team in self.policies.teams_in(self.workload.namespace).items():
             if failed := "; ".join(mismatches(team.selection, self.workload, container)):
                 reason = failed

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
+from updater.ledger.releases import Release
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.waves import LocalWave
 from updater.model.image import ImageRef
-from updater.model.policy_ids import config_policy, is_team_policy, names_of
+from updater.model.policy_ids import config_policy, is_team_policy, names_of, namespace_of, policy_name
 from updater.model.time import Clock
 from updater.model.workload import Key, Workload
 from updater.policy.policies import Policies
@@ -29,7 +31,8 @@ class PolicyInheritance:
         if stored <= self._names or ledger.problem:
             return
         async with self._lock:
-            if vanished := {each for each in stored if config_policy(each) not in self._names}:
+            checked = set(stored)
+            if vanished := {each for each in checked if config_policy(each) not in self._names}:
                 await self._workloads.wait_until_listed()
                 for state in [each for each in ledger.states() if each.policies & vanished]:
                     own = sorted(state.policies & vanished)
@@ -37,7 +40,7 @@ class PolicyInheritance:
                     ledger.workloads.put(state.entry)
                 for name, update in list(ledger.sets):
                     ledger.sets.put(name, _with_each(update, self._after_its_policy_has_left))
-            stored -= vanished | {each for each in stored if config_policy(each) in self._names}
+            stored -= checked
 
     def carry_holds(self, state: WorkloadState, stored: Entry | None) -> None:
         """A pause covers the containers that its policy had, and so does a failure under an UpdatePolicy."""
@@ -52,12 +55,17 @@ class PolicyInheritance:
             return
         owners = self._owners(self._workloads.get(state.key))
         left = (each for name, each in before.items() if is_team_policy(each) and each != owners.get(name))
-        _add_former_policies(state, filter(self._ledger.releases.has_failures, left))
-        pauses, under = self._ledger.controls.pauses(self._clock()), dict[str, str]()
-        for name, policy in (*before.items(), *stored.holds.paused_under.items()):
-            former = names_of(policy) - names_of(owners.get(name, ""))
-            own = [each for each in pauses if each.policy in former]
-            under |= {name: max(own, key=lambda each: each.ends_at).policy} if own else {}
+        _add_former_policies(state, filter(self._ledger.releases.has_faults, left))
+        pauses, under = self._ledger.controls.pauses(self._clock()), {}
+        earlier = stored.holds.paused_under
+        for name in before.keys() | earlier.keys():
+            former = (
+                (names_of(before.get(name, "")) | {earlier.get(name, "")})
+                - names_of(owners.get(name, ""))
+                - {""}
+            )
+            if own := [each for each in pauses if each.policy in former]:
+                under[name] = max(own, key=lambda each: each.ends_at).policy
         if under != state.entry.holds.paused_under:
             state.set_holds(paused_under=under)
 
@@ -79,6 +87,21 @@ class PolicyInheritance:
         has_teams = self._policies.delegates or any(is_team_policy(each.policy) for each in update.rollouts())
         return _with_each(update, inherit) if has_teams and not self._ledger.problem else update
 
+    def forget_deleted_teams(self) -> None:
+        """Otherwise a team could fill the ledger with one new name after another."""
+        releases, policies = self._ledger.releases, self._policies
+        gone = {
+            each
+            for each in releases.teams.policies
+            if policy_name(each) not in policies.teams_in(namespace := namespace_of(each))
+            and not policies.why_unlisted(namespace)
+        }
+        if gone:
+            states = self._ledger.states(set(map(namespace_of, gone)))
+            in_use = {policy for each in states for policy in each.policies}
+            former = {policy for each in states for policy in each.entry.holds.former_policies}
+            releases.forget_policies(gone - in_use, keep_faults_of=former)
+
     def _after_its_policy_has_left(self, rollout: Rollout) -> Rollout:
         if config_policy(rollout.policy) in self._names:
             return rollout
@@ -96,11 +119,20 @@ class PolicyInheritance:
             if (known := releases.get(rollout.policy, change.digest)) is None:
                 continue
             own = releases.note(heir, ImageRef.parse(change.image), known.seen)
-            has_fault = known.is_bad or known.crashed_at or known.withdrawn_at
             # Otherwise the next wave would wait for a rollout that has happened already.
-            if rollout.verdict == "passed" and known.passed and not has_fault and not own.passed:
+            if (
+                rollout.verdict == "passed"
+                and not own.passed
+                and self._has_passed(known, rollout.key.namespace)
+            ):
                 releases.note(heir, ImageRef.parse(change.image), known.seen, passed=known.passed)
         return rollout.replace(policy=heir)
+
+    def _has_passed(self, release: Release, namespace: str) -> bool:
+        """A team's pass must not leave behind a fault that outweighs it in its namespace."""
+        team = LocalWave(self._ledger, config_policy(release.policy)).in_namespace(namespace, release.digest)
+        is_outweighed = is_team_policy(release.policy) and team and team.state not in {"passed", "blocked"}
+        return bool(release.passed) and not release.has_fault and not is_outweighed
 
     def _owners(self, workload: Workload | None) -> dict[str, str]:
         """The id of the policy that now owns each container."""

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label names a workload, a tag or an UpdatePolicy, so their number stays small."""
+"""Prometheus metrics. No label holds a name that a tenant can choose freely, so their number stays small."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -20,6 +20,7 @@ from updater.ledger.releases import Releases
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout, UpdateSet
 from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.policy_ids import config_policy
 from updater.model.text import excerpt
 from updater.model.time import Clock
 from updater.model.workload import Key
@@ -101,7 +102,10 @@ class Effects:
             image = ImageRef.parse(change.image)
             if has_passed:
                 self.releases.note_pass(rollout.policy, image, now, rollout.started)
-                policies = (rollout.policy, *holds.former_policies)
+                policies = [rollout.policy, *holds.former_policies]
+                # A team disproves its parent's record only if that is of this very workload.
+                inherited = self.releases.get(config_policy(rollout.policy), change.digest)
+                policies += [inherited.policy] if inherited and inherited.failed == str(state.key) else []
                 for policy in policies if change.digest in requests.retried else ():
                     self._clear_failure(policy, image, rollout)
             # One that failed only together with another container is held on this workload alone.

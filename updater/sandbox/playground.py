@@ -106,7 +106,8 @@ def _write_shell_setup(shop: SandboxNamespace, socket: Path) -> Path:
     commands = {
         "updater": [sys.executable, "-m", "updater"],
         "demo-push": [sys.executable, "-m", "updater.sandbox.push", str(socket)],
-        "kubectl": [str(program("kubectl")), f"--cache-dir={shop.directory / 'kubectl-cache'}"],
+        "kubectl": ["env", f"KUBECACHEDIR={shop.directory / 'kubectl-cache'}", str(program("kubectl"))],
+        "kubectl-updater": [sys.executable, "-m", "updater"],
         "helm": [str(program("helm"))],
         "kustomize": [str(program("kustomize"))],
     }

@@ -41,6 +41,8 @@ class ContainerView(NamedTuple):
     """The image in the workload, whatever the state is about."""
     offered: str = ""
     """The image that it waits for, or that was refused."""
+    may_follow_tag: bool = False
+    """Other builds may have the tag of the image that it runs."""
 
     @property
     def policy(self) -> str:
@@ -79,7 +81,11 @@ def containers_of(state: WorkloadState) -> Iterator[ContainerView]:
         coming = (offered.image if offered and offered.image != runs else "") or coming
         ours = rollout or state.finished(name)
         group = (offered.group if offered else "") or (ours.group if ours else "")
-        yield view._replace(runs=runs, offered=coming if coming != runs else "", group=group)
+        deployed = deployed_by(state, name)
+        may_follow_tag = deployed is None or deployed.changes[name].keeps_tag
+        yield view._replace(
+            runs=runs, offered=coming if coming != runs else "", group=group, may_follow_tag=may_follow_tag
+        )
 
 
 def deployed_by(state: WorkloadState, container: str) -> Rollout | None:

@@ -110,7 +110,8 @@ def flag_words(**flags: object) -> list[str]:
 
 def release_of(status: ContainerView) -> str:
     image = parse_image(status.image)
-    return release_name(image, is_followed="@" in status.new) if image else ""
+    is_followed = "@" in status.new if status.new else status.may_follow_tag
+    return release_name(image, is_followed=is_followed) if image else ""
 
 
 def _quoted(words: Sequence[str]) -> Command:

@@ -45,7 +45,8 @@ _EFFECTS: dict[Verb, str] = {
 
 class Line(NamedTuple):
     text: str
-    kind: Literal["current", "waiting", "problem"] = "current"
+    kind: Literal["skipped", "current", "waiting", "problem"] = "skipped"
+    """The section of `status` whose colour it has."""
     key: Key | None = None
 
 
@@ -114,7 +115,7 @@ def _plan_pause(
         if any(each.is_under(name or None) or each.paused_under == name for name in policies)
     )
     touches = {each.key: Line(each.state.phrase, key=each.key) for each in covered}
-    return Action(target.verb, policies, touches=list(touches.values()))
+    return Action(target.verb, policies, touches=[touches[each] for each in sorted(touches)])
 
 
 def _plan_block(
@@ -127,7 +128,7 @@ def _plan_block(
         else [each.image for each in blocks_on(views, ledger.controls)]
     )
     if not (releases := of_row if views else [target.control]):
-        raise UpdaterError("It is no longer blocked.")
+        raise UpdaterError("It is no longer blocked." if target.verb == "unblock" else "It names no release.")
     for release in map(controls.read_release, releases):
         new = [controls.plan_block(ledger, Requester(), release, rollback=True)]
         for block in new if target.verb == "block" else controls.blocks_to_lift(ledger, release):
@@ -141,7 +142,7 @@ def _plan_block(
                     "its canary is removed" if user.is_canary else cannot if user.no_rollback else "runs it"
                 )
                 touches[user.key] = Line(words, key=user.key)
-    return Action(target.verb, releases, touches=list(touches.values()))
+    return Action(target.verb, releases, touches=[touches[each] for each in sorted(touches)])
 
 
 async def _plan_requests(install: Install, verb: request.Verb, views: Sequence[ContainerView]) -> Action:
@@ -208,7 +209,7 @@ async def _send_requests(install: Install, verb: request.Verb, action: Action, w
             action.results.append(Line(in_plain_words(error), "problem", workload.key))
         else:
             action.awaited[workload.key] = annotation, install.ledger.state_of(workload).entry
-            action.results.append(Line(confirmation(install.ledger, verb, shown, force=False)))
+            action.results.append(Line(confirmation(verb, shown)))
     if action.awaited and (why := why_paused(install.ledger, verb, (each for each, _ in action.requests))):
         action.results.append(Line(why, "waiting"))
 

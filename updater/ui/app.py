@@ -47,10 +47,8 @@ def build_app(
 
     without_slash = web.normalize_path_middleware(append_slash=False, remove_slash=True)
     snapshots, templates = Snapshots(install), load_templates(remedies, can_act=secret is not None)
-    pages, app = (
-        Pages(snapshots, remedies, templates),
-        web.Application(middlewares=[check_host, without_slash]),
-    )
+    pages = Pages(snapshots, remedies, templates)
+    app = web.Application(middlewares=[check_host, without_slash])
     app.on_response_prepare.append(_add_headers)
     app.router.add_get("/", pages.overview)
     app.router.add_get("/releases", pages.releases)

@@ -13,7 +13,7 @@ from updater.model.workload import Key
 from updater.status.containers import ContainerView, parse_image
 from updater.status.overview import Row, row_id
 from updater.status.remedies import release_of
-from updater.status.states import SKIPPED
+from updater.status.states import RUNS_A_BAD_RELEASE, SKIPPED
 
 Verb = Literal["approve", "now", "retry", "rollback", "pause", "resume", "block", "unblock"]
 
@@ -70,11 +70,8 @@ def for_row(
     row: Row, controls: Controls | None, search: str = "", workload: Key | None = None
 ) -> list[Button]:
     """Without `controls`, the viewer can't read them, and so can't pause or block."""
-    views, remedy, target = (
-        row.containers,
-        row.first.state.remedy,
-        {"row": row_id(row.first), "search": search, "workload": workload},
-    )
+    views, remedy = row.containers, row.first.state.remedy
+    target = {"row": row_id(row.first), "search": search, "workload": workload}
     section, is_alone = row.first.state.section, workload is not None
     can_go_back = any(each.can_roll_back for each in views) and (
         is_alone or remedy == "rollback" or section == "current"
@@ -111,6 +108,19 @@ def blocks_on(views: Sequence[ContainerView], controls: Controls) -> list[Contro
 
 
 def releases_in(views: Sequence[ContainerView]) -> list[str]:
-    """As the suggested commands name them."""
-    images = (parse_image(release_of(each)) for each in {each.image: each for each in views}.values())
+    """As the suggested commands name them. A row whose check has failed may know only the image that runs."""
+    named = (
+        each
+        for each in views
+        if each.state.section == "current" or each.state in RUNS_A_BAD_RELEASE.values() or _is_about_new(each)
+    )
+    images = (parse_image(release_of(each)) for each in {each.image: each for each in named}.values())
     return sorted({str(each) for each in images if each and (each.tag or each.digest)})
+
+
+def _is_about_new(view: ContainerView) -> bool:
+    tag, _, digest = view.new.partition("@")
+    image = parse_image(view.image) if view.new else None
+    return (
+        image is not None and (image.effective_tag or "") == tag and (image.digest or "").startswith(digest)
+    )

@@ -28,11 +28,8 @@ class _Form(BaseModel, str_strip_whitespace=True):
 
 class Dialogs:
     def __init__(self, snapshots: Snapshots, templates: Environment) -> None:
-        self._snapshots, self._install, self._template = (
-            snapshots,
-            snapshots.install,
-            templates.get_template("dialog.html"),
-        )
+        self._snapshots, self._install = snapshots, snapshots.install
+        self._template = templates.get_template("dialog.html")
         self._shown: LRUCache[str, Action] = LRUCache(_MAX_OPEN)
         """Only what a dialog has shown can be sent."""
 

@@ -54,9 +54,7 @@ spec:
                     description: The workload's labels, as a map or as kubectl's selector, such as tier=web,env!=dev.
                     x-kubernetes-preserve-unknown-fields: true
                     additionalProperties: {type: string, maxLength: 1000}
-                    items: {type: string, maxLength: 1000}
                     maxLength: 1000
-                    maxItems: 50
                     maxProperties: 50
                   containers:
                     description: Globs of containers' names.
@@ -113,8 +111,12 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - {message: 'give exactly one of registry, static, digest', rule: '(has(self.registry) ? 1 : 0) + (has(self.static) ? 1 : 0) + (has(self.digest) ? 1 : 0) == 1'}
-              minAge: {description: 'How long a release must have been known before it is deployed, such as 3d.', maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$",
-                x-kubernetes-int-or-string: true}
+              minAge:
+                description: How long a release must have been known before it is deployed, such as 3d.
+                pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
               maintenance:
                 description: When workloads may be changed. The administrator's freezes still hold.
                 properties:
@@ -142,8 +144,12 @@ spec:
                             start: {description: 'Such as 22:00.', pattern: '^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$', type: string, maxLength: 1000}
                             end: {description: 'Such as 05:00. If it is before the start, the window ends on the next day.', pattern: '^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$', type: string, maxLength: 1000}
                             cron: {description: 'When it opens, in cron''s five fields.', type: string, maxLength: 1000}
-                            duration: {description: How long it stays open after each firing of cron., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$",
-                              x-kubernetes-int-or-string: true}
+                            duration:
+                              description: How long it stays open after each firing of cron.
+                              pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                             timezone: {description: Such as Europe/Berlin. The default is UTC., type: string, maxLength: 1000}
                           type: object
                           x-kubernetes-validations:
@@ -156,7 +162,12 @@ spec:
                               description: What maintenance is while the trigger can't be evaluated. The default is closed.
                               enum: [closed, open]
                               type: string
-                            for: {description: The default is 5m., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$", x-kubernetes-int-or-string: true}
+                            for:
+                              description: The default is 5m.
+                              pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                           type: object
                         schedule:
                           description: Windows that are read from the workload's namespace.
@@ -183,7 +194,7 @@ spec:
                       - {message: 'give exactly one of window, unhealthy, schedule, always', rule: '(has(self.window) ? 1 : 0) + (has(self.unhealthy) ? 1 : 0) + (has(self.schedule) ? 1 : 0) + (has(self.always)
                           ? 1 : 0) == 1'}
                     type: array
-                    maxItems: 50
+                    maxItems: 10
                   freezes:
                     description: Maintenance is closed during each, whatever the triggers say.
                     items:
@@ -197,7 +208,7 @@ spec:
                       required: [from, to]
                       type: object
                     type: array
-                    maxItems: 50
+                    maxItems: 10
                 type: object
               group:
                 description: The workloads of a namespace that have the same value for the label `by` move together.
@@ -213,9 +224,18 @@ spec:
               rollout:
                 description: Each key replaces the parent's, whose after, approval, before, rollback, checks and maxConcurrent still hold.
                 properties:
-                  timeout: {description: How long a rollout may go without progress before it has stalled., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$",
-                    x-kubernetes-int-or-string: true}
-                  soak: {description: How long the new pods must stay healthy., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$", x-kubernetes-int-or-string: true}
+                  timeout:
+                    description: How long a rollout may go without progress before it has stalled.
+                    pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
+                  soak:
+                    description: How long the new pods must stay healthy.
+                    pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                   rollback:
                     description: 'Whether a failed release goes back: true, false, or auto for unless it may have changed data.'
                     enum: [auto, true, false]
@@ -231,14 +251,7 @@ spec:
                         type: string
                     type: object
                   approval: {description: Each update waits for `updater approve`., type: boolean}
-                  after:
-                    description: The name of a policy under which a release must pass first.
-                    x-kubernetes-preserve-unknown-fields: true
-                    additionalProperties: {type: string, maxLength: 1000}
-                    items: {type: string, maxLength: 1000}
-                    maxLength: 1000
-                    maxItems: 50
-                    maxProperties: 50
+                  after: {type: string, description: The name of a policy under which a release must pass first., maxLength: 1000}
                   maxRestarts: {description: How many restarts of a new container fail the release., minimum: 1, type: integer}
                   onRedeploy:
                     description: What follows when a deploy tool undoes an update.
@@ -254,7 +267,12 @@ spec:
                           description: A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's.
                           properties:
                             cronJob: {description: Its name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
-                            timeout: {description: How long the Job may take., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$", x-kubernetes-int-or-string: true}
+                            timeout:
+                              description: How long the Job may take.
+                              pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                             useRelease: {description: The Job's containers that use a repository which is being updated get the new image., type: boolean}
                             optional: {description: A workload without that CronJob skips the step., type: boolean}
                           required: [cronJob]
@@ -262,7 +280,7 @@ spec:
                       required: [name, job]
                       type: object
                     type: array
-                    maxItems: 50
+                    maxItems: 10
                   checks:
                     description: They must pass during the soak.
                     items:
@@ -286,12 +304,22 @@ spec:
                           description: A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's.
                           properties:
                             cronJob: {description: Its name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
-                            timeout: {description: How long the Job may take., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$", x-kubernetes-int-or-string: true}
+                            timeout:
+                              description: How long the Job may take.
+                              pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                             useRelease: {description: The Job's containers that use a repository which is being updated get the new image., type: boolean}
                             optional: {description: A workload without that CronJob skips the step., type: boolean}
                           required: [cronJob]
                           type: object
-                        every: {description: How often to ask. The default is 30s., maximum: 0, minimum: 0, pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$", x-kubernetes-int-or-string: true}
+                        every:
+                          description: How often to ask. The default is 30s.
+                          pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                         failures: {description: 'How many breaches in a row fail the rollout. The default is 2, and 1 for a Job.', minimum: 1, type: integer}
                         noData:
                           description: What it counts as when there is no answer. The default is wait.
@@ -302,7 +330,7 @@ spec:
                       x-kubernetes-validations:
                       - {message: 'give exactly one of http, job', rule: '(has(self.http) ? 1 : 0) + (has(self.job) ? 1 : 0) == 1'}
                     type: array
-                    maxItems: 50
+                    maxItems: 10
                 type: object
             required: [select]
             type: object
