@@ -1,5 +1,6 @@
 """UpdatePolicies as their teams see them: with kubectl, the commands, the chart's rights and Argo CD."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -288,3 +289,23 @@ async def test_deeply_nested_metadata_on_one_object_fails_no_list(scene, team):
     scene.configure(parent(scene))
 
     await scene.daemon().says("RolledOut", policy=team.name())
+
+
+async def test_losing_the_right_to_list_them_holds_the_workloads(scene, team):
+    await scene.running("Deployment", "web")
+    scene.configure(parent(scene, maintenance=ALWAYS))
+    is_refused = asyncio.Event()
+
+    async def refuse(request):
+        if "updatepolicies" in request.path and ("watch" in request.query or is_refused.is_set()):
+            await is_refused.wait()
+            return web.json_response({"message": "no"}, status=403)
+        return None
+
+    async with api_proxy(scene, refuse):
+        daemon = scene.daemon()
+        await daemon.says("NoNewVersion")
+
+        is_refused.set()
+
+        await daemon.says("Held", hold="policy")

@@ -309,6 +309,12 @@ async def test_a_chart_is_refined_only_by_one_that_selects_charts(scene, team, s
 
     await daemon.says("Updated", chart="shop", policy=team.name("shop"))
     await team.is_("Accepted", "shop", workloads=1)
+    await scene.ledger_says(lambda state: state.entry.running)
+    daemon.kill()
+    await team.change("shop", minAge="1s")
+    restarted = scene.daemon()
+    await team.is_("Accepted", "shop", workloads=1)
+    assert "shop is NoWorkloads" not in restarted.log.read_text()
 
 
 async def test_the_ledger_forgets_the_releases_of_a_deleted_one(scene, team):

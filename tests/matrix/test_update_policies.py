@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from tests.matrix.cells import NEW, OLD, Cell
-from tests.matrix.model import ROLLOUT
+from tests.matrix.model import ROLLOUT, ModelCronJob
+from tests.support.jobs import BACKUP, step
 from tests.support.scene import tagged
 from tests.support.update_policies import EVERYTHING, OPEN
 from updater.model.workload import Key
@@ -116,3 +117,44 @@ async def test_a_healthy_retry_under_a_team_clears_that_workloads_failure_under_
 
     assert (updated(shop), any(each.failed for each in ledger.releases)) == ({"web"}, False)
     assert releases_in(list(containers_of(ledger.state_of(workload(shop, "web"))))) == [tagged(shop.release)]
+
+
+@pytest.mark.parametrize(
+    ("rollout", "more", "hold"),
+    [
+        ({"approval": True}, {}, "approval"),
+        ({"after": "other"}, {}, "wave"),
+        ({}, {"minAge": "7d"}, "age"),
+        ({"soak": "1s"}, {}, None),
+    ],
+)
+async def test_what_a_team_adds_while_the_backup_runs_holds_the_update(model, rollout, more, hold):
+    shop, before = delegating(model, Cell("patch", "alone", "healthy")), {"before": [step(BACKUP)]}
+    shop.cluster.cron_jobs["web-backup"] = ModelCronJob("tools", 40)
+    shop.set_teams(web={"rollout": before}, other={})
+    await shop.run(2)
+    assert shop.daemon.ledger.state_of(workload(shop, "web")).rollout.phase == "preparing"
+
+    shop.set_teams(web={"rollout": before | rollout} | more, other={})
+    await shop.run(25)
+
+    assert shop.daemon.ledger.state_of(workload(shop, "web")).entry.offered["app"].hold == hold
+    assert updated(shop) == (set() if hold else {"web"})
+
+
+async def test_a_pass_after_a_rename_disproves_an_earlier_crash(model):
+    shop, own = model(Cell("patch", "after-staging", "healthy")), {"select": {"names": ["staging"]}}
+    first, later = shop.cell.policies(**ROLLOUT)
+    shop.configure([first | CLOSED | {"delegate": EVERYTHING}, later])
+    shop.set_teams(a=own)
+    shop.faults[shop.release.digest] = "CrashLoopBackOff"
+    shop.cluster.set_image(workload(shop, "staging"), str(shop.release))
+    await shop.run(4)
+    shop.set_teams(b=own)
+    await shop.run(2)
+
+    shop.faults.clear()
+    shop.cluster.set_image(workload(shop, "staging"), str(shop.release))
+    await shop.run(20)
+
+    assert updated(shop) == {"staging", "web"}

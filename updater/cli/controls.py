@@ -126,8 +126,9 @@ async def unblock(
 
     async with InstallFlags(kubeconfig, context, instance, updater_namespace).open_controls() as install:
         await install.ledger.refresh()
+        images = [each.image for each in controls.blocks_to_lift(install.ledger, release)]
         for line in await controls.unblock(
-            install.api, install.ledger, await requester(install.api, reason), release
+            install.api, install.ledger, await requester(install.api, reason), images
         ):
             echo(line)
         await warn_if_down(install, "nothing is updated until one starts")

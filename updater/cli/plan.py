@@ -147,8 +147,11 @@ def _read_manifests(
 
 
 def _warn_of_update_policies(components: "Components", found: _Collector) -> None:
+    from updater.policy.readiness import readiness_of
+
     for namespace in components.update_policies.by_namespace:
-        for name, each in components.update_policies.readiness(namespace).items():
+        workloads = components.workloads.in_namespace(namespace)
+        for name, each in readiness_of(components.policies, namespace, workloads).items():
             reason, message = each.condition
             if reason != "Accepted" or each.older or each.parents.keys() & each.team.ignored.keys():
                 found.warn(f"UpdatePolicy {name} is {reason}: {message}", namespace=namespace)

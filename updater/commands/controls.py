@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -121,10 +121,10 @@ def blocks_to_lift(ledger: Ledger, release: ImageRef) -> list[Control]:
     raise UpdaterError(f"{release} is not blocked; the blocked releases are: {blocked}")
 
 
-async def unblock(api: Api, ledger: Ledger, who: Requester, release: ImageRef) -> list[str]:
-    found = blocks_to_lift(ledger, release)
-    await write_controls(api, ledger, [new_control(who, image=each.image, is_lifted=True) for each in found])
-    return [f"{each.image} is no longer blocked." for each in found]
+async def unblock(api: Api, ledger: Ledger, who: Requester, images: Sequence[str]) -> list[str]:
+    """Each is a block's own image."""
+    await write_controls(api, ledger, [new_control(who, image=each, is_lifted=True) for each in images])
+    return [f"{each} is no longer blocked." for each in images]
 
 
 def _sentence(text: str) -> str:

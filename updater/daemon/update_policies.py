@@ -1,8 +1,8 @@
 """Watches the UpdatePolicies, and has those workloads decided again whose policy has changed."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ from updater.model.errors import CheckError
 from updater.model.workload import Key
 from updater.net.backoff import backoff
 from updater.policy.policies import Policies
-from updater.policy.readiness import Readiness, readiness_of
 from updater.report.reporter import Reporter
 
 _MAX_BACKOFF = 15
@@ -72,9 +71,6 @@ class UpdatePolicies:
         for namespace in list(self.by_namespace):
             self._apply(namespace)
 
-    def readiness(self, namespace: str) -> dict[str, Readiness]:
-        return readiness_of(self._policies, namespace, self._workloads.in_namespace(namespace))
-
     async def load(self, namespace: str | None = None) -> bool:
         """Lists once. `namespace` is enough for a person who may list no others. False if one that matters failed."""
         for informer in self._informers:
@@ -108,40 +104,37 @@ class UpdatePolicies:
             else:
                 self.on_change(namespace, ())
 
+        def on_health(error: CheckError | None) -> None:
+            self._report(informer, error)
+            if error and error.refused:
+                # Unlike an outage, this lasts, and a CRD or a policy may have come. So the list is tried again.
+                raise error
+
         for failures in count(1):
-            self._report(informer, error := await self._load(informer))
+            if error := await self._load(informer):
+                self._report(informer, error)
             self._attempted[informer].set()
             if error is None:
-                break
+                with contextlib.suppress(CheckError):
+                    await informer.run(on_event, on_health)
             await asyncio.sleep(
                 backoff(failures, maximum=_MAX_BACKOFF) if self._policies.delegates else _RETRY_IF_UNUSED
             )
-        await informer.run(on_event, partial(self._report, informer))
 
     async def _load(self, informer: Informer[Listed]) -> CheckError | None:
-        failure = None
+        """While a watch works, or merely has an outage, what was last seen stays in force."""
+        scope, failure, changed = informer.namespace, None, set()
         try:
-            for old, new in await informer.load():
-                self._put(old, new)
+            changed = {self._put(old, new) for old, new in await informer.load()}
         except CheckError as error:
             failure = error
-        self._note_list(informer, failure)
-        return failure
-
-    def _note_list(self, informer: Informer[Listed], error: CheckError | None) -> None:
-        """Once they are listed, what was last seen stays in force through any outage."""
-        scope, why = informer.namespace, f"{_UNLISTED}: {error}" if error else ""
-        if not error:
-            for namespace in [each for each in self.by_namespace if scope in {None, each}]:
-                self._build(namespace)
-        if not error or why != self._policies.why_unlisted(scope or ""):
+        for namespace in changed:
+            self._apply(namespace)
+        if (why := f"{_UNLISTED}: {failure}" if failure else "") != self._policies.why_unlisted(scope or ""):
             self._policies.set_unlisted(scope, why)
-            namespaces = {
-                *self.by_namespace,
-                *(each.namespace for each in self._workloads if self._policies.delegates),
-            }
-            for namespace in (each for each in namespaces if scope in {None, each}):
+            for namespace in {each.namespace for each in self._workloads if scope in {None, each.namespace}}:
                 self._announce(namespace, {})
+        return failure
 
     def _report(self, informer: Informer[Listed], error: CheckError | None) -> None:
         """An install that delegates nothing needs no rights for them."""
@@ -158,17 +151,14 @@ class UpdatePolicies:
         return policy.namespace
 
     def _apply(self, namespace: str) -> None:
-        workloads = self._workloads.in_namespace(namespace)
+        workloads = self._workloads.in_namespace(namespace) if self._policies.delegates else ()
         before = {each.key: self._policies.change_detector(each) for each in workloads}
-        self._build(namespace)
-        self._announce(namespace, before)
-
-    def _build(self, namespace: str) -> None:
         self._delegation.set(
             namespace, (each.policy for each in self.by_namespace.get(namespace, {}).values())
         )
         if self.by_namespace.get(namespace) == {}:
             del self.by_namespace[namespace]
+        self._announce(namespace, before)
 
     def _announce(self, namespace: str, has_changed: dict[Key, Callable[[], bool]]) -> None:
         workloads = self._workloads.in_namespace(namespace) if self._policies.delegates else ()

@@ -17,7 +17,7 @@ from updater.ledger.update_policy_status import Status
 from updater.maintenance.maintenance import Maintenance
 from updater.model.time import format_instant, system_clock
 from updater.policy.policies import Policies
-from updater.policy.readiness import Readiness
+from updater.policy.readiness import Readiness, readiness_of
 from updater.report.audit import Level
 from updater.report.reporter import Reporter
 from updater.status.containers import containers_of
@@ -90,13 +90,22 @@ class StatusWriter:
         writing.cancel()
 
     def _count(self, namespace: str) -> None:
-        before, readiness = self._known.pop(namespace, {}), self._objects.readiness(namespace)
+        # A release has no charts until its first reconcile, so the ledger's stand in.
+        workloads = map(self._ledger.with_images, self._workloads.in_namespace(namespace))
+        before, readiness = self._known.pop(namespace, {}), readiness_of(self._policies, namespace, workloads)
+        informers = (
+            each for each in self._workloads.informers.values() if each.namespace in {None, namespace}
+        )
+        is_listed = all(each.has_listed for each in informers)
         for name, listed in self._objects.by_namespace.get(namespace, {}).items():
             # One that has just come or changed is counted once it is built.
             if (
                 not (found := readiness.get(listed.policy.full_name))
                 or found.team.revision != listed.policy.revision
             ):
+                continue
+            # Its workloads may be among those that can't be listed.
+            if not (is_listed or found.keys) and listed.status.generation == listed.policy.generation:
                 continue
             calendars = [
                 found.team.refined[each].maintenance for each in found.parents if not each.notify_only

@@ -73,9 +73,8 @@ class Rechecker:
         if policy.problem:
             # It waits for maintenance. Only the mended policy can say whether it still wants the release.
             return ""
-        is_early = rollout.phase == "preparing" and not rollout.follows_migration
-        if is_early and rollout.before and rollout.before.steps_checksum != policy.rollout.steps_checksum:
-            return "the policy's `before` has changed"
+        if why := _why_outdated(rollout, policy):
+            return why
         gates = await self._gates(state, rollout, policy)
         if gates.wave and gates.wave.problem and not gates.waive_wave:
             raise CheckError(gates.wave.problem)
@@ -185,3 +184,15 @@ class Rechecker:
             waive_age=True,
             waive_wave=bool(request and request.force),
         )
+
+
+def _why_outdated(rollout: Rollout, policy: Policy) -> str:
+    """After a migration, the code must follow whatever the policy has become."""
+    if rollout.follows_migration:
+        return ""
+    is_preparing, met = rollout.phase == "preparing", rollout.settings.requirements
+    if is_preparing and rollout.before and rollout.before.steps_checksum != policy.rollout.steps_checksum:
+        return "the policy's `before` has changed"
+    if (is_preparing or rollout.is_in_canary) and met and policy.requirements.exceed(met):
+        return "the policy now asks for more: an approval, a longer `minAge` or another `after`"
+    return ""

@@ -155,15 +155,17 @@ class Releases:
         release = self.get(policy, change.digest) if change.keeps_tag else None
         return change.previous_digest or (release.replaced if release else "")
 
-    def note_pass(self, policy: str, image: ImageRef, now: datetime, healthy_since: datetime) -> None:
-        """A pass disproves only a crash or a withdrawal that came before it began."""
-        known = self.get(policy, image.digest)
-        if known is None or not known.passed:
+    def note_pass(
+        self, policy: str, image: ImageRef, now: datetime, healthy_since: datetime, former: Iterable[str] = ()
+    ) -> None:
+        """A pass disproves only a crash or a withdrawal that came before it began, also under `former` policies."""
+        if (known := self.get(policy, image.digest)) is None or not known.passed:
             self.note(policy, image, now, passed=now)
-        if known and known.crashed_at and known.crashed_at < healthy_since:
-            self.note(policy, image, now, crashed_at=None)
-        if known and known.withdrawn_at and known.withdrawn_at < healthy_since:
-            self.note(policy, image, now, withdrawn_at=None)
+        for each in filter(None, (self.get(name, image.digest) for name in (policy, *former))):
+            if each.crashed_at and each.crashed_at < healthy_since:
+                self.note(each.policy, image, now, crashed_at=None)
+            if each.withdrawn_at and each.withdrawn_at < healthy_since:
+                self.note(each.policy, image, now, withdrawn_at=None)
 
     def expire(self, repositories_in_use: Collection[str], now: datetime) -> None:
         unused = [each for each in self._by_name.values() if each.repository not in repositories_in_use]

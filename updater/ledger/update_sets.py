@@ -150,6 +150,19 @@ class Change(Stored):
         )
 
 
+class Requirements(Stored):
+    """What a policy asks of a release before its rollout begins."""
+
+    approval: bool = False
+    manual_promotion: bool = False
+    min_age: float = 0
+    after: tuple[str, ...] = ()
+
+    def exceed(self, met: "Requirements") -> bool:
+        asks_a_person = self.approval > met.approval or self.manual_promotion > met.manual_promotion
+        return asks_a_person or self.min_age > met.min_age or not set(self.after) <= set(met.after)
+
+
 class Settings(Stored):
     """Taken when a rollout starts, so that it can end after its policy is gone."""
 
@@ -164,6 +177,8 @@ class Settings(Stored):
     """It is of a custom kind that runs Jobs, as a CronJob does."""
     deploy_timeout: float | None = None
     """How long another tool may take to deploy the write. None if the write changes the workload itself."""
+    requirements: Requirements | None = None
+    """Only if Jobs or a canary come before its write."""
 
 
 class Permission(Stored):

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from updater.checks.check import MetricCheck, UnknownCheck
 from updater.checks.http import HttpCheck
 from updater.checks.job import JobCheck, JobStep
-from updater.ledger.update_sets import Change, NoRollback, Review, Settings, TargetName
+from updater.ledger.update_sets import Change, NoRollback, Requirements, Review, Settings, TargetName
 from updater.maintenance.maintenance import Maintenance
 from updater.model.chart import ChartSource
 from updater.model.image import ImageRef
@@ -206,6 +206,16 @@ class Policy:
             on_delete=workload.strategy.on_delete,
             runs_jobs=workload.has_unlisted_jobs,
             deploy_timeout=None if self.is_direct else sync_timeout.total_seconds(),
+            requirements=self.requirements if self.rollout.before or self.rollout.canary_replicas else None,
+        )
+
+    @property
+    def requirements(self) -> Requirements:
+        return Requirements(
+            approval=self.rollout.approval,
+            manual_promotion=self.rollout.manual_promotion,
+            min_age=self.min_age.total_seconds(),
+            after=self.rollout.after,
         )
 
     @property

@@ -188,7 +188,7 @@ class RunningImages:
             return soak.replace(state="rolling", failure="", clocks=clocks)
         if soak.state != "passed":
             since = health.rollout.clocks.healthy_since or now
-            self.ledger.releases.note_pass(policy.id, pinned, now, since)
+            self.ledger.releases.note_pass(policy.id, pinned, now, since, state.entry.holds.former_policies)
         return None if is_proven else soak.replace(state="passed", failure="", clocks=NO_PROGRESS)
 
 

@@ -101,7 +101,7 @@ class Effects:
         for name, change in rollout.changes.items():
             image = ImageRef.parse(change.image)
             if has_passed:
-                self.releases.note_pass(rollout.policy, image, now, rollout.started)
+                self.releases.note_pass(rollout.policy, image, now, rollout.started, holds.former_policies)
                 policies = [rollout.policy, *holds.former_policies]
                 # A team disproves its parent's record only if that is of this very workload.
                 inherited = self.releases.get(config_policy(rollout.policy), change.digest)

@@ -1,7 +1,7 @@
 """What each button would touch, and the sending of it, by the same code as the commands."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from http import HTTPStatus
@@ -20,7 +20,9 @@ from updater.commands.requests import (
 )
 from updater.commands.results import result_of
 from updater.kube.api import ApiError
+from updater.ledger.controls import Control
 from updater.ledger.entries import Entry
+from updater.ledger.ledger import Ledger
 from updater.model import request
 from updater.model.errors import UpdaterError
 from updater.model.image import ImageRef
@@ -76,7 +78,7 @@ class Action:
         if self.verb in {"pause", "resume"}:
             names = [f"policy {each}" if each else "all policies" for each in self.subjects]
         else:
-            names = list(self.subjects) or [counted(len(self.requests), "workload")]
+            names = list(self.subjects) or [counted(len(self.touches), "workload")]
         return f"{LABELS[self.verb]}: {', '.join(names)}"
 
     @property
@@ -121,28 +123,31 @@ def _plan_pause(
 def _plan_block(
     install: Install, target: Target, views: Sequence[ContainerView], fleet: Sequence[ContainerView]
 ) -> Action:
-    ledger, touches = install.ledger, {}
-    of_row = (
-        releases_in(views)
-        if target.verb == "block"
-        else [each.image for each in blocks_on(views, ledger.controls)]
-    )
-    if not (releases := of_row if views else [target.control]):
+    ledger = install.ledger
+    touches: dict[Key, str] = {}
+    if target.verb == "block":
+        releases = map(controls.read_release, releases_in(views) if views else [target.control])
+        blocks = [controls.plan_block(ledger, Requester(), each, rollback=True) for each in releases]
+    elif views:
+        blocks = blocks_on(views, ledger.controls)
+    else:
+        blocks = controls.blocks_to_lift(ledger, controls.read_release(target.control))
+    if not blocks:
         raise UpdaterError("It is no longer blocked." if target.verb == "unblock" else "It names no release.")
-    for release in map(controls.read_release, releases):
-        new = [controls.plan_block(ledger, Requester(), release, rollback=True)]
-        for block in new if target.verb == "block" else controls.blocks_to_lift(ledger, release):
-            for view in fleet:
-                for text, words in ((view.offered, "is offered it"), (view.runs, "runs it")):
-                    if (image := parse_image(text)) and block.covers(image):
-                        touches[view.key] = Line(words, key=view.key)
-            for user in controls.workloads_with(ledger, block) if target.verb == "block" else ():
-                cannot = f"runs it, and a block can't take it back, because {user.no_rollback}"
-                words = (
-                    "its canary is removed" if user.is_canary else cannot if user.no_rollback else "runs it"
-                )
-                touches[user.key] = Line(words, key=user.key)
-    return Action(target.verb, releases, touches=[touches[each] for each in sorted(touches)])
+    for block in blocks:
+        touches |= dict(_users_of(block, fleet))
+        for user in controls.workloads_with(ledger, block) if target.verb == "block" else ():
+            cannot = f", and a block can't take it back, because {user.no_rollback}" * bool(user.no_rollback)
+            touches[user.key] = "its canary is removed" if user.is_canary else f"runs it{cannot}"
+    lines = [Line(text, key=key) for key, text in sorted(touches.items())]
+    return Action(target.verb, [each.image for each in blocks], touches=lines)
+
+
+def _users_of(block: Control, fleet: Sequence[ContainerView]) -> Iterator[tuple[Key, str]]:
+    for view in fleet:
+        for text, words in ((view.offered, "is offered it"), (view.runs, "runs it")):
+            if (image := parse_image(text)) and block.covers(image):
+                yield view.key, words
 
 
 async def _plan_requests(install: Install, verb: request.Verb, views: Sequence[ContainerView]) -> Action:
@@ -160,9 +165,22 @@ async def _plan_requests(install: Install, verb: request.Verb, views: Sequence[C
     await asyncio.gather(*map(one, {each.key: each for each in views}.values()))
     action.requests.sort(key=lambda each: each[0].workload.key)
     action.touches = [Line(", ".join(each.images), key=each.workload.key) for each, _ in action.requests]
+    if verb == "rollback":
+        others = _on_the_same_lines(install.ledger, [each.workload for each, _ in action.requests])
+        action.touches += [Line("goes back too, since it shares a line in Git", key=each) for each in others]
     if not action.requests:
         raise UpdaterError(action.left_out[0].text if action.left_out else "It names no workload.")
     return action
+
+
+def _on_the_same_lines(ledger: Ledger, workloads: Sequence[Workload]) -> list[Key]:
+    found: set[Key] = set()
+    for state in map(ledger.state_of, workloads):
+        batches = (
+            each for update in ledger.sets.of([state.key]).values() for each in update.batches.values()
+        )
+        found.update(one.key for each in batches if state.latest in each.members for one in each.members)
+    return sorted(found - {each.key for each in workloads})
 
 
 def _request(install: Install, verb: request.Verb, workload: Workload, selector: Selector) -> PlannedRequest:
@@ -191,7 +209,7 @@ async def _send_control(install: Install, verb: Verb, subject: str, answers: Ans
         done, left = await controls.resume(api, ledger, who, subject)
         return [Line(done), *(Line(each, "waiting") for each in left)]
     if verb == "unblock":
-        return list(map(Line, await controls.unblock(api, ledger, who, ImageRef.parse(subject))))
+        return list(map(Line, await controls.unblock(api, ledger, who, [subject])))
     block = controls.plan_block(ledger, who, ImageRef.parse(subject), rollback=answers.rollback)
     await controls.write_controls(api, ledger, [block])
     users = sorted(controls.workloads_with(ledger, block))

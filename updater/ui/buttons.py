@@ -86,8 +86,10 @@ def for_row(
     buttons = [_button(verb, about, **target) for verb, is_offered in offered.items() if is_offered]
     if controls is None or row.first.state is SKIPPED:
         return buttons
-    policies = f"policy {', '.join(row.policies)}"
-    buttons.append(_button("resume" if pauses_over(views, controls) else "pause", policies, **target))
+    if pauses := pauses_over(views, controls):
+        buttons.append(_button("resume", ", ".join(for_control(each).about for each in pauses), **target))
+    else:
+        buttons.append(_button("pause", f"policy {', '.join(row.policies)}", **target))
     if releases_in(views):
         buttons.append(_button("unblock" if blocks_on(views, controls) else "block", about, **target))
     return buttons

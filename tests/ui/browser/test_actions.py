@@ -200,3 +200,23 @@ async def test_the_browser_that_it_opens_can_act_and_gets_no_secret_as_an_argume
         0,
     )
     browser.get("about:blank")
+
+
+async def test_a_dialog_names_the_others_on_its_line_and_every_block_that_it_lifts(scene, start, repo):
+    await repo.shared(web=("Deployment", {}), worker=("Deployment", {}))
+    new = scene.release("web", "1.1.0")
+    repo.configure()
+    daemon, page = await start()
+    await until(lambda: len(daemon.records("RolledOut")) == 2)
+
+    await page.has(path(scene), "Up to date")
+    assert f"{scene.namespace}/worker goes back too" in (await page.act("Roll back"))[0]
+    releases = [tagged(new), f"{new.repository}@{new.digest}"]
+    for each in releases:
+        await scene.ask("block", each)
+    await page.has("/", *releases)
+    before, after = await page.act(f"Unblock {tagged(new)}")
+
+    assert [(each in before, f"{each} is no longer blocked" in after) for each in releases] == [
+        (True, True)
+    ] * 2

@@ -46,9 +46,10 @@ async function ask(url, body) {
 
 async function show(url, body) {
   const request = ++latestDialog;
+  const wasOpen = dialog.open;
   clearTimeout(following);
   const form = await ask(url, body);
-  if (request !== latestDialog) return;
+  if (request !== latestDialog || (wasOpen && !dialog.open)) return;
   const [shown, fresh] = [dialog, form].map((each) => each.querySelector("#dialog-body"));
   if (body || !shown || !fresh) {
     dialog.replaceChildren(form);
@@ -58,7 +59,7 @@ async function show(url, body) {
     // Only the results change, so the focus stays where it is.
     shown.replaceChildren(...fresh.childNodes);
   }
-  if ("follow" in form.dataset) following = setTimeout(() => show(form.dataset.url), FOLLOW_MS);
+  if ("follow" in form.dataset) following = setTimeout(() => dialog.open && show(form.dataset.url), FOLLOW_MS);
 }
 
 main.addEventListener("click", (event) => {
@@ -79,11 +80,8 @@ dialog.addEventListener("submit", async (event) => {
 
 dialog.addEventListener("click", (event) => event.target.closest("[data-close]") && dialog.close());
 
-dialog.addEventListener("close", () => {
-  latestDialog++;
-  clearTimeout(following);
-  (findOpener() ?? main).focus({ preventScroll: true });
-});
+// This event comes late, so the next dialog may be open already.
+dialog.addEventListener("close", () => dialog.open || (findOpener() ?? main).focus({ preventScroll: true }));
 
 addEventListener("hashchange", takeSecret);
 addEventListener("storage", takeSecret);
