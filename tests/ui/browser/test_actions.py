@@ -207,7 +207,8 @@ async def test_a_dialog_names_the_others_on_its_line_and_every_block_that_it_lif
     new = scene.release("web", "1.1.0")
     repo.configure()
     daemon, page = await start()
-    await until(lambda: len(daemon.records("RolledOut")) == 2)
+    async with repo.deployer.syncing():
+        await until(lambda: len(daemon.records("RolledOut")) == 2)
 
     await page.has(path(scene), "Up to date")
     assert f"{scene.namespace}/worker goes back too" in (await page.act("Roll back"))[0]
