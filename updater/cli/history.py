@@ -64,7 +64,7 @@ def history(
             only = namespace or install.team_namespace
             entries = [each for each in (*stored.deleted(), *stored) if only in {None, each.key.namespace}]
             policies = {"", *(item.policy for each in entries for item in each.history)}
-            policies.update(*(names_of(one.policy) for each in entries for one in each.offered.values()))
+            policies |= names_of(*{one.policy for each in entries for one in each.offered.values()})
             controls = [
                 each for each in control_rows(install.ledger, now) if not only or each.item.policy in policies
             ]

@@ -54,7 +54,7 @@ def check_policy_name(policy: str) -> None:
 
 def why_unknown(ledger: Ledger, policy: str) -> str:
     """A warning, if no workload is under it. Raises UpdaterError if it looks like a slip of the finger."""
-    known = set().union(*map(names_of, ledger.workloads.stored_policies))
+    known = names_of(*ledger.workloads.stored_policies)
     if policy in known:
         return ""
     if close := close_name(policy, known):

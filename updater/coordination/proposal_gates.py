@@ -156,7 +156,7 @@ class ProposalGates:
 
     def _policy_of(self, state: WorkloadState, rollout: Rollout) -> Policy | None:
         """The one that owns its containers now, under whatever name."""
-        previous = {name: change.previous for name, change in rollout.changes.items()}
+        previous = rollout.previous_images
         owners = self.rechecker.policies.owners(state.workload.with_images(previous)).items()
         return next(
             (policy for policy, owned in owners if any(each.name in previous for each in owned)), None

@@ -93,10 +93,7 @@ class StatusWriter:
         # A release has no charts until its first reconcile, so the ledger's stand in.
         workloads = map(self._ledger.with_images, self._workloads.in_namespace(namespace))
         before, readiness = self._known.pop(namespace, {}), readiness_of(self._policies, namespace, workloads)
-        informers = (
-            each for each in self._workloads.informers.values() if each.namespace in {None, namespace}
-        )
-        is_listed = all(each.has_listed for each in informers)
+        is_listed = self._workloads.has_listed(namespace)
         for name, listed in self._objects.by_namespace.get(namespace, {}).items():
             # One that has just come or changed is counted once it is built.
             if (

@@ -46,8 +46,7 @@ class Rechecker:
 
     def policy_of(self, rollout: Rollout, workload: Workload) -> Policy | None:
         """The rollout's policy, if it still owns the containers."""
-        # By the previous images, since `select.tags` may not match the new ones.
-        previous = {name: change.previous for name, change in rollout.changes.items()}
+        previous = rollout.previous_images
         for policy, owned in self.policies.owners(workload.with_images(previous)).items():
             is_stand_in = policy.problem and policy.id == config_policy(rollout.policy)
             if (policy.id == rollout.policy or is_stand_in) and not policy.notify_only:

@@ -61,11 +61,18 @@ class WorkloadCache:
             yield from informer.items.values()
 
     def in_namespace(self, namespace: str) -> list[Workload]:
-        informers = (each for each in self.informers.values() if each.namespace in {None, namespace})
+        informers = self._informers_in(namespace)
         listed = [
             workload for each in informers for name, workload in each.items.items() if name[0] == namespace
         ]
         return [each for each in self.from_files.values() if each.namespace == namespace] + listed
+
+    def has_listed(self, namespace: str) -> bool:
+        """Whether every kind has been listed there."""
+        return all(each.has_listed for each in self._informers_in(namespace))
+
+    def _informers_in(self, namespace: str) -> list[Informer[Workload]]:
+        return [each for each in self.informers.values() if each.namespace in {None, namespace}]
 
     def informer_for(self, key: Key) -> Informer[Workload] | None:
         return self.informers.get((key.kind, key.namespace)) or self.informers.get((key.kind, None))

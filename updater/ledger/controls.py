@@ -153,7 +153,7 @@ class Controls:
 
     def pause_of(self, policies: Collection[str], now: datetime) -> Control | None:
         """The one that lasts longest. A pause of a policy covers the UpdatePolicies that refine it."""
-        names = {""}.union(*map(names_of, policies)) if self.all else ()
+        names = {"", *names_of(*policies)} if self.all else ()
         pauses = [each for each in self.pauses(now) if each.policy in names]
         return max(pauses, key=lambda each: each.ends_at, default=None)
 

@@ -79,7 +79,7 @@ class WorkloadState:
     @property
     def policy_names(self) -> set[str]:
         """With those of their parents."""
-        return set().union(*map(names_of, self.policies))
+        return names_of(*self.policies)
 
     def finished(self, container: str) -> Rollout | None:
         """The rollout that gave the container its image."""

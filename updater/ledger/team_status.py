@@ -36,7 +36,7 @@ def encode(
     policies = {"", *(each.policy for update in sets.values() for each in update.rollouts())}
     for entry in entries:
         policies.update(entry.holds.paused_under.values(), (each.policy for each in entry.offered.values()))
-    names = set().union(*map(names_of, policies))
+    names = names_of(*policies)
     controls = {each.key: each.encode() for each in pauses if each.policy in names}
     for kept in (entries, [each.replace(history=()) for each in entries]):
         rows = {

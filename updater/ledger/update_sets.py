@@ -389,6 +389,11 @@ class Rollout(Stored):
         return self.key.kind == "CronJob" or self.settings.runs_jobs
 
     @property
+    def previous_images(self) -> dict[str, str]:
+        """By container. A policy is looked up by these, since `select.tags` may not match the new ones."""
+        return {name: change.previous for name, change in self.changes.items()}
+
+    @property
     def is_chart_patch(self) -> bool:
         """Whether it is written to the cluster, and yet another tool deploys it."""
         return self.chart is not None and not any(each.file for each in self.changes.values())

@@ -32,9 +32,9 @@ def config_policy(policy_id: str) -> str:
     return policy_id.rpartition("@")[2]
 
 
-def names_of(policy_id: str) -> set[str]:
-    """Those that cover it in a pause, under `after` and for `--policy`."""
-    return set(policy_id.split("@"))
+def names_of(*policy_ids: str) -> set[str]:
+    """The names that cover any of them in a pause, under `after` and for `--policy`."""
+    return {name for each in policy_ids for name in each.split("@")}
 
 
 def close_name(word: str, known: Collection[str]) -> str:

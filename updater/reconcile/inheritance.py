@@ -75,9 +75,7 @@ class PolicyInheritance:
         def inherit(rollout: Rollout) -> Rollout:
             if self._policies.why_unlisted(rollout.key.namespace):
                 return rollout
-            # By the previous images, since `select.tags` may not match the new ones.
-            previous = {name: change.previous for name, change in rollout.changes.items()}
-            heir = self._heir(rollout, states[rollout.key].workload.with_images(previous))
+            heir = self._heir(rollout, states[rollout.key].workload.with_images(rollout.previous_images))
             return (
                 self._under(heir, rollout)
                 if config_policy(heir) == config_policy(rollout.policy)

@@ -93,7 +93,7 @@ class Remedies:
         return " with ".join(f"`{' '.join(each)}`" for each in commands)
 
     def _resume(self, policies: Sequence[str]) -> list[Command]:
-        covering = {""}.union(*map(names_of, policies))
+        covering = {"", *names_of(*policies)}
         names = [each for each in self.paused_policies if each in covering]
         return [self._command("resume", *flag_words(policy=each)) for each in names]
 

@@ -96,9 +96,7 @@ def for_row(
 
 
 def pauses_over(views: Sequence[ContainerView], controls: Controls) -> list[Control]:
-    names = {"", *(each.paused_under for each in views)}.union(
-        *map(names_of, {each.policy_id for each in views})
-    )
+    names = {"", *(each.paused_under for each in views), *names_of(*{each.policy_id for each in views})}
     return [
         each for each in controls.pauses(system_clock()) if each.policy in names and controls.is_intact(each)
     ]

@@ -79,17 +79,16 @@ class Snapshots:
         health, policies = await self.install.health(), await self.install.policies()
         self._follow(ledger)
         containers, releases = ([*chain(*each.values())] for each in (self._containers, self._releases))
-        paused = [each.policy for each in ledger.controls.pauses(now)]
-        in_force = (*ledger.controls.pauses(now), *ledger.controls.blocks)
+        pauses, blocks = ledger.controls.pauses(now), ledger.controls.blocks
         return Snapshot(
             containers,
             releases,
             policies,
             health,
             notices_of(ledger, health, now, problems_of(policies)),
-            paused,
-            blocks=len(ledger.controls.blocks),
-            controls={str(each): each for each in in_force if ledger.controls.is_intact(each)},
+            [each.policy for each in pauses],
+            blocks=len(blocks),
+            controls={str(each): each for each in (*pauses, *blocks) if ledger.controls.is_intact(each)},
         )
 
     def _follow(self, ledger: Ledger) -> None:
