@@ -100,8 +100,8 @@ spec:
                       pattern: {description: 'Only tags that this regular expression matches whole. Its groups, if it has any, order them.', type: string, maxLength: 1000}
                       prerelease: {description: Also take versions such as 1.5.0-rc.1., type: boolean}
                       scheme:
-                        description: With semver, only semantic versions count. The default, auto, follows the form of the running tag.
-                        enum: [auto, semver]
+                        description: The default, auto, follows the running tag's form. semver is strict, and newest goes by build date.
+                        enum: [auto, semver, newest]
                         type: string
                       allowDowngrade: {description: Also take a release that is older than the one that runs., type: boolean}
                     type: object

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from updater.decide.decision import considering_window
-from updater.decide.downgrade import DowngradeGate
+from updater.decide.downgrade import downgrade_gate
 from updater.decide.finder import Gate, ReleaseFinder
 from updater.decide.platforms import PlatformGate
 from updater.maintenance.maintenance import Maintenance
@@ -51,7 +51,7 @@ class VersionUpdater:
         async with Registry(self._hosts, SingleFlightCache()) as registry:
             repositories = registry.for_workload(workload)
             gates: list[Gate] = [
-                DowngradeGate(running, repositories, self._source.allows_downgrade),
+                downgrade_gate(self._source, running, repositories),
                 PlatformGate(workload.pod.placement, running, repositories),
             ]
             finding = await ReleaseFinder(self._source, running, repositories, gates).find()

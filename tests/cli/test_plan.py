@@ -195,3 +195,26 @@ def test_a_broken_manifest_is_named(tmp_path, text, words):
     (tmp_path / "m.yaml").write_text(text)
     with pytest.raises(ConfigError, match=words):
         list(read_workloads([tmp_path / "m.yaml"]))
+
+
+@pytest.mark.parametrize("source", ["registry", "digest", {"registry": {"scheme": "semver"}}])
+def test_the_lines_that_it_suggests_for_commit_tags_lead_to_an_update(registry, tmp_path, source):
+    old = registry.push("plan/commits", "main-3f2a9c1", created="2024-01-01T00:00:00Z")
+    new = registry.push("plan/commits", "main-0e1d2c3", created="2024-01-02T00:00:00Z")
+    policy = {
+        "name": "dev",
+        "select": {"names": "*"},
+        "source": source,
+        "mode": "notify",
+        "verify": "unsigned",
+    }
+    config = {"version": 1, "registries": {"host": registry.host, "plainHttp": True}, "policies": [policy]}
+    (tmp_path / "m.yaml").write_text(yaml.safe_dump(deployment("web", str(old), namespace="shop")))
+    (tmp_path / "c.yaml").write_text(json.dumps(config))
+    command = "plan", "--config", tmp_path / "c.yaml", "-f", tmp_path / "m.yaml"
+
+    policy |= yaml.safe_load(updater(*command).stdout.partition("containers:\n")[2])
+
+    assert policy["source"] == {"registry": {"scheme": "newest", "pattern": "main-[0-9a-f]{7}"}}
+    (tmp_path / "c.yaml").write_text(json.dumps(config))
+    assert records(*command)["web"]["image"] == str(new)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.cluster.test_chart import install
 from tests.cluster.test_failover import said
-from tests.support.distribution import distribution
+from tests.support.distribution import distribution, hooks_to
 from tests.support.probes import probe
 from tests.support.proxy import proxy
 from updater.sandbox.processes import environment, free_port, run, until
@@ -169,7 +169,7 @@ async def test_the_hooks_of_a_real_distribution_registry(scene, hooks):
             environment(scene.directory),
         )
 
-    with distribution(scene.directory, hooks.url, TOKEN) as host:
+    with distribution(scene.directory, hooks_to(hooks.url, TOKEN)) as host:
         push("1.0.0")
         await scene.deploy("Deployment", "web", f"{host}/acme/web:1.0.0")
         hooks.configure(host, verify=["unsigned"])

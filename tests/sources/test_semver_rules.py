@@ -36,7 +36,7 @@ def test_a_pattern_filters_and_its_groups_do_not_order():
 
 
 def test_an_unknown_scheme_is_refused():
-    with pytest.raises(ValueError, match="auto or semver"):
+    with pytest.raises(ValueError, match="auto, semver or newest"):
         RegistryGetter(scheme="calver")
 
 

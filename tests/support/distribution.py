@@ -20,22 +20,28 @@ def find_program(directory):
     return directory / "usr/bin/docker-registry"
 
 
-@contextlib.contextmanager
-def distribution(directory, hook_url, token):
-    """Gives its host."""
-    port = free_port()
+def hooks_to(url, token):
     endpoint = {
         "name": "updater",
-        "url": hook_url,
+        "url": url,
         "headers": {"Authorization": [f"Bearer {token}"]},
         "timeout": "5s",
     }
-    config = {
-        "version": 0.1,
-        "storage": {"inmemory": {}},
-        "http": {"addr": f"127.0.0.1:{port}"},
-        "notifications": {"endpoints": [endpoint]},
+    return {"storage": {"inmemory": {}}, "notifications": {"endpoints": [endpoint]}}
+
+
+def cache_of(url, directory, **login):
+    return {
+        "storage": {"filesystem": {"rootdirectory": str(directory / "cache")}},
+        "proxy": {"remoteurl": url, **login},
     }
+
+
+@contextlib.contextmanager
+def distribution(directory, settings):
+    """Gives its host."""
+    port = free_port()
+    config = {"version": 0.1, "http": {"addr": f"127.0.0.1:{port}"}, **settings}
     (directory / "distribution.json").write_text(json.dumps(config))
     command = [find_program(directory), "serve", directory / "distribution.json"]
     child = Child(command, directory / "distribution.log", environment(directory))

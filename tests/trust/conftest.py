@@ -1,7 +1,6 @@
-import json
-
 import pytest
 
+from tests.support import releases
 from tests.support.registries import client, unique_name
 from updater.model.errors import CheckError
 
@@ -27,20 +26,7 @@ def judge():
 
 @pytest.fixture
 def attest(signer, tmp_path):
-    """Runs the real `cosign attest`, with no log."""
-
-    def run(image, kind, predicate, *, old_layout=False, by=signer, **env):
-        (tmp_path / "predicate.json").write_text(json.dumps(predicate))
-        by.cosign(
-            "attest",
-            *("--yes", "--use-signing-config=false", "--tlog-upload=false", f"--key={by.private_key}"),
-            f"--new-bundle-format={str(not old_layout).lower()}",
-            *(f"--predicate={tmp_path}/predicate.json", f"--type={kind}"),
-            f"{image.repository}@{image.digest}",
-            **env,
-        )
-
-    return run
+    return lambda *what, by=signer, **options: releases.attest(by, tmp_path, *what, **options)
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def _sections(container: ContainerExplanation) -> dict[str, list[_Line]]:
         "runs": [("", name + at + digest[:_SHORT_DIGEST])],
         "why": [("", container.status.get("reason", "no policy selects it"))],
         "next": [("", f"at {each.at}: {each.what}" if each.at else each.what) for each in container.next],
-        "changes": [("", each) for each in container.status.get("chart_changes", "").splitlines()],
+        "changes": [("", each) for each in container.changes],
         "policies": [
             ("owns", f"{each.policy} {each.reason}") if each.owns else ("no", f"{each.policy}: {each.reason}")
             for each in container.policies

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+import typer
+
 from updater.cli.status_output import OverviewPrinter, terminal_width
 from updater.daemon.components import Components
 from updater.git.branches import Branches
@@ -23,6 +25,8 @@ from updater.model.record import Record
 from updater.model.text import printable
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.policy.policy import Policy
+from updater.sources.commit_tags import COMMIT_TAG, commit_pattern, is_commit_tag
+from updater.sources.named import DigestGetter
 from updater.status.containers import ContainerView, at_rest, in_flight
 from updater.status.overview import counted, overview_of, totals_text
 from updater.status.remedies import Remedies
@@ -43,6 +47,8 @@ class PlanTable:
     """By policy and kind."""
     _without_charts: list[str] = field(default_factory=list)
     """The policies for charts that select none."""
+    _on_commit_tags: dict[tuple[str, str], list[Key]] = field(default_factory=dict)
+    """By policy, and the pattern that would follow them."""
 
     async def fill(
         self,
@@ -59,6 +65,8 @@ class PlanTable:
         self._in_charts = {
             one.key for each in states if each.entry.offered for one in each.workload.pod_owners
         }
+        for state in states:
+            self._note_commit_tags(components, state)
         if api and not namespace:
             in_use = {
                 each.name for state in states for each in components.policies.config_owners(state.workload)
@@ -107,6 +115,14 @@ class PlanTable:
                 self._of_other_kinds.setdefault((policy.name, workload.kind), []).append(workload.key)
                 return
 
+    def _note_commit_tags(self, components: Components, state: WorkloadState) -> None:
+        for name, policy in components.policies.owner_by_container(state.workload).items():
+            if (offered := state.entry.offered.get(name)) and (tag := offered.current_version):
+                # Such a tag never moves, so following its digest brings nothing either.
+                is_pinned = isinstance(policy.source.getter, DigestGetter) and is_commit_tag(tag)
+                if offered.code == COMMIT_TAG or (is_pinned and offered.outcome != "Skipped"):
+                    self._on_commit_tags.setdefault((policy.name, commit_pattern(tag)), []).append(state.key)
+
     def print(self, records: Sequence[Record]) -> None:
         printer = OverviewPrinter(self.remedies, terminal_width(), is_complete=True)
         overview = overview_of(self._containers)
@@ -119,6 +135,15 @@ class PlanTable:
             printer.print_line(f"{each.key}, chart {each.container} {versions}", bold=True)
             for line in (each.chart_changes or "").splitlines():
                 printer.print_line(f"  {line}")
+        for (policy, pattern), keys in sorted(self._on_commit_tags.items()):
+            more = f" and {len(set(keys)) - 1:,} more" * (len(set(keys)) > 1)
+            printer.print_line("")
+            printer.print_line(
+                f"Policy {policy} finds no updates for the commit tags of {min(keys)}{more}. "
+                "To follow the newest build, give it this source, "
+                "or add a policy before it that selects those containers:"
+            )
+            typer.echo(f"    source:\n      registry:\n        scheme: newest\n        pattern: '{pattern}'")
         if others := self._workloads - self._in_charts - {each.key for each in self._containers}:
             example = min(others, key=lambda each: (each.namespace, each.name))
             printer.print_line("")

@@ -133,7 +133,9 @@ def _selection(select: Select, namespaces: list[str]) -> str:
 
 
 def _source(source: Source) -> str:
-    if tags := source.registry:
+    if (tags := source.registry) and tags.scheme == "newest":
+        return f"the newest build among the registry's tags: pattern {tags.pattern}"
+    if tags:
         rules = [f"allow {tags.allow}", tags.range and f"range {tags.range}"]
         rules += [tags.pattern and f"pattern {tags.pattern}", "pre-releases too" * tags.prerelease]
         rules += [

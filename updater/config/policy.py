@@ -271,7 +271,11 @@ class RolloutBlock(Block):
 
 def check_for_charts(charts: Sequence[str], source: Source | None, rollout: RolloutBlock) -> None:
     """Raises ValueError for what only suits images."""
-    unsuited = {"source.digest": source and source.digest, "rollout.canary": rollout.canary}
+    unsuited = {
+        "source.digest": source and source.digest,
+        "scheme: newest": source and source.registry and source.registry.scheme == "newest",
+        "rollout.canary": rollout.canary,
+    }
     for key in (key for key, value in unsuited.items() if value):
         raise ValueError(f"{key} can't be used with select.charts")
     is_one_chart = len(charts) == 1 and not set("*?!") & set(charts[0])

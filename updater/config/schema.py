@@ -42,6 +42,7 @@ from updater.policy.policy import Policy
 from updater.policy.selection import Globs
 from updater.registry.clouds.hosts import Cloud, cloud_of
 from updater.registry.host import HostSettings
+from updater.registry.mirrors import Mirror, read_prefix
 
 ConfigProblem = tuple[KeyPath, str]
 
@@ -65,6 +66,18 @@ class RegistryBlock(Block):
     def build(self) -> HostSettings:
         serves = Globs(self.namespaces).match if self.namespaces else None
         return HostSettings(self.plain_http, self.ca_file, self.login, serves)
+
+
+class MirrorBlock(Block):
+    """A pull-through cache. Tags are listed upstream; images are verified and written under its name."""
+
+    prefix: Annotated[str, read_with(read_prefix, type="string")]
+    """How its images' names start, such as harbor.example.com/hub."""
+    of: Annotated[str, read_with(read_prefix, type="string")]
+    """What that stands for, such as docker.io."""
+
+    def build(self) -> Mirror:
+        return Mirror(self.prefix, self.of)
 
 
 def _holds_a_token(file: str) -> str:
@@ -118,6 +131,7 @@ class Config(Block):
     team_status: bool = False
     server: ServerBlock | None = None
     registries: ZeroOrMore[RegistryBlock] = []
+    mirrors: ZeroOrMore[MirrorBlock] = []
     git: ZeroOrMore[GitRepositoryBlock] = []
     argocd: ArgoCdBlock | None = None
     kinds: ZeroOrMore[KindBlock] = []
@@ -176,6 +190,10 @@ class Config(Block):
     def problems(self) -> Iterator[ConfigProblem]:
         yield from _repeated("policies", "name", [each.name for each in self.policies])
         yield from _repeated("registries", "host", [canonical_host(each.host) for each in self.registries])
+        yield from _repeated("mirrors", "prefix", [each.prefix for each in self.mirrors])
+        for index, mirror in enumerate(self.mirrors):
+            if any(each.build().covers(mirror.of) for each in self.mirrors):
+                yield ("mirrors", index, "of"), "is in a mirror too; name the registry that has all the tags"
         yield from _repeated("git", "name", [each.name for each in self.git])
         yield from _repeated("aliases", "name", [f"{each.namespace}/{each.name}" for each in self.aliases])
         yield from _repeated("kinds", "kind", [each.build().name for each in self.kinds])

@@ -1,9 +1,10 @@
 """The config schema of a policy's `source`."""
 
 import asyncio
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from updater.config.values import Block, CaFile, Regexp, Team, TokenFile, Url, checked_by
 from updater.model.patterns import check_size
@@ -29,7 +30,7 @@ class RegistrySource(Block):
     prerelease: bool = False
     """Also take versions such as 1.5.0-rc.1."""
     scheme: Scheme = "auto"
-    """With semver, only semantic versions count. The default, auto, follows the form of the running tag."""
+    """The default, auto, follows the running tag's form. semver is strict, and newest goes by build date."""
     allow_downgrade: bool = False
     """Also take a release that is older than the one that runs."""
 
@@ -39,6 +40,20 @@ class RegistrySource(Block):
         if isinstance(info.context, Team) and isinstance(text, str):
             check_size(text, _MAX_TEAM_PATTERN)
         return text
+
+    @model_validator(mode="after")
+    def _suits_its_scheme(self) -> Self:
+        if self.scheme != "newest":
+            return self
+        if not self.pattern:
+            raise ValueError(
+                "scheme: newest needs a pattern, such as 'main-[0-9a-f]{7}', or it would take any branch's build"
+            )
+        if others := sorted(map(to_camel, self.model_fields_set - {"scheme", "pattern"})):
+            raise ValueError(
+                f"scheme: newest goes by the build date alone, and takes no {' or '.join(others)}"
+            )
+        return self
 
 
 class ChannelSource(Block):

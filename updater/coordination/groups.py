@@ -17,12 +17,18 @@ from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import UpdateSet
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
-from updater.model.outcomes import Held, ImageNotTrusted, NoNewVersion, Outcome, ignoring_window
+from updater.model.outcomes import (
+    Held,
+    ImageNotTrusted,
+    NoNewVersion,
+    Outcome,
+    has_nothing_newer,
+    ignoring_window,
+)
 from updater.model.workload import Key
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
 from updater.sources.getter import Offer
-from updater.sources.narrowed import release_version
 
 _MAX_VERSIONS = 5
 _MAX_NAMED = 10
@@ -37,12 +43,15 @@ class GroupMember:
     image: ImageRef
     step: int
 
+    def version_of(self, tag: str | None) -> str:
+        return self.decided.policy.source.version_of(tag)
+
     @property
     def version(self) -> str:
         """The one that it runs, or is on its way to."""
         rollout = self.decided.state.rollout
         change = rollout.changes.get(self.main) if rollout and rollout.is_advancing else None
-        return release_version((ImageRef.parse(change.image) if change else self.image).effective_tag)
+        return self.version_of((ImageRef.parse(change.image) if change else self.image).effective_tag)
 
     @property
     def live_version(self) -> str:
@@ -50,7 +59,7 @@ class GroupMember:
         rollout = self.decided.state.rollout
         is_unwritten = rollout and (rollout.is_in_canary or rollout.phase == "preparing")
         if rollout and is_unwritten and (change := rollout.changes.get(self.main)):
-            return release_version(ImageRef.parse(change.previous).effective_tag)
+            return self.version_of(ImageRef.parse(change.previous).effective_tag)
         return self.version
 
     @property
@@ -72,7 +81,7 @@ class GroupMember:
 
     def has(self, version: str, decision: PolicyDecision) -> bool:
         rollout = self.decided.state.rollout
-        is_settled = isinstance(ignoring_window(decision.outcomes[self.main]), NoNewVersion)
+        is_settled = has_nothing_newer(ignoring_window(decision.outcomes[self.main]))
         return self.version == version and (is_settled or bool(rollout and not rollout.is_rolling_back))
 
 
@@ -205,7 +214,7 @@ class Groups:
     async def _decide(self, member: GroupMember, version: str) -> PolicyDecision:
         """Usually the member has chosen this version by itself, and is not decided again."""
         decided, outcome = member.decided, ignoring_window(member.outcome)
-        own = release_version(outcome.next_version) if outcome.next_version else member.version
+        own = member.version_of(outcome.next_version) if outcome.next_version else member.version
         if version == own or decided.state.error:
             return decided.decision
         return await self.decisions.decide(decided.state, decided.policy, decided.containers, version)
@@ -218,7 +227,7 @@ class Groups:
             getter = source.narrowed(team_settings(workload, member.main).limits).getter
             offer = await getter.offer(source.locate(member.image), self.registry.for_workload(workload))
             tags = offer.tags if isinstance(offer, Offer) else ()
-            choices.append([*map(release_version, tags), member.version])
+            choices.append([*map(member.version_of, tags), member.version])
         first = dict.fromkeys(choices[0] if choices else ())
         common = [each for each in first if all(each in other for other in choices)]
         return list(dict.fromkeys([*common[:_MAX_VERSIONS], *common[-1:]]))

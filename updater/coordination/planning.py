@@ -12,6 +12,7 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.job_runs import AwaitedImage, JobRun
 from updater.ledger.update_sets import Batch, Before, Change, Phase, Receipt, Review, Rollout, UpdateSet
 from updater.model.holds import HoldReason
@@ -186,6 +187,7 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
                 tag_only=name in plan.tag_only,
                 file=plan.files.get(name),
                 chart=decision.charts.get(name),
+                diff=_diff_to_store(each, name),
             )
             for name, update in wanted.items()
         }
@@ -222,6 +224,14 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
     return Batch(
         members=tuple(members), target=first.policy.target, review=review, revert=revert if differs else ""
     )
+
+
+def _diff_to_store(member: Decided, container: str) -> ImageDiff | None:
+    """Thousands of rollouts may be in flight, so its lines are kept only where a person may yet read them."""
+    decision = member.decision
+    if (diff := decision.diffs.get(container)) is None or container in decision.charts:
+        return None
+    return diff if member.policy.review or decision.canary or decision.before else diff.replace(lines=())
 
 
 def _with_jobs(rollout: Rollout, batch: PlannedBatch) -> Rollout:

@@ -233,6 +233,7 @@ async def build(  # noqa: PLR0913 - keywords
         reporter.metrics.count_request,
         own_login=warn_unless_served if on_report else own_login.serves,
         refuses_local=True,
+        mirrors=[each.build() for each in config.mirrors],
     )
     writer = Writer(api, workloads)
     patch = PatchTarget(writer, workloads, config.instance)

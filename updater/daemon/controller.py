@@ -16,6 +16,7 @@ from updater.hooks.payloads import matching_repositories
 from updater.hooks.rescans import Rescans
 from updater.kube.api import Api
 from updater.ledger.keys import shard_number
+from updater.model.image import ImageRef
 from updater.model.interning import forget_interned
 from updater.model.kinds import RELEASE_KINDS
 from updater.model.workload import CANARY_LABEL, CANARY_OF, PREFIX, Key, Workload
@@ -23,6 +24,7 @@ from updater.net.backoff import backoff
 from updater.policy.policy import Policy
 from updater.reconcile.reconciler import TIMEOUT_SECONDS
 from updater.reconcile.result import Result
+from updater.registry.mirrors import upstream_of
 from updater.trust.signed import signature_repositories
 
 _JITTER = 0.1
@@ -126,8 +128,15 @@ class Controller:
 
     def on_push(self, names: Sequence[str]) -> None:
         """Only the repositories that workloads use are scanned, so a hook can't make us contact another host."""
+        in_use, mirrors = self._users_by_repository(), self._components.registry.mirrors
+        upstreams = {each: upstream_of(mirrors, ImageRef(each)) for each in (in_use if mirrors else ())}
         for name in names:
-            for repository in matching_repositories(name, self._users_by_repository()):
+            mirrored = (
+                each
+                for each, upstream in upstreams.items()
+                if upstream and matching_repositories(name, [upstream.full_repository])
+            )
+            for repository in {*matching_repositories(name, in_use), *mirrored}:
                 self._rescans.request(repository)
 
     def _users_by_repository(self) -> dict[str, list[Key]]:

@@ -7,7 +7,8 @@ from updater.decide.after_migration import is_awaited, opened_by_migration
 from updater.decide.canary import UnsafeCanaryError, plan_canary
 from updater.decide.charts import ChartGates, Comparer, one_at_a_time
 from updater.decide.decision import PolicyDecision, considering_window
-from updater.decide.downgrade import DowngradeGate
+from updater.decide.diffs import with_diff
+from updater.decide.downgrade import downgrade_gate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_waves
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
@@ -142,7 +143,7 @@ class Decider:
         )
         for name, image in running.items():
             if rollout and name in rollout.changes and (why := _why_unwritten(state, rollout)):
-                findings[name] = Finding(_held_in_flight(rollout, name, why))
+                findings[name] = Finding(_held_in_flight(rollout, name, why), diff=rollout.changes[name].diff)
             elif (team := team_settings(workload, name)).skip:
                 code = "InvalidAnnotation" * team.is_invalid
                 findings[name] = Finding(Skipped(team.skip, image.effective_tag, code=code))
@@ -151,7 +152,9 @@ class Decider:
                 source = policy.source.narrowed(team.limits, version if moves_together(image, main) else None)
                 searches[name] = SearchLog()
                 finder = ReleaseFinder(source, image, repositories, (), gates.eligible, searches[name])
-                findings[name] = await self._find(workload, name, finder, gates)
+                findings[name] = await with_diff(
+                    await self._find(workload, name, finder, gates), finder, state, name
+                )
         outcomes = {name: each.outcome for name, each in findings.items()}
         return PolicyDecision(
             policy,
@@ -160,6 +163,7 @@ class Decider:
             request,
             notes={name: each.note for name, each in findings.items()},
             charts={name: each.chart for name, each in findings.items() if each.chart},
+            diffs={name: each.diff for name, each in findings.items() if each.diff},
             verified=[candidate for each in findings.values() for candidate in each.verified],
             searches=searches,
         )
@@ -171,7 +175,7 @@ class Decider:
         policy, running, log = gates.policy, finder.running, finder.log
         if (source := workload.chart(name)) is None:
             log.gates = gates.in_order(
-                downgrade=DowngradeGate(running, finder.repositories, policy.source.allows_downgrade),
+                downgrade=downgrade_gate(policy.source, running, finder.repositories),
                 platform=PlatformGate(
                     workload.pod.placement, running, finder.repositories, policy.platforms, self.nodes
                 ),

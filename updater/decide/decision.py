@@ -6,6 +6,7 @@ from typing import Self
 
 from updater.checks.job import JobTemplate
 from updater.decide.finder import Candidate, SearchLog
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.update_sets import Canary, ChartChange
 from updater.maintenance.maintenance import WindowState
 from updater.model.holds import HoldReason
@@ -42,6 +43,8 @@ class PolicyDecision:
     """By container: what the record of an update should add."""
     charts: Mapping[str, ChartChange] = field(default_factory=dict)
     """By chart: what the version that it is offered would change."""
+    diffs: Mapping[str, ImageDiff] = field(default_factory=dict)
+    """By container: how the image that it is offered differs from the one that it runs."""
     has_remark: bool = False
     verified: Sequence[Candidate] = ()
     """The candidates whose signature passed. `minAge` counts from the first time that each did."""

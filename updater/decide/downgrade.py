@@ -8,14 +8,17 @@ from functools import partial
 from heapq import nlargest
 from typing import TypeVar
 
-from updater.decide.finder import Candidate
+from updater.decide.finder import Candidate, Gate
 from updater.decide.running import about_running
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.text import excerpt
+from updater.policy.policy import ReleaseSource
+from updater.registry.build_times import BuildTime, running_build_time
 from updater.registry.errors import UnlistableError, UnreadableError
 from updater.registry.manifest import Build
 from updater.registry.repository import Repositories, Repository
+from updater.sources.newest import why_undated
 from updater.sources.version import COMMIT, Version, natural_order, parse_version
 
 T = TypeVar("T")
@@ -23,6 +26,38 @@ T = TypeVar("T")
 _MAX_LOWER_TAGS = 300
 _TAGS_AT_ONCE = 15
 _NUMBER = re.compile(r"\d+")
+
+
+def downgrade_gate(source: ReleaseSource, running: ImageRef, repositories: Repositories) -> Gate:
+    if source.orders_by_build_time:
+        return BuildTimeGate(source.locate(running), repositories)
+    return DowngradeGate(running, repositories, source.allows_downgrade)
+
+
+@dataclass(frozen=True, slots=True)
+class BuildTimeGate:
+    """The source looks each tag up once, and the tag may have moved since. This reads the digest that is written."""
+
+    running: ImageRef
+    repositories: Repositories
+
+    async def __call__(self, candidate: Candidate) -> HoldReason | None:
+        image, repository = candidate.image, await self.repositories(candidate.image.repository)
+        old = await running_build_time(repository, self.running, tag_may_move=True)
+        new = BuildTime.of(build) if (build := await repository.build(image.digest or "")) else None
+        if why := why_undated(new):
+            return HoldReason("EarlierBuild", f"{image.tag} {why}")
+        if (
+            old
+            and new
+            and old.created
+            and new.created
+            and (new.created > old.created or new.digest == old.digest)
+        ):
+            return None
+        return HoldReason(
+            "EarlierBuild", f"{image.tag} now names an image that was not built after the running one"
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +99,7 @@ class DowngradeGate:
         # Where releases are indexes, a lone manifest may be one platform of an old one.
         was_index = await about_running(self.running, image, self.repositories, _is_index) if tags else None
         in_index = bool(was_index) and not await _is_index(repository, digest)
-        names = partial(_names, repository, digest, in_index=in_index)
+        names = partial(_names, repository.origin, digest, in_index=in_index)
         for first in range(0, len(tags), _TAGS_AT_ONCE):
             batch = tags[first : first + _TAGS_AT_ONCE]
             if any(answers := await asyncio.gather(*map(names, batch))):
@@ -143,7 +178,7 @@ async def _is_inherited(repository: Repository, label: str, old: Version) -> boo
 
 async def _from_tags(repository: Repository, read: Callable[[list[str]], T]) -> T | None:
     try:
-        async with repository.packed_tags() as listed:
+        async with repository.origin.packed_tags() as listed:
             return await asyncio.to_thread(lambda: read(listed.unpack()))
     except UnlistableError:
         # A source that names its tag needs no right to list the others.

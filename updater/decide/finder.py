@@ -10,6 +10,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.update_sets import ChartChange
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
@@ -56,6 +57,7 @@ class Finding(NamedTuple):
     """What was passed over on the way. The outcome's reason ends with it."""
     verified: Sequence[Candidate] = ()
     chart: ChartChange | None = None
+    diff: ImageDiff | None = None
 
 
 @dataclass(slots=True)
@@ -165,12 +167,17 @@ class ReleaseFinder:
             return _finding(CheckFailed(str(unusable), version), (), offer.note)
         return _finding(_current(version), (), str(unusable), offer.note)
 
-    def _is_failure(self, unusable: _Unusable) -> bool:
-        """A chart among a repository's tags is normal. One that the source asks for by name is a mistake."""
+    @property
+    def _names_its_tag(self) -> bool:
         getter = self.source.getter
         getter = getter.getter if isinstance(getter, NarrowedGetter) else getter
-        names_its_tag = isinstance(getter, StaticGetter | ChannelGetter | DigestGetter)
-        return unusable.any_unreadable or len(unusable.reasons) >= (1 if names_its_tag else _MAX_UNUSABLE)
+        return isinstance(getter, StaticGetter | ChannelGetter | DigestGetter)
+
+    def _is_failure(self, unusable: _Unusable) -> bool:
+        """A chart among a repository's tags is normal. One that the source asks for by name is a mistake."""
+        return unusable.any_unreadable or len(unusable.reasons) >= (
+            1 if self._names_its_tag else _MAX_UNUSABLE
+        )
 
     async def _candidates(
         self, located: ImageRef, tags: Sequence[str], unusable: _Unusable
@@ -187,7 +194,7 @@ class ReleaseFinder:
             try:
                 if await self._is_running(repository, tag):
                     return
-                digest = await repository.resolve(tag)
+                digest = await self._resolve(repository, tag)
                 any_exists = any_exists or digest is not None
                 if digest and (why := await self.why_unusable(repository, tag, digest)):
                     unusable.reasons[tag] = why
@@ -200,6 +207,16 @@ class ReleaseFinder:
             tried += tag not in unusable.reasons
         if not any_exists and not unusable.reasons:
             raise CheckError(f"{repository.name} has no tag {tags[0]}, which the source names")
+
+    async def _resolve(self, repository: Repository, tag: str) -> str | None:
+        """A source that names a version tries several spellings of it, so only a listed tag must be there."""
+        if (
+            (digest := await repository.resolve(tag)) is None
+            and repository.upstream
+            and not self._names_its_tag
+        ):
+            raise UnreadableError(f"{repository.upstream.name} lists it, and its mirror doesn't serve it")
+        return digest
 
     async def _is_running(self, repository: Repository, tag: str) -> bool:
         """Whether this is the running tag and it still names the pinned digest."""

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, Field
 
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.job_runs import AwaitedImage, Migration
 from updater.ledger.stored import Stored, T, shared_default
 from updater.ledger.update_sets import NO_PROGRESS, Progress
@@ -77,6 +78,8 @@ class Offered(Stored):
     next_window: str | None = None
     pending: str | None = None
     hold: str | None = None
+    diff: ImageDiff | None = None
+    """For the page. It is dropped when room is short."""
 
     @property
     def reason_code(self) -> str:

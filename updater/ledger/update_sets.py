@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.job_runs import AwaitedImage, JobRun
 from updater.ledger.stored import Stored, shared_default
 from updater.model.chart_diff import HookTime
@@ -125,6 +126,8 @@ class Change(Stored):
     is_pinned: bool = False
     """A rollback has added the digest to `previous`, because its tag may name another build by now."""
     chart: ChartChange | None = None
+    diff: ImageDiff | None = None
+    """Until the rollout is done."""
 
     @property
     def digest(self) -> str:

@@ -111,18 +111,19 @@ class Workloads:
         return {each.key for each in entries} | self.sets.keys_except(known)
 
     def make_room(self, shard: Shard) -> None:
-        """No decision depends on a history, and the audit log has the same records."""
+        """No decision depends on a history or a diff, and the audit log has the same records."""
         if shard.size <= MAX_SHARD_BYTES:
             return
         for name in self._deleted_in(shard):
             self._remove(shard, name)
-        for limit in (MAX_HISTORY // 2, 2, 0):
+        for limit in (MAX_HISTORY, MAX_HISTORY // 2, 2, 0):
             # With some room to spare, or the next record would start this again.
             if shard.size <= MAX_SHARD_BYTES * 0.9:
                 return
             for name in _entries_in(shard):
                 entry = Entry.model_validate_json(shard.values[name])
-                shard.put(name, entry.with_latest(entry.history, limit).encode())
+                offered = {container: each.replace(diff=None) for container, each in entry.offered.items()}
+                shard.put(name, entry.replace(offered=offered).with_latest(entry.history, limit).encode())
 
     def _deleted_in(self, shard: Shard) -> list[str]:
         """The oldest first."""

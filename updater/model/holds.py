@@ -120,6 +120,10 @@ HOLDS = {
         "downgrade", "change", 18, "Not updated; the newer tag names an older build",
         "nothing, until a newer build is published or the source has allowDowngrade", "explain",
         withdraws=True, tries_older=True, needs_a_person=True),
+    "EarlierBuild": HoldRule(
+        "downgrade", "change", 25, "Not updated; the newest tag has moved to an earlier build",
+        "nothing, until a newer build is published", "explain",
+        withdraws=True, tries_older=True, needs_a_person=True),
     "Downgrade": HoldRule(
         "downgrade", "change", 146, "For the source to name a newer version",
         "nothing, until the source names a newer version or has allowDowngrade", withdraws=True),

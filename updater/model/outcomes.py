@@ -7,6 +7,8 @@ from updater.model.holds import HOLDS, USUAL_CODE, Hold, HoldReason, HoldRule
 from updater.model.image import ImageRef
 
 NO_TRIGGER = "no trigger is open"
+UNORDERED_BUILDS = "UnorderedBuilds"
+"""The code of a `Skipped` that the next push may end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +104,13 @@ Outcome = Skipped | MaintenanceNotTriggered | CheckFailed | NoNewVersion | Image
 def ignoring_window(outcome: Outcome) -> Outcome:
     """The outcome that an open window would give."""
     return outcome.pending if isinstance(outcome, MaintenanceNotTriggered) and outcome.pending else outcome
+
+
+def has_nothing_newer(outcome: Outcome) -> bool:
+    """Whether the source has looked, and offers nothing for now."""
+    return isinstance(outcome, NoNewVersion) or (
+        isinstance(outcome, Skipped) and outcome.code == UNORDERED_BUILDS
+    )
 
 
 def closed_reason(closed: str, next_window: str | None, pending: str) -> str:

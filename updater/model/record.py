@@ -102,6 +102,11 @@ class Record:
     file: str | None = None
     requested_by: str | None = None
     request_reason: str | None = None
+    source_url: str | None = None
+    changes_url: str | None = None
+    """It compares the running image's revision with the new one's."""
+    image_changes: str | None = None
+    """What else differs between them, in one line."""
     chart_changes: str | None = None
     """What a chart's new version changes, with a line for each thing."""
     command: str | None = None

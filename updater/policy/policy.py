@@ -26,7 +26,7 @@ from updater.policy.selection import Globs, Selection
 from updater.policy.team_settings import is_true, team_settings
 from updater.sources.getter import VersionGetter
 from updater.sources.limits import Limits
-from updater.sources.narrowed import NarrowedGetter
+from updater.sources.narrowed import NarrowedGetter, build_version, release_version
 from updater.trust.validator import Validator
 
 SYNC_TIMEOUT = timedelta(minutes=15)
@@ -49,9 +49,18 @@ class ReleaseSource:
         """A library's own getter needn't say."""
         return bool(getattr(self.getter, "allow_downgrade", False))
 
+    @property
+    def orders_by_build_time(self) -> bool:
+        return bool(getattr(self.getter, "orders_by_build_time", False))
+
+    def version_of(self, tag: str | None) -> str:
+        """What the workloads of a group must agree on."""
+        return (build_version if self.orders_by_build_time else release_version)(tag)
+
     def narrowed(self, limits: tuple[Limits, ...], version: str | None = None) -> Self:
-        is_narrower = limits or version is not None
-        return replace(self, getter=NarrowedGetter(self.getter, limits, version)) if is_narrower else self
+        if not limits and version is None:
+            return self
+        return replace(self, getter=NarrowedGetter(self.getter, limits, version, self.version_of))
 
     def locate(self, running: ImageRef) -> ImageRef:
         """The running image, in the repository where its updates are looked for."""

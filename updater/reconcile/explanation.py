@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from updater.decide.decider import needs_approval
 from updater.decide.decision import PolicyDecision
 from updater.decide.finder import Candidate, Gate, SearchLog
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
@@ -75,6 +76,8 @@ class ContainerExplanation:
     policies: Sequence[PolicyMatch]
     status: Mapping[str, str] = field(default_factory=dict)
     """The fields of its record, as in `plan -o json`."""
+    changes: Sequence[str] = ()
+    """What differs in the image or the chart that it is offered."""
     tags: Sequence[TagAnswer] = ()
     gates: Sequence[GateAnswer] = ()
     """Those that are about the workload, whatever the tag."""
@@ -126,6 +129,9 @@ class Explainer:
                     policy=owner.name if owner else None,
                     policies=list(self._matches(container, owner)),
                     status=record.fields() if record else {},
+                    changes=_changes(decided[0][1].diffs.get(name))
+                    if decided and record and record.image
+                    else (),
                     tags=tags.get(name, ()),
                     gates=list(self._gates(decided[0][1], decided[-1][1], name)) if decided else (),
                     next=self._next_steps(decided, name),
@@ -203,6 +209,10 @@ class Explainer:
             steps[f"until then, the old version runs on migrated data{backups}"] = None
         default = NextStep(None, "nothing, until a policy selects it")
         return [NextStep(at, what) for what, at in steps.items() if what] or [default]
+
+
+def _changes(diff: ImageDiff | None) -> Sequence[str]:
+    return [*(f"{label}: {url}" for label, url in diff.links.items()), *diff.lines] if diff else ()
 
 
 def _last_gates(decision: PolicyDecision, container: str) -> Iterator[GateAnswer]:

@@ -10,7 +10,7 @@ from updater.ledger.state import WorkloadState
 from updater.maintenance.maintenance import WindowState
 from updater.model.image import ImageRef
 from updater.model.interning import interned
-from updater.model.outcomes import NoNewVersion, Skipped, ignoring_window
+from updater.model.outcomes import NoNewVersion, Skipped, has_nothing_newer, ignoring_window
 from updater.model.workload import PullIdentity, Workload
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
@@ -24,7 +24,7 @@ class Subscription(NamedTuple):
     policy: Policy
     image: ImageRef
     identity: PullIdentity
-    outcome: NoNewVersion
+    outcome: NoNewVersion | Skipped
     window: WindowState
     limits: tuple[Limits, ...] = ()
 
@@ -83,7 +83,7 @@ def _subscriptions(
             outcome = ignoring_window(each)
             if outcome.next_version or not isinstance(outcome, NoNewVersion | Skipped):
                 return None
-            if isinstance(outcome, NoNewVersion) and decision.window:
+            if has_nothing_newer(outcome) and decision.window:
                 image = ImageRef.parse(workload.image_of(container))
                 found.append(
                     Subscription(

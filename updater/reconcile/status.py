@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from updater.decide.decision import PolicyDecision
 from updater.ledger.entries import MAX_REASON_LENGTH, Offered
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.state import WorkloadState
 from updater.model.outcomes import (
     NO_TRIGGER,
@@ -25,7 +26,7 @@ from updater.rollout.records import ON_DELETE_NOTE
 Listener = Callable[[WorkloadState, Sequence[PolicyDecision]], None]
 """For `plan` and `explain`, which show more than the records have."""
 
-_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed", "has_note", "group"}
+_FROM_RECORD = Offered.model_fields.keys() - {"reason", "code", "closed", "has_note", "group", "diff"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +52,12 @@ class StatusReporter:
                     is_lasting = record.outcome == "Held" and new.rule and not new.rule.ends_soon
                     if is_lasting or record.outcome == "ImageNotTrusted":
                         state.entry = state.entry.with_history(record, self.clock())
+                offered[container] = _with_diff(new, decision.diffs.get(container))
         self.reporter.set_status(state.key, state.workload.uid, records, changed)
         seen = state.entry.requests.seen
         if not all(each.is_decided for each in seen.values()):
             state.set_requests(seen={verb: each.replace(is_decided=True) for verb, each in seen.items()})
-        if changed or len(offered) != len(before):
+        if offered != before:
             state.set_entry(offered=offered)
         if self.on_report:
             self.on_report(state, decisions)
@@ -87,6 +89,8 @@ class StatusReporter:
         details["file"] = decision.plan.files.get(container) if decision.plan else None
         if outcome.next_version and (chart := decision.charts.get(container)):
             details["chart_changes"] = "\n".join(chart.lines)
+        if "image" in details and (diff := decision.diffs.get(container)):
+            details |= diff.record_fields
         proposals = (each for each in state.rollouts if container in each.changes and each.awaits_review)
         details["pull_request"] = next((each.receipt.pull_request for each in proposals), None)
         if isinstance(outcome, Updated) and state.has_started and not decision.policy.notify_only:
@@ -119,3 +123,10 @@ def _to_store(
     # An unchanged decision keeps the fields that a later release has added to it.
     is_unchanged = before is not None and all(getattr(before, name) == each for name, each in fields.items())
     return before if before and is_unchanged else Offered(**fields)
+
+
+def _with_diff(offered: Offered, diff: ImageDiff | None) -> Offered:
+    """A change to this alone is no news. It isn't stored for an update that is about to go by itself."""
+    is_going = offered.outcome == "Updated" or (offered.rule and offered.rule.ends == "turn")
+    diff = diff if offered.image and not is_going else None
+    return offered if diff == offered.diff else offered.replace(diff=diff)

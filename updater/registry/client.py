@@ -23,6 +23,7 @@ from updater.registry.credentials import Credential, from_auths, from_helper, ma
 from updater.registry.errors import UnreadableError
 from updater.registry.host import Host, HostSettings
 from updater.registry.login import Account
+from updater.registry.mirrors import Mirror, upstream_of
 from updater.registry.repository import CacheKey, Repositories, Repository, blob_cache, metadata_cache
 
 PullSecrets = Callable[[PullIdentity], Awaitable[Sequence[Any]]]
@@ -31,7 +32,7 @@ PullSecrets = Callable[[PullIdentity], Awaitable[Sequence[Any]]]
 OwnLoginRule = Callable[[Workload, ImageRef], Awaitable[bool]]
 """Whether the cloud login and the Docker config serve a workload for a repository."""
 
-_Scope = tuple[str | ChartAddress, tuple[Account, ...], str]
+_Scope = tuple[str | ChartAddress, tuple[Account, ...], str, Repository | None]
 
 
 def _size_of(secrets: Sequence[Any]) -> int:
@@ -68,8 +69,10 @@ class Registry:
         *,
         own_login: OwnLoginRule | None = None,
         refuses_local: bool = False,
+        mirrors: Sequence[Mirror] = (),
     ) -> None:
-        """The keywords are for images that others name. With `refuses_local`, only `hosts` may be on this machine."""
+        """`own_login` is for images that others name. With `refuses_local`, only `hosts` may be on this machine."""
+        self.mirrors = mirrors
         self._own_login = own_login
         self._settings = {canonical_host(name): settings for name, settings in hosts.items()}
         self._cache = cache
@@ -96,7 +99,9 @@ class Registry:
     def invalidate(self, repository: str | None = None) -> None:
         """Drops the cached responses of one repository, given by its full name, or of all."""
         if repository:
-            self._cache.clear(lambda key: isinstance(key, CacheKey) and key.repository.name == repository)
+            upstream = upstream_of(self.mirrors, ImageRef(repository)) if self.mirrors else None
+            names = {repository, upstream and upstream.full_repository}
+            self._cache.clear(lambda key: isinstance(key, CacheKey) and key.repository.name in names)
             return
         self._cache.clear()
         # A login that has not been used since the last time, such as a rotated secret's, is dropped too.
@@ -117,26 +122,33 @@ class Registry:
     async def chart(self, source: ChartSource, release: Workload) -> ChartRepository:
         """With the release's own login. In an OCI registry, ours may serve it too."""
         image, problem = _reference_of(source.address), ""
+        upstream = None
         credentials: tuple[Account, ...] = tuple(Credential(*each) for each in source.logins)
         if source.address.is_oci:
             own, problem = await self._own_credentials(image, release.pull_identity, release)
             credentials += tuple(own)
-        return self._chart(source.address, credentials, "; ".join(filter(None, [source.login_hint, problem])))
+            upstream = await self._upstream(image, release.pull_identity)
+        problem = "; ".join(filter(None, [source.login_hint, problem]))
+        return self._chart(source.address, credentials, problem, upstream)
 
     async def public_chart(self, address: ChartAddress) -> ChartRepository:
-        return self._chart(address, (), "")
+        return self._chart(address, (), "", None)
 
     def _chart(
-        self, address: ChartAddress, credentials: tuple[Account, ...], problem: str
+        self,
+        address: ChartAddress,
+        credentials: tuple[Account, ...],
+        problem: str,
+        upstream: Repository | None,
     ) -> ChartRepository:
-        image, scope = _reference_of(address), (address, credentials, problem)
+        image, scope = _reference_of(address), (address, credentials, problem, upstream)
         if not isinstance(
             chart := self._unused.pop(scope, None) or self._repositories.get(scope), ChartRepository
         ):
             parts = self._parts(image, credentials, problem)
             logins = [each for each in credentials if isinstance(each, Credential)]
             chart = (
-                OciChart(*parts)
+                OciChart(*parts, upstream=upstream)
                 if address.is_oci
                 else IndexedChart(*parts, address, self._indexes, logins, problem)
             )
@@ -161,13 +173,34 @@ class Registry:
         self, image: ImageRef, identity: PullIdentity | None = None, workload: Workload | None = None
     ) -> Repository:
         """Workloads share a `Repository`, and so its cache, only if their credentials for it are the same."""
+        return await self._open(image, identity, workload, await self._upstream(image, identity))
+
+    async def _upstream(self, image: ImageRef, identity: PullIdentity | None) -> Repository | None:
+        """With the credentials for its own host. `mirrors` names it, so our login serves it."""
+        upstream = upstream_of(self.mirrors, image)
+        return await self._open(upstream, identity, None, None) if upstream else None
+
+    async def _open(
+        self,
+        image: ImageRef,
+        identity: PullIdentity | None,
+        workload: Workload | None,
+        upstream: Repository | None,
+    ) -> Repository:
         secrets = await self._from_secrets(image, identity)
         own, problem = await self._own_credentials(image, identity, workload)
-        scope = (image.full_repository, credentials := tuple(dict.fromkeys([*secrets, *own])), problem)
+        scope = (
+            image.full_repository,
+            credentials := tuple(dict.fromkeys([*secrets, *own])),
+            problem,
+            upstream,
+        )
         if scope in self._unused:
             self._repositories[scope] = self._unused.pop(scope)
         if scope not in self._repositories:
-            self._repositories[scope] = Repository(*self._parts(image, credentials, problem))
+            self._repositories[scope] = Repository(
+                *self._parts(image, credentials, problem), upstream=upstream
+            )
         return self._repositories[scope]
 
     def _parts(
@@ -200,6 +233,7 @@ class Registry:
         return (
             not self._own_login
             or bool(serves and serves(workload.namespace))
+            or upstream_of(self.mirrors, image) is not None
             or await self._own_login(workload, image)
         )
 

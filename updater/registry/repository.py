@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from cachetools import LRUCache
 
@@ -79,6 +79,22 @@ class Repository:
     _cache: SingleFlightCache
     _blobs: LRUCache[Hashable, bytes]
     _metadata: LRUCache[Hashable, Any]
+    upstream: "Repository | None" = field(default=None, kw_only=True)
+    """What it is a mirror of."""
+
+    @property
+    def origin(self) -> "Repository":
+        """Where to search among tags. A cache lists only what was pulled, and would pull all that we look at."""
+        return self.upstream or self
+
+    def with_own_caches(self) -> Self:
+        """For one of thousands of lookups, which would push all else out of the shared caches."""
+        return replace(
+            self,
+            _cache=SingleFlightCache(),
+            _blobs=blob_cache(MAX_DOCUMENT_BYTES),
+            _metadata=metadata_cache(),
+        )
 
     def cached(
         self, key: Hashable, fetch: Callable[[], Awaitable[T]], size: Callable[[T], int] | None = None
@@ -260,9 +276,14 @@ class Repository:
         """Keeps across polls what follows from a digest, and so can't change. None is not kept."""
         if (known := self._metadata.get((self, key))) is not None:
             return cast("T", known)
-        if (found := await self.cached(key, fetch, _size_of_metadata)) is not None:
-            self._metadata[self, key] = found
-        return found
+
+        async def fetch_and_keep() -> T | None:
+            # In the shared task, which goes on when its caller has stopped waiting.
+            if (found := await fetch()) is not None:
+                self._metadata[self, key] = found
+            return found
+
+        return await self.cached(key, fetch_and_keep, _size_of_metadata)
 
     async def _resolve(self, tag: str) -> str | None:
         last: str | None = self._metadata.get((self, tag))

@@ -188,7 +188,7 @@ def _code(text: str) -> str:
 
 
 def _reason(record: Record) -> str:
-    """The only link that is kept is to our own pull request, on a forge that the config names."""
+    """The only link that is kept in it is to our own pull request, on a forge that the config names."""
     text, link = record.reason_with_requester, record.pull_request
     return link.join(map(defused, text.split(link))) if link else defused(text)
 
@@ -209,4 +209,17 @@ def _paragraph(group: _Group, instance: str) -> str:
         defused(describe_backup(record.backup)) * (len(_reason(record)) > _MAX_LINE),
         _command(group, instance),
     ]
-    return "\n".join(excerpt(each, _MAX_LINE) for each in lines if each)[:_MAX_LENGTH]
+    lines, changes = [excerpt(each, _MAX_LINE) for each in lines], _changes(group)
+    # The command must not be cut for it.
+    lines[-1:-1] = changes if sum(len(each) + 1 for each in (*lines, *changes)) <= _MAX_LENGTH else []
+    return "\n".join(filter(None, lines))[:_MAX_LENGTH]
+
+
+def _changes(group: _Group) -> list[str]:
+    """They hold only our own words, and an address that has been checked."""
+    record = group.example
+    since = f", beside {defused(record.current_version or '')}" * (len(group.moves) > 1)
+    brief = f"New image{since}: {record.image_changes or 'see'}" * bool(
+        record.image_changes or record.changes_url
+    )
+    return [brief, record.changes_url or (f"Source: {record.source_url}" if record.source_url else "")]

@@ -21,6 +21,7 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
     on_delete = ON_DELETE_NOTE * (outcome in {"Updated", "RolledBack"} and workload.strategy.on_delete)
     requester = (rollback or rollout.permission).requester if outcome in _ON_REQUEST else None
     is_write = outcome in {"Proposed", "Committed", "Updated"}
+    tells_changes = (is_write or outcome == "CanaryStarted") and not rollback
     for name, change in rollout.changes.items():
         is_backwards = rollback and outcome in _GO_BACKWARDS
         before, after = (change.image, change.previous) if is_backwards else (change.previous, change.image)
@@ -49,6 +50,7 @@ def describe(event: Event, rollout: Rollout, workload: Workload) -> Iterator[Rec
             else None,
             unresolved=event.unresolved,
             command=event.command or None,
+            **(change.diff.record_fields if change.diff and tells_changes else {}),
         ).with_requester(requester)
 
 

@@ -39,7 +39,7 @@ class LocalRegistry:
     def __exit__(self, *_: object) -> None:
         self._child.kill()
 
-    def push(
+    def push(  # noqa: PLR0913 - keywords
         self,
         name: str,
         tag: str | None,
@@ -49,10 +49,16 @@ class LocalRegistry:
         version: str | None = None,
         fault: Fault | None = None,
         signer: "Signer | None" = None,
+        config: Mapping[str, Any] | None = None,
+        layer: bytes = b"",
     ) -> ImageRef:
         """Pushes an image with a new, unique digest. With several platforms it pushes an index."""
-        fields = {"created": created, "config": {"Labels": version and {VERSION_KEY: version}}}
-        entries = [self._put_image(name, each, fields) for each in platforms]
+        fields = {
+            "created": created,
+            "config": {"Labels": version and {VERSION_KEY: version}, **(config or {})},
+        }
+        layers = [self.put_blob(name, layer, "application/vnd.oci.image.layer.v1.tar+gzip")] if layer else []
+        entries = [self._put_image(name, each, fields, layers) for each in platforms]
         top = (
             entries[0]
             if len(entries) == 1
@@ -73,12 +79,14 @@ class LocalRegistry:
         self.digests[image.path, tag] = hash_of(content)
         self.request("PUT", f"{image.path}/manifests/{tag}", content, json.loads(content)["mediaType"])
 
-    def _put_image(self, name: str, platform: str, fields: dict[str, Any]) -> dict[str, Any]:
+    def _put_image(
+        self, name: str, platform: str, fields: dict[str, Any], layers: list[Any]
+    ) -> dict[str, Any]:
         described = dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False))
         no_layers = {"type": "layers", "diff_ids": []}
         config = described | fields | {"author": secrets.token_hex(8), "rootfs": no_layers}
         blob = self.put_blob(name, json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
-        return self.put_manifest(name, None, {"config": blob, "layers": []}) | {"platform": described}
+        return self.put_manifest(name, None, {"config": blob, "layers": layers}) | {"platform": described}
 
     def put_blob(self, name: str, content: bytes, media_type: str) -> dict[str, Any]:
         self.request("POST", f"{name}/blobs/uploads/?digest={hash_of(content)}", content)

@@ -48,7 +48,7 @@ async def without_abandoned(
         if each and each not in active and sum(active.values()) < _ENOUGH_ACTIVE_SERIES:
             active[each] = False
             if len(active) <= _MAX_DATE_CHECKS:
-                built = await repository.created(tag)
+                built = await repository.origin.created(tag)
                 running_built = built and await repository.created(reference)
                 active[each] = not (built and running_built and built < running_built - _ABANDONED_AGE_GAP)
                 if not active[each] and not note:

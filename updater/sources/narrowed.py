@@ -1,10 +1,12 @@
 """Narrows what a source offers: to a team's own limits, or to the version that a group has agreed on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from updater.model.image import ImageRef
 from updater.model.outcomes import Held, Skipped
 from updater.registry.repository import Repositories
+from updater.sources.commit_tags import commit_in
 from updater.sources.getter import Offer, VersionGetter
 from updater.sources.limits import Limits
 from updater.sources.registry_tags import RegistryGetter
@@ -19,11 +21,17 @@ def release_version(tag: str | None) -> str:
     return ".".join(map(str, version.numbers)) + f"-{pre_release}" * bool(pre_release)
 
 
+def build_version(tag: str | None) -> str:
+    """The same under `scheme: newest`, where one version may have many builds: the commit, or else the whole tag."""
+    return commit_in(tag or "") or tag or ""
+
+
 @dataclass(frozen=True, slots=True)
 class NarrowedGetter:
     getter: VersionGetter
     limits: tuple[Limits, ...] = ()
     version: str | None = None
+    version_of: Callable[[str], str] = release_version
 
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped | Held:
         # The registry source offers only its best few, so it must know the limits itself.
@@ -34,7 +42,7 @@ class NarrowedGetter:
         excluded = {tag: why for tag in offer.tags if (why := self._why_excluded(tag, current.effective_tag))}
         notes = [*[f"{tag} {why}" for tag, why in excluded.items()][:1], offer.note]
         allowed = (tag for tag in offer.tags if tag not in excluded)
-        tags = tuple(tag for tag in allowed if self.version in {None, release_version(tag)})
+        tags = tuple(tag for tag in allowed if self.version in {None, self.version_of(tag)})
         return Offer(tags, "; ".join(filter(None, notes)))
 
     def _why_excluded(self, tag: str, running_tag: str | None) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from updater.ledger.entries import Entry, HistoryItem, Offered
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
@@ -43,6 +44,8 @@ class ContainerView(NamedTuple):
     """The image that it waits for, or that was refused."""
     may_follow_tag: bool = False
     """Other builds may have the tag of the image that it runs."""
+    diff: ImageDiff | None = None
+    """What differs in `offered`."""
 
     @property
     def policy(self) -> str:
@@ -83,8 +86,13 @@ def containers_of(state: WorkloadState) -> Iterator[ContainerView]:
         group = (offered.group if offered else "") or (ours.group if ours else "")
         deployed = deployed_by(state, name)
         may_follow_tag = deployed is None or deployed.changes[name].keeps_tag
+        diff = offered.diff if offered and offered.image == coming else None
         yield view._replace(
-            runs=runs, offered=coming if coming != runs else "", group=group, may_follow_tag=may_follow_tag
+            runs=runs,
+            offered=coming if coming != runs else "",
+            group=group,
+            may_follow_tag=may_follow_tag,
+            diff=diff,
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from updater.kube.heartbeat import DaemonHealth
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
 from updater.model.workload import Key
@@ -136,3 +137,12 @@ def _release_of(status: ContainerView) -> tuple[str, ...]:
 def _some(names: Sequence[str]) -> str:
     more = len(names) - _MAX_VERSIONS
     return ", ".join(names[:_MAX_VERSIONS]) + f" and {more} more" * (more > 0)
+
+
+def diffs_of(views: Iterable[ContainerView]) -> list[tuple[ContainerView, ImageDiff]]:
+    """The first few that differ, each with a container that it is about. Workloads may come from several versions."""
+    found: dict[ImageDiff, ContainerView] = {}
+    for each in views:
+        if each.diff and each.offered == each.image and len(found) < _MAX_VERSIONS:
+            found.setdefault(each.diff, each)
+    return [(view, diff) for diff, view in found.items()]

@@ -1,6 +1,6 @@
 """Finds an image's signatures or attestations, in each of the places where cosign puts them."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -54,14 +54,17 @@ _Found = AsyncGenerator[Signature | CheckError | RefusedError, None]
 
 
 async def signatures(
-    repository: Repository, digest: str, reservation: Reservation, predicate_type: str | None = None
+    repository: Repository,
+    digest: str,
+    reservation: Reservation,
+    wants_type: Callable[[str], bool] | None = None,
 ) -> _Found:
     """Yields a digest's signatures lazily, and accounts for what it holds meanwhile in `reservation`.
 
-    With `predicate_type`, it yields what may be an attestation of that type instead.
+    With `wants_type`, it yields what may be an attestation of such a predicate type instead.
     Errors are yielded, not raised, so later signatures are still tried.
     """
-    search = _Search(repository, digest, reservation, predicate_type)
+    search = _Search(repository, digest, reservation, wants_type)
     # Always read the fallback tag: a mirror may have copied it, or added the referrers API later.
     for layout in (
         search.in_referrers(repository.referrers),
@@ -76,18 +79,24 @@ async def signatures(
             yield _without_traceback(error)
 
 
+async def attestation_references(repository: Repository, digest: str) -> Hashable:
+    """A value that changes when the digest gets another attestation. It takes no download of one."""
+    referrers = frozenset([*await repository.referrers(digest), *await repository.referrers_by_tag(digest)])
+    return referrers, await repository.resolve(f"{digest.replace(':', '-')}.att")
+
+
 @dataclass(slots=True)
 class _Search:
     repository: Repository
     digest: str
     reservation: Reservation
-    predicate_type: str | None
+    wants_type: Callable[[str], bool] | None
     yielded_bytes: int = 0
     """The size of the last signature, which the caller still holds while the next is fetched."""
 
     async def in_referrers(self, referrers_of: Callable[[str], Awaitable[tuple[Referrer, ...]]]) -> _Found:
         likely = [each.digest for each in await referrers_of(self.digest) if _may_be_a_signature(each)]
-        if self.predicate_type:
+        if self.wants_type:
             # Repeated scans pile up, and cosign adds the newest to the end of the fallback index.
             likely.reverse()
         del likely[_MAX_SIGNATURES + 1 :]
@@ -106,7 +115,7 @@ class _Search:
         self._refuse_too_many(len(likely))
 
     def under_tag(self) -> _Found:
-        suffix = "att" if self.predicate_type else "sig"
+        suffix = "att" if self.wants_type else "sig"
         return self._in_manifest(f"{self.digest.replace(':', '-')}.{suffix}")
 
     async def _in_manifest(self, reference: str) -> _Found:
@@ -114,7 +123,7 @@ class _Search:
         self.reservation.resize(manifest.memory + self.yielded_bytes)
         layers = [each for each in manifest.layers[::-1] if self._is_wanted(each)]
         for layer in layers[:_MAX_SIGNATURES]:
-            if self.predicate_type and layer.size > _MAX_ATTESTATION_BYTES:
+            if self.wants_type and layer.size > _MAX_ATTESTATION_BYTES:
                 yield RefusedError(
                     f"an attestation is larger than the limit of {_MAX_ATTESTATION_BYTES // MIB} MiB"
                 )
@@ -131,17 +140,17 @@ class _Search:
         self._refuse_too_many(len(layers))
 
     def _is_wanted(self, layer: Descriptor) -> bool:
-        if not self.predicate_type:
+        if not self.wants_type:
             return _is_bundle(layer) or _SIGNATURE in layer.annotations
         # The annotation is not signed, so it serves only to skip a large download, such as an SBOM.
-        stated_type = layer.annotations.get("predicateType", self.predicate_type)
-        if stated_type != self.predicate_type and layer.size > _MAX_SIGNATURE_BYTES:
+        stated_type = layer.annotations.get("predicateType")
+        if stated_type is not None and not self.wants_type(stated_type) and layer.size > _MAX_SIGNATURE_BYTES:
             return False
         return _is_bundle(layer) or layer.media_type == _ENVELOPE_TYPE
 
     async def _read(self, layer: Descriptor) -> bytes | None:
         """None if the layer is gone, or too large to be what we look for."""
-        limit = _MAX_ATTESTATION_BYTES if self.predicate_type else _MAX_SIGNATURE_BYTES
+        limit = _MAX_ATTESTATION_BYTES if self.wants_type else _MAX_SIGNATURE_BYTES
         if layer.size > limit:
             return None
         content = await self.repository.blob(layer.digest, max(limit, MAX_DOCUMENT_BYTES))
@@ -150,13 +159,13 @@ class _Search:
     def _signature_in(self, layer: Descriptor, content: bytes) -> Signature:
         if _is_bundle(layer):
             return BundleSignature(content)
-        if self.predicate_type:
+        if self.wants_type:
             return TagAttestation(content, layer.annotations)
         return TagSignature(content, layer.annotations[_SIGNATURE], layer.annotations)
 
     def _refuse_too_many(self, count: int) -> None:
         if count > _MAX_SIGNATURES:
-            what = "attestations" if self.predicate_type else "signatures"
+            what = "attestations" if self.wants_type else "signatures"
             raise UnreadableError(
                 f"an image in {self.repository.name} has more than the limit of {_MAX_SIGNATURES} {what}"
             )

@@ -64,13 +64,13 @@ class SignatureValidator(ABC):
         return f"{verified.signer}, attesting {attestation.type}"
 
     async def _verify(self, image: ImageRef, repository: Repository) -> Verdict:
-        predicate_type = self._attestation.type if self._attestation else None
+        wants_type = self._attestation.type.__eq__ if self._attestation else None
         refusals: list[str] = []
         failed_conditions: list[str] = []
         failures: list[CheckError] = []
         async with (
             repository.reserve_memory() as reservation,
-            aclosing(signatures(repository, image.digest or "", reservation, predicate_type)) as found,
+            aclosing(signatures(repository, image.digest or "", reservation, wants_type)) as found,
         ):
             async for signature in found:
                 if isinstance(signature, CheckError):
@@ -95,24 +95,32 @@ class SignatureValidator(ABC):
         # Refuse only if every signature could be read.
         if failures:
             raise outage_first(failures)
-        detail = _joined(failed_conditions) or self._why_none(_joined(refusals), repository.name)
+        detail = _joined(failed_conditions) or self._why_none(_joined(refusals), repository)
         return Verdict(trusted=False, detail=detail)
 
-    def _why_none(self, refusals: str, repository: str) -> str:
+    def _why_none(self, refusals: str, repository: Repository) -> str:
+        where = repository.name
+        if upstream := repository.upstream:
+            where += f" (if that mirror passes on no referrers, set signatureRepository: {upstream.name})"
         if not self._attestation:
-            return refusals or f"it has no signature in {repository}"
+            return refusals or f"it has no signature in {where}"
         if refusals:
             return f"it has no trusted {self._attestation.type} attestation: {refusals}"
-        return f"it has no {self._attestation.type} attestation in {repository}"
+        return f"it has no {self._attestation.type} attestation in {where}"
+
+
+def signers_in(validators: Iterable[Validator]) -> Iterator[SignatureValidator]:
+    for each in validators:
+        if isinstance(each, AllValidator):
+            yield from signers_in(each.validators)
+        elif isinstance(each, SignatureValidator):
+            yield each
 
 
 def signature_repositories(validators: Iterable[Validator]) -> Iterator[str]:
     """The full names of the repositories, other than the image's, in which these look for signatures."""
-    for each in validators:
-        if isinstance(each, AllValidator):
-            yield from signature_repositories(each.validators)
-        elif isinstance(each, SignatureValidator) and each.signature_repository:
-            yield ImageRef.parse(each.signature_repository).full_repository
+    named = filter(None, (each.signature_repository for each in signers_in(validators)))
+    return (ImageRef.parse(each).full_repository for each in named)
 
 
 def _joined(reasons: list[str]) -> str:

@@ -22,6 +22,7 @@ from updater.commands.results import result_of
 from updater.kube.api import ApiError
 from updater.ledger.controls import Control
 from updater.ledger.entries import Entry
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.ledger import Ledger
 from updater.model import request
 from updater.model.errors import UpdaterError
@@ -29,7 +30,7 @@ from updater.model.image import ImageRef
 from updater.model.request import Requester
 from updater.model.workload import Key, Workload
 from updater.status.containers import ContainerView, parse_image
-from updater.status.overview import counted, row_id
+from updater.status.overview import counted, diffs_of, row_id
 from updater.ui.buttons import LABELS, Target, Verb, blocks_on, pauses_over, releases_in
 from updater.ui.search import matching
 
@@ -68,6 +69,7 @@ class Action:
     requests: list[tuple[PlannedRequest, Selector]] = field(default_factory=list)
     touches: list[Line] = field(default_factory=list)
     left_out: list[Line] = field(default_factory=list)
+    diffs: Sequence[tuple[ContainerView, ImageDiff]] = ()
     is_sent: bool = False
     results: list[Line] = field(default_factory=list)
     awaited: dict[Key, tuple[str, Entry]] = field(default_factory=dict)
@@ -161,7 +163,7 @@ async def _plan_requests(install: Install, verb: request.Verb, views: Sequence[C
         except UpdaterError as error:
             action.left_out.append(Line(in_plain_words(error), "problem", view.key))
 
-    action = Action(verb)
+    action = Action(verb, diffs=() if verb == "rollback" else diffs_of(views))
     await asyncio.gather(*map(one, {each.key: each for each in views}.values()))
     action.requests.sort(key=lambda each: each[0].workload.key)
     action.touches = [Line(", ".join(each.images), key=each.workload.key) for each, _ in action.requests]

@@ -23,7 +23,7 @@ from updater.status.containers import (
     last_deployed,
     offer_of,
 )
-from updater.status.overview import Row, counted, health_text, overview_of
+from updater.status.overview import Row, counted, diffs_of, health_text, overview_of
 from updater.status.progress import progress_of, release_id
 from updater.status.remedies import Remedies
 from updater.status.states import SECTIONS
@@ -48,6 +48,7 @@ def load_templates(remedies: Remedies, *, can_act: bool) -> Environment:
     templates.globals |= {
         "sections": SECTIONS,
         "counted": counted,
+        "diffs_of": diffs_of,
         "link": _link,
         "note_on": remedies.note_on,
         "last_deployed": last_deployed,

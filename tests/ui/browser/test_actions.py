@@ -13,6 +13,7 @@ from tests.cluster.test_teams import user
 from tests.support.fleet import held, store
 from tests.support.page import Page
 from tests.support.proxy import proxy
+from tests.support.releases import COMPARE, NEW, OLD, SOURCE, built
 from tests.support.scene import closed, tagged
 from updater.sandbox.processes import until
 
@@ -221,3 +222,21 @@ async def test_a_dialog_names_the_others_on_its_line_and_every_block_that_it_lif
     assert [(each in before, f"{each} is no longer blocked" in after) for each in releases] == [
         (True, True)
     ] * 2
+
+
+async def test_what_a_release_changes_stands_beside_its_approval(scene, start, browser):
+    await scene.deploy("Deployment", "web", tagged(scene.release("web", "1.0.0", **built(OLD))))
+    scene.release("web", "1.1.0", **built(NEW, User=MARKUP))
+    scene.configure(rollout={"approval": True})
+    daemon, page = await start()
+    links = "[...document.querySelectorAll('main .changes a')].map(each => each.href)"
+
+    await page.has("/", "changes the user", "Approve")
+    assert page.run(links) == [COMPARE]
+    await page.has(path(scene), f"user: root → {MARKUP}")
+    assert page.run(links) == [SOURCE, COMPARE]
+    before, _ = await page.act("Approve")
+
+    assert (f"user: root → {MARKUP}" in before, COMPARE in before) == (True, True)
+    await daemon.says("Updated", changes_url=COMPARE)
+    assert (page.texts("img"), browser.get_log("browser")) == ([], [])
