@@ -6,8 +6,10 @@ import pytest
 from aiohttp import web
 
 from tests.cluster.test_credentials import pulling_with, secret
+from tests.cluster.test_hooks import Hooks
 from tests.sources.test_newest import day
 from tests.support.distribution import cache_of, distribution
+from tests.support.helm_releases import OCI_REPOSITORIES, HelmController, from_registry
 from tests.support.proxy import proxy
 from tests.support.registries import (
     always,
@@ -145,3 +147,32 @@ async def test_a_search_by_build_date_pulls_only_its_result_into_the_cache(scene
 
     assert await scene.image("Deployment", "web") == str(through(mirrored.mirror, new))
     assert not [each for each in paths(mirrored.mirror) if "main-b" in each]
+
+
+async def test_a_hook_from_the_upstream_brings_the_update_under_another_path(scene, mirrored):
+    old, hooks = await deploy(scene, mirrored), Hooks(scene)
+    mirrors = [{"prefix": old.repository, "of": f"{mirrored.upstream.host}/{scene.namespace}/origin"}]
+    scene.release("origin", "1.0.0", signed=False)
+    hooks.configure(top=mirrored.top | {"mirrors": mirrors})
+    daemon = await hooks.daemon()
+    new = scene.release("web", "1.1.0")
+    scene.release("origin", "1.1.0", signed=False)
+
+    await hooks.post("origin")
+
+    await daemon.says("Updated", image=str(through(mirrored.mirror, new)))
+
+
+async def test_a_chart_in_a_mirror(scene, shop, mirrored):
+    flux = HelmController(shop)
+    shop.push("1.0.0")
+    await flux.install(from_registry(shop))
+    url = shop.oci_url.replace(scene.box.registry.host, mirrored.mirror.host)
+    await scene.api.patch(OCI_REPOSITORIES, scene.namespace, "shop", {"spec": {"url": url}})
+    new = shop.push("1.1.0")
+    registries = [*mirrored.top["registries"], {"host": scene.box.registry.host, "plainHttp": True}]
+    shop.configure(top=mirrored.top | {"registries": registries}, verify=scene.policy()["verify"])
+
+    await scene.once()
+
+    assert (await flux.get(OCI_REPOSITORIES))["spec"]["ref"] == {"tag": "1.1.0", "digest": new.digest}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.keyless import IDENTITY, ISSUER, Sigstore
 from tests.support.proxy import never
 from tests.support.registries import always, only, open_site, through
 from tests.support.releases import (
@@ -22,6 +23,7 @@ from updater.model.image import ImageRef
 from updater.registry.manifest import INDEX_TYPE
 from updater.sandbox.registry import Signer
 from updater.trust.cosign_key import CosignValidator
+from updater.trust.keyless import KeylessValidator
 from updater.trust.validator import AllValidator
 
 
@@ -151,6 +153,20 @@ async def test_an_attestation_counts_only_if_both_have_one_by_a_signer_of_the_po
 
     site.validators = [AllValidator([*site.validators, CosignValidator(scanner.public_key.read_text())])]
     assert "packages: 1 changed" in (await diff(site, old, new)).brief
+
+
+async def test_a_keyless_signer_and_a_repository_of_signatures(site, pair, signer, tmp_path):
+    sigstore, elsewhere = Sigstore(), f"{site.name}-signatures"
+    for image, version in zip(pair, "12", strict=True):
+        sigstore.attest(site.registry, image, "https://spdx.dev/Document", spdx(openssl=version))
+        scan = trivy({f"CVE-{version}": "LOW"})
+        attest(signer, tmp_path, image, "vuln", scan, COSIGN_REPOSITORY=f"{image.host}/{elsewhere}")
+    site.validators = [
+        KeylessValidator(ISSUER, identity=IDENTITY, trusted_root=sigstore.write_root(tmp_path / "root.json")),
+        CosignValidator(signer.public_key.read_text(), signature_repository=f"{site.front.host}/{elsewhere}"),
+    ]
+
+    assert (await diff(site, *pair)).brief.endswith("packages: 1 changed; vulnerabilities: 1 added, 1 fixed")
 
 
 async def test_an_attestation_that_comes_late_is_found_and_another_images_is_not_believed(

@@ -5,7 +5,8 @@ import pytest
 from updater.cli.history_output import as_text_cell
 from updater.ledger import team_status
 from updater.ledger.controls import Control
-from updater.ledger.entries import Entry, Holds
+from updater.ledger.entries import Entry, Holds, Offered
+from updater.ledger.image_diff import ImageDiff
 from updater.ledger.keys import shard_number
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import MAX_SHARD_BYTES
@@ -74,6 +75,19 @@ def test_a_full_shard_gives_up_its_oldest_records_and_says_from_when_it_is_compl
     assert stored.shard_of(keys[0]).size <= MAX_SHARD_BYTES
     assert complete_since([entry(records=11)]) is None
     assert complete_since(stored) == NOW + timedelta(hours=5)
+
+
+def test_a_full_shard_gives_up_what_releases_change_before_any_record():
+    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(250)
+    offered = Offered(outcome="Held", policy="p", reason="r", diff=ImageDiff(lines=("x" * 5000,)))
+    for key in keys:
+        stored.put(entry(key, 3).replace(offered={"app": offered}))
+
+    assert stored.shard_of(keys[0]).size <= MAX_SHARD_BYTES
+    assert (stored.find(keys[0]).offered, complete_since(stored)) == (
+        {"app": offered.replace(diff=None)},
+        None,
+    )
 
 
 def test_a_pause_that_was_replaced_has_not_run_out():

@@ -120,3 +120,13 @@ def test_holds_are_filtered_like_outcomes(fields, sent):
 
     holds = ["approval", "failed", "age"]
     assert [each for each in holds if destination.wants(record(outcome="Held", hold=each))] == sent
+
+
+def test_what_a_release_changes_says_from_which_version_and_never_costs_the_command():
+    changes = {"image_changes": "size +1.0 MB", "changes_url": "https://github.com/a/b/compare/" + "c" * 300}
+    _, [paragraph] = message(record(**changes), record("api", old="0.9.0"))
+    assert paragraph.endswith(f"New image, beside 1.0.0: size +1.0 MB\n{changes['changes_url']}")
+
+    held = {"outcome": "Held", "hold": "approval", "reason": "r" * 500, "repository": "acme/" + "w" * 190}
+    _, [paragraph] = message(*(record(each * 100, **held, **changes) for each in "abcde"))
+    assert ("New image" in paragraph, paragraph.endswith("--instance prod`")) == (False, True)

@@ -9,11 +9,11 @@ from updater.model.outcomes import Held, Updated
 
 async def with_diff(finding: Finding, finder: ReleaseFinder, state: WorkloadState, container: str) -> Finding:
     """Nothing is read for a container that is current, or of a release that isn't trusted."""
+    if state.workload.release:
+        return finding._replace(diff=ImageDiff(lines=finding.chart.lines) if finding.chart else None)
     outcome = finding.outcome
     if not isinstance(outcome, Updated | Held) or outcome.image is None:
         return finding
-    if state.workload.release:
-        return finding._replace(diff=ImageDiff(lines=finding.chart.lines) if finding.chart else None)
     diff = await compare(finder.running, outcome.image, finder.repositories, finder.source.validators)
     # An outage must not take the summary out of a pull request or off the page.
     offered = state.entry.offered.get(container)

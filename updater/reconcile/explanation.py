@@ -130,7 +130,7 @@ class Explainer:
                     policies=list(self._matches(container, owner)),
                     status=record.fields() if record else {},
                     changes=_changes(decided[0][1].diffs.get(name))
-                    if decided and record and record.image
+                    if decided and record and record.next_version
                     else (),
                     tags=tags.get(name, ()),
                     gates=list(self._gates(decided[0][1], decided[-1][1], name)) if decided else (),
