@@ -4,6 +4,7 @@ import pytest
 
 from tests.sources.test_newest import day
 from tests.support.scene import tagged
+from updater.model.image import ImageRef
 
 NEWEST = {"registry": {"scheme": "newest", "pattern": r"(1\.0\.0|main)-[0-9a-f]{7}"}}
 
@@ -48,3 +49,50 @@ async def test_a_group_takes_the_newest_commit_that_all_have(scene, prefix):
         ("web", f"{prefix}-bbbbbbb"),
         ("worker", f"{prefix}-bbbbbbb"),
     ]
+
+
+@pytest.mark.parametrize("worker", ["same digest", "same date"])
+async def test_a_group_goes_on_when_the_build_cache_left_a_member_as_it_was(scene, worker):
+    for name in ("api", "web"):
+        await running(scene, name, "main-aaaaaaa")
+        scene.kubectl("label", f"deployment/{name}", "part-of=shop")
+    scene.box.signer.sign(old := ImageRef.parse(await pinned(scene, "api")))
+    for number, tag in enumerate(("main-bbbbbbb", "main-0000001"), 2):
+        scene.release("web", tag, created=day(number))
+        if worker == "same digest":
+            scene.box.registry.tag(old, tag)
+        else:
+            scene.release("api", tag, created=day(1))
+    scene.configure(source=NEWEST, group={"by": "part-of", "order": ["api", "web"]})
+    daemon = scene.daemon()
+    await daemon.says("RolledOut", name="web")
+
+    # A newer commit that only one has must not send the group back and forth between the equal ones.
+    scene.release("web", "main-ccccccc", created=day(9))
+    await daemon.says("Held", name="web", next_version="main-ccccccc")
+    updates = daemon.records("Updated")
+
+    assert [(each["name"], each["next_version"]) for each in updates] == [
+        ("api", "main-0000001"),
+        ("web", "main-0000001"),
+    ]
+
+
+async def pinned(scene, name):
+    image = ImageRef.parse(await scene.image("Deployment", name))
+    return f"{image}@{scene.box.registry.digests[image.path, image.tag]}"
+
+
+async def test_a_pipeline_that_deploys_an_earlier_commit_is_warned_of(scene):
+    await running(scene, "web", "main-aaaaaaa")
+    earlier = scene.release("web", "main-bbbbbbb", created=day(2))
+    scene.configure(source=NEWEST)
+    daemon = scene.daemon()
+    for number, tag in enumerate(("main-bbbbbbb", "main-ccccccc", "main-ddddddd"), 2):
+        if tag != earlier.tag:
+            scene.release("web", tag, created=day(number))
+        await daemon.says("RolledOut", next_version=tag)
+
+    scene.kubectl("set", "image", "deployment/web", f"app={tagged(earlier)}", "--field-manager=helm")
+
+    assert (await daemon.says("Held", redeployed_by="helm"))["previous_image"] == tagged(earlier)

@@ -106,3 +106,16 @@ async def test_a_pull_request_has_it_and_a_label_closes_and_mentions_nothing(sce
     assert f"source <{SOURCE}>, compare <{COMPARE}>" in rest
     assert repo.gitea.api("GET", f"{issues}/1")["state"] == "open"
     assert repo.gitea.api("GET", f"{issues}/1/timeline") in (None, [])
+
+
+async def test_a_canary_that_waits_for_promotion_shows_an_attestation_that_came_later(scene):
+    old, new = releases(scene)
+    await scene.deploy("Deployment", "web", tagged(old))
+    await scene.settled("Deployment", "web")
+    scene.configure(rollout={"canary": {"replicas": 1, "promote": "manual"}})
+    await scene.daemon().says("Held", hold="approval", **LINKS)
+
+    for image, version in ((old, "1"), (new, "2")):
+        attest(scene.box.signer, scene.directory, image, "spdxjson", spdx(openssl=version))
+
+    await scene.ledger_says(lambda state: "  openssl 1 → 2" in state.entry.encode())

@@ -94,7 +94,7 @@ async def test_the_digest_is_the_mirrors_where_the_two_differ(scene, mirrored):
         ("mirror", "1.1.0", 404, "CheckFailed", "lists it, and its mirror doesn't serve it"),
         ("mirror", "1.1.0", 502, "CheckFailed", "answered 502"),
         ("mirror", "manifests/sha256-", 404, "ImageNotTrusted", "set signatureRepository: "),
-        ("upstream", "tags/list", 503, "CheckFailed", "answered 503"),
+        ("upstream", "tags/list", 503, "CheckFailed", "answered 503; by `mirrors`, that is the upstream of"),
     ],
 )
 async def test_nothing_is_written_that_the_mirror_does_not_bear_out(

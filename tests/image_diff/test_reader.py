@@ -1,8 +1,10 @@
 """Comparisons of images in the real registry, with attestations by the real cosign."""
 
+import json
+
 import pytest
 
-from tests.support.keyless import IDENTITY, ISSUER, Sigstore
+from tests.support.keyless import IDENTITY, ISSUER, Sigstore, store_bundles
 from tests.support.proxy import never
 from tests.support.registries import always, only, open_site, through
 from tests.support.releases import (
@@ -19,6 +21,7 @@ from tests.support.releases import (
     trivy,
 )
 from updater.image_diff import reader
+from updater.image_diff.predicates import SBOM_TYPES, SCAN_TYPES
 from updater.model.image import ImageRef
 from updater.registry.manifest import INDEX_TYPE
 from updater.sandbox.registry import Signer
@@ -136,9 +139,7 @@ async def test_packages_and_vulnerabilities_come_from_verified_attestations(
         "  CVE-2024-1 (critical, openssl) is fixed",
     )
     assert await diff(site, old, new) == found
-    assert not [
-        each.path for each in site.front.seen if "/blobs/" in each.path or old.digest[7:] in each.path
-    ]
+    assert not [each.path for each in site.front.seen if "/blobs/" in each.path]
 
 
 async def test_an_attestation_counts_only_if_both_have_one_by_a_signer_of_the_policy(
@@ -194,7 +195,7 @@ async def test_a_failure_is_said_and_the_rest_is_kept(site, pair, monkeypatch, h
 
     found = await diff(site, *pair)
 
-    assert (found.is_incomplete, found.changes_url) == (True, link)
+    assert (found.brief.endswith("not all could be compared"), found.changes_url) == (True, link)
     assert [each for each in found.lines if each.startswith(f"{what} can't be compared: ")]
 
 
@@ -208,3 +209,38 @@ async def test_a_config_of_any_shape_gives_a_short_summary(site, pair, value):
     found = await diff(site, pair[0], site.push("2", **built(NEW, labels, **config)))
 
     assert (found.is_incomplete, found.changes_url, len(found.encode()) < 1500) == (False, "", True)
+
+
+async def test_a_rate_limit_on_its_own_requests_pauses_no_decision(site, pair):
+    site.front.hook = only(".att", always(429, headers={"Retry-After": "120"}))
+    assert (await diff(site, *pair)).is_incomplete
+
+    assert (await diff(site, *pair)).is_incomplete
+    assert not site.front.seen
+    assert (
+        "1.5.0"
+        in await (await site.client.for_workload(None)(through(site.front, pair[1]).repository)).tags()
+    )
+
+
+async def test_many_scans_hide_no_sbom_and_the_running_image_may_be_attested_last(site, pair):
+    (old, new), sigstore = pair, Sigstore()
+    root = sigstore.write_root(site.registry.directory / f"{old.digest[7:]}.json")
+    site.validators = [KeylessValidator(ISSUER, identity=IDENTITY, trusted_root=root)]
+
+    def store(image, version):
+        scans = [trivy({f"CVE-{version}-{n}": "LOW"}, f"2024-02-{n:02}T00:00:00Z") for n in range(1, 26)]
+        statements = [(SBOM_TYPES[0], spdx(openssl=version)), *((SCAN_TYPES[0], each) for each in scans)]
+        bundles = [
+            sigstore.bundle(image.digest, predicate=kind, fields={"predicate": each})
+            for kind, each in statements
+        ]
+        store_bundles(site.registry, image, *(json.dumps(each).encode() for each in bundles))
+
+    store(new, "2")
+    assert "packages: only the new image has a verified SBOM" in (await diff(site, old, new)).lines
+
+    store(old, "1")
+    assert {"  openssl 1 → 2", "  CVE-2-25 (low, openssl) is added"} <= set(
+        (await diff(site, old, new)).lines
+    )

@@ -76,8 +76,9 @@ def test_a_link_has_nothing_that_markup_reads(rest, revision):
     ("arguments", "shown"),
     [
         (["/web", "--port=8080", "-v"], "/web --port=8080 -v"),
-        (["/web", "--url=https://s3cret-value.example.com"], "/web --url=https://$TENANT.example.com"),
+        (["/web", "--url=https://s3cret-value.example.com"], "/web --url='https://<env:TENANT>.example.com'"),
         (["sh", "-c", "PIN=1234 A='b c' exec /web"], "sh -c PIN=… A=… exec /web"),
+        (["/web", "--dsn=it's a secret"], "/web --dsn='<env:DSN>'"),
         (["env", "PHRASE=two words", "/web"], "env PHRASE=… /web"),
         (["/web", "--db-password", "abc", "--api-key=abc", "-v"], "/web --db-password … --api-key=… -v"),
         (["/web", "postgres://me:abc@db/shop"], "/web postgres://db/shop"),
@@ -85,8 +86,22 @@ def test_a_link_has_nothing_that_markup_reads(rest, revision):
     ],
 )
 def test_a_command_shows_no_value_of_the_environment_and_no_password(arguments, shown):
-    config = {"config": {"Env": ["TENANT=s3cret-value", "DEBUG=1"], "Entrypoint": arguments}}
+    config = {
+        "config": {"Env": ["TENANT=s3cret-value", "DEBUG=1", "DSN=it's a secret"], "Entrypoint": arguments}
+    }
     assert facts_in(Manifest(), Manifest(), json.dumps(config).encode()).entrypoint.shown == shown
+
+
+def test_a_base_image_loses_its_login_and_root_has_one_name():
+    labels = {"org.opencontainers.image.base.name": f"me:s3cret@example.com/base:1@sha256:{'a' * 64}"}
+    facts = facts_in(
+        Manifest(), Manifest(), json.dumps({"config": {"Labels": labels, "User": "0:0"}}).encode()
+    )
+    assert (facts.base_name, facts.base_digest, facts.user) == (
+        "example.com/base:1",
+        f"sha256:{'a' * 64}",
+        "root",
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from updater.ledger.image_diff import ImageDiff
 from updater.ledger.keys import shard_number
 from updater.ledger.ledger import Ledger
 from updater.ledger.shard import MAX_SHARD_BYTES
+from updater.ledger.update_sets import Batch, Change, Rollout, UpdateSet
 from updater.model.record import Record
 from updater.model.workload import Key
 from updater.status.history import complete_since, control_rows
@@ -77,14 +78,27 @@ def test_a_full_shard_gives_up_its_oldest_records_and_says_from_when_it_is_compl
     assert complete_since(stored) == NOW + timedelta(hours=5)
 
 
-def test_a_full_shard_gives_up_what_releases_change_before_any_record():
-    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(250)
-    offered = Offered(outcome="Held", policy="p", reason="r", diff=ImageDiff(lines=("x" * 5000,)))
-    for key in keys:
-        stored.put(entry(key, 3).replace(offered={"app": offered}))
+def test_what_releases_change_never_takes_the_room_of_a_record_or_a_proposal():
+    stored, keys, diff = (
+        Ledger(None, "ops", "updater").workloads,
+        neighbours(150),
+        ImageDiff(lines=("x" * 5000,)),
+    )
+    offered = Offered(outcome="Held", policy="p", reason="r", diff=diff)
+    changes = {"app": Change(previous="a:1", image="a:2", verified_by="", diff=diff)}
+    names, rounds = {key: stored.sets.new_name(key, ()) for key in keys}, []
+    for _ in range(2):
+        for key, name in names.items():
+            stored.put(entry(key, 3).replace(offered={"app": offered}))
+            rollout = Rollout(key=key, uid="u", policy="p", phase="proposed", changes=changes, started=NOW)
+            stored.sets.put(
+                name, stored.sets.fitted(name, UpdateSet(batches={"0": Batch(members=(rollout,))}))
+            )
+        rounds.append(dict(stored.shard_of(keys[0]).values))
 
+    assert rounds[0] == rounds[1]
     assert stored.shard_of(keys[0]).size <= MAX_SHARD_BYTES
-    assert (stored.find(keys[0]).offered, complete_since(stored)) == (
+    assert (stored.find(keys[-1]).offered, complete_since(stored)) == (
         {"app": offered.replace(diff=None)},
         None,
     )

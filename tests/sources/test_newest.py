@@ -1,15 +1,18 @@
 """`scheme: newest`, on the real registry."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.registries import always, only, open_site, through
+from tests.support.registries import PASSWORD, always, basic_login, only, open_site, through
 from updater import CheckFailed, Held, NoNewVersion, RegistryGetter, Skipped, UnsignedValidator, Updated
 from updater.decide.downgrade import downgrade_gate
 from updater.decide.finder import ReleaseFinder
 from updater.model.image import ImageRef
+from updater.model.patterns import Pattern
+from updater.model.workload import PullIdentity
 from updater.policy.policy import ReleaseSource
 from updater.registry import build_times
 from updater.registry.build_times import BuildTime
@@ -17,6 +20,7 @@ from updater.sources import newest
 from updater.sources.getter import Offer
 
 PATTERN = "main-[0-9a-f]{7}"
+RULES = newest.NewestRules(Pattern(PATTERN))
 START = datetime(2024, 1, 1, tzinfo=UTC)
 FUTURE = "2099-01-01T00:00:00Z"
 
@@ -182,7 +186,8 @@ async def test_a_refused_tag_is_asked_for_again_ever_less_often(site, monkeypatc
     site.front.hook, asked = only(refused.tag, always(412)), []
     for minute in range(0, 600, 5):
         monkeypatch.setattr(build_times, "monotonic", lambda seconds=60 * minute: seconds)
-        assert "main-bbbbbbb can't be read" in (await poll(site, running)).reason
+        outcome = await poll(site, running)
+        assert (type(outcome), "main-bbbbbbb answered 412" in outcome.reason) == (CheckFailed, True)
         asked += [minute] * (f"manifests/{refused.tag}" in requests(site))
     assert asked == [0, 5, 10, 20, 40, 80, 160, 320]
 
@@ -209,7 +214,7 @@ def test_whatever_is_offered_was_built_later_and_the_first_is_the_latest(seed):
     builds = {f"t{n}": BuildTime(dice.choice(dates), n) for n in range(dice.randint(1, 8))}
     running = BuildTime(dice.choice(dates[1:]), -1)
 
-    found = newest.choose("running", running, builds)
+    found = RULES.choose("running", running, builds)
 
     later = sorted(
         (each.created for each in builds.values() if each.created and each.created >= running.created),
@@ -219,7 +224,7 @@ def test_whatever_is_offered_was_built_later_and_the_first_is_the_latest(seed):
     offered = [builds[tag].created for tag in found.tags] if isinstance(found, Offer) else []
     assert offered[:1] == (later[:1] if is_clear else [])
     assert all(each > running.created for each in offered)
-    assert found == newest.choose("running", running, dict(reversed(builds.items())))
+    assert found == RULES.choose("running", running, dict(reversed(builds.items())))
 
 
 @pytest.mark.parametrize(
@@ -236,7 +241,8 @@ def test_whatever_is_offered_was_built_later_and_the_first_is_the_latest(seed):
 )
 async def test_other_schemes_name_the_setting_that_follows_commit_tags(site, running, other, pattern):
     image, new = site.push(running, created=day(1)), site.push(other, created=day(2))
-    site.push("main-7654321", created=day(0))
+    for tag in ("7654321", *(f"fffff0{n}" for n in range(6))):
+        site.push(f"main-{tag}", created=day(0))
 
     outcome = await poll(site, image, ReleaseSource(RegistryGetter("major"), [UnsignedValidator()]))
 
@@ -246,7 +252,54 @@ async def test_other_schemes_name_the_setting_that_follows_commit_tags(site, run
     assert (await poll(site, image, advised)).next_version == new.tag
 
 
-async def test_a_long_build_number_is_still_a_version(site):
-    running, new = site.push("build-1234567"), site.push("build-1234568")
-    source = ReleaseSource(RegistryGetter("major"), [UnsignedValidator()])
+@pytest.mark.parametrize(
+    ("tags", "pattern"),
+    [
+        (["build-1234567", "build-1234568"], None),
+        (["20240101", "20240201", *(f"3f2a9c1{n}" for n in range(9))], None),
+        (["12345678", "12345679", "3f2a9c1d", "0e1d2c3b"], None),
+        (["12345678", "12345679", *(f"3f2a9c1{n}" for n in range(9))], r"\d{8}"),
+    ],
+)
+async def test_a_date_or_a_build_number_beside_commit_tags_is_still_a_version(site, tags, pattern):
+    running, new, *_ = [site.push(each) for each in tags]
+    source = ReleaseSource(RegistryGetter("major", pattern=pattern), [UnsignedValidator()])
     assert (await poll(site, running, source)).next_version == new.tag
+
+
+@pytest.mark.parametrize("form", [lambda image: image, unpinned])
+async def test_under_base_image_the_running_date_is_that_of_the_image_that_runs(site, form):
+    running = form(site.registry.push(f"{site.name}-old", "latest", created=day(5)))
+    site.push("latest", created=day(1))
+    site.push("main-bbbbbbb", created=day(2))
+    source = replace(site.source, base_image=f"{site.front.host}/{site.name}")
+    assert isinstance(await poll(site, running, source), NoNewVersion)
+
+    new = site.push("main-ccccccc", created=day(6))
+    assert (await poll(site, running, source)).image == through(site.front, new)
+
+
+async def test_a_refusal_of_the_running_image_is_a_failure_with_the_registrys_answer(site):
+    running = site.push("main-aaaaaaa", created=day(1))
+    site.front.hook = only("/blobs/", always(403))
+
+    outcome = await poll(site, running)
+
+    assert (type(outcome), "answered 403" in outcome.reason) == (CheckFailed, True)
+
+
+async def test_a_login_that_is_refused_learns_nothing_of_what_another_has_read(site):
+    running = site.push("main-aaaaaaa", created=FUTURE)
+    site.front.hook = basic_login
+    before = await poll(site, running)
+    site.log_in_with(PASSWORD)
+    site.client.invalidate()
+    theirs = site.client.for_identity(PullIdentity("shop", "default", ()))
+    assert "in the future" in (await site.source.getter.offer(through(site.front, running), theirs)).reason
+
+    assert await poll(site, running) == before
+
+
+async def test_a_group_agrees_on_a_commit_whatever_is_around_it(site):
+    tags = ["web-1234567", "worker-1234567", "web-abcdef0-1700000000", "worker-abcdef0-1700000099"]
+    assert list(map(site.source.version_of, tags)) == ["1234567"] * 2 + ["abcdef0"] * 2

@@ -50,6 +50,8 @@ def _check_config(path: Path, config: "Config", now: datetime) -> None:
     out, count = console(), len(config.policies)
     policy_count = f"{count} {'policy' if count == 1 else 'policies'}"
     out.print(printable(f"{path} is valid: {policy_count}."), soft_wrap=True)
+    for each in config.mirrors:
+        out.print(f"Images in {each.prefix} take their tags from {each.of}.", soft_wrap=True)
     policies = config.build_policies(Cluster(None), SingleFlightCache())
     for block, policy in zip(config.policies, policies, strict=True):
         out.print()

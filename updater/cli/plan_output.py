@@ -21,11 +21,12 @@ from updater.kube.kinds import KINDS
 from updater.kube.kinds.kind import Kind
 from updater.ledger.state import WorkloadState
 from updater.model.errors import CheckError
+from updater.model.outcomes import COMMIT_TAG
 from updater.model.record import Record
 from updater.model.text import printable
 from updater.model.workload import CANARY_LABEL, Key, Workload
 from updater.policy.policy import Policy
-from updater.sources.commit_tags import COMMIT_TAG, commit_pattern, is_commit_tag
+from updater.sources.commit_tags import commit_pattern, is_commit_tag
 from updater.sources.named import DigestGetter
 from updater.status.containers import ContainerView, at_rest, in_flight
 from updater.status.overview import counted, overview_of, totals_text

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from updater.coordination.decisions import Decided, Decisions
 from updater.coordination.related import MAX_GROUP_SIZE, Group, Related, group_of
@@ -28,7 +29,7 @@ from updater.model.outcomes import (
 from updater.model.workload import Key
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
-from updater.sources.getter import Offer
+from updater.sources.getter import Offer, every_tag
 
 _MAX_VERSIONS = 5
 _MAX_NAMED = 10
@@ -221,15 +222,18 @@ class Groups:
 
     async def _common_versions(self, members: Sequence[GroupMember]) -> list[str]:
         """The best first."""
-        choices = []
+        newer, allowed = [], []
         for member in members:
             workload, source = member.decided.state.workload, member.decided.policy.source
-            getter = source.narrowed(team_settings(workload, member.main).limits).getter
+            getter = source.for_group(team_settings(workload, member.main).limits).getter
             offer = await getter.offer(source.locate(member.image), self.registry.for_workload(workload))
-            tags = offer.tags if isinstance(offer, Offer) else ()
-            choices.append([*map(member.version_of, tags), member.version])
-        first = dict.fromkeys(choices[0] if choices else ())
-        common = [each for each in first if all(each in other for other in choices)]
+            newer.append(list(map(member.version_of, offer.tags if isinstance(offer, Offer) else ())))
+            allowed.append({*map(member.version_of, every_tag(offer)), member.version})
+        # By build date, a member may be unable to order some. The one that orders the most gives the order.
+        if any(each.decided.policy.source.orders_by_build_time for each in members):
+            newer.sort(key=len, reverse=True)
+        wanted = dict.fromkeys(chain(*newer, (each.version for each in members)))
+        common = [each for each in wanted if all(each in own for own in allowed)]
         return list(dict.fromkeys([*common[:_MAX_VERSIONS], *common[-1:]]))
 
     def _member(self, decided: Decided) -> GroupMember | None:

@@ -227,11 +227,11 @@ def new_batch(planned: PlannedSet, batch: PlannedBatch, now: datetime, *, is_pro
 
 
 def _diff_to_store(member: Decided, container: str) -> ImageDiff | None:
-    """Thousands of rollouts may be in flight, so its lines are kept only where a person may yet read them."""
+    """Thousands of rollouts may be in flight, so its lines are kept only for a pull request."""
     decision = member.decision
     if (diff := decision.diffs.get(container)) is None or container in decision.charts:
         return None
-    return diff if member.policy.review or decision.canary or decision.before else diff.replace(lines=())
+    return diff if member.policy.review else diff.replace(lines=())
 
 
 def _with_jobs(rollout: Rollout, batch: PlannedBatch) -> Rollout:

@@ -143,7 +143,12 @@ class Decider:
         )
         for name, image in running.items():
             if rollout and name in rollout.changes and (why := _why_unwritten(state, rollout)):
-                findings[name] = Finding(_held_in_flight(rollout, name, why), diff=rollout.changes[name].diff)
+                finder = ReleaseFinder(
+                    policy.source, ImageRef.parse(rollout.changes[name].previous), repositories
+                )
+                findings[name] = await with_diff(
+                    Finding(_held_in_flight(rollout, name, why)), finder, state, name
+                )
             elif (team := team_settings(workload, name)).skip:
                 code = "InvalidAnnotation" * team.is_invalid
                 findings[name] = Finding(Skipped(team.skip, image.effective_tag, code=code))

@@ -14,11 +14,11 @@ from updater.model.holds import HoldReason
 from updater.model.image import ImageRef
 from updater.model.text import excerpt
 from updater.policy.policy import ReleaseSource
-from updater.registry.build_times import BuildTime, running_build_time
+from updater.registry.build_times import BuildTime
 from updater.registry.errors import UnlistableError, UnreadableError
 from updater.registry.manifest import Build
 from updater.registry.repository import Repositories, Repository
-from updater.sources.newest import why_undated
+from updater.sources.newest import running_build, why_undated
 from updater.sources.version import COMMIT, Version, natural_order, parse_version
 
 T = TypeVar("T")
@@ -43,20 +43,14 @@ class BuildTimeGate:
 
     async def __call__(self, candidate: Candidate) -> HoldReason | None:
         image, repository = candidate.image, await self.repositories(candidate.image.repository)
-        old = await running_build_time(repository, self.running, tag_may_move=True)
+        old = await running_build(self.running, self.repositories, tag_may_move=True)
         new = BuildTime.of(build) if (build := await repository.build(image.digest or "")) else None
         if why := why_undated(new):
             return HoldReason("EarlierBuild", f"{image.tag} {why}")
-        if (
-            old
-            and new
-            and old.created
-            and new.created
-            and (new.created > old.created or new.digest == old.digest)
-        ):
+        if old and new and old.created and new.created and new.created >= old.created:
             return None
         return HoldReason(
-            "EarlierBuild", f"{image.tag} now names an image that was not built after the running one"
+            "EarlierBuild", f"{image.tag} now names an image that was built before the running one"
         )
 
 
@@ -178,7 +172,7 @@ async def _is_inherited(repository: Repository, label: str, old: Version) -> boo
 
 async def _from_tags(repository: Repository, read: Callable[[list[str]], T]) -> T | None:
     try:
-        async with repository.origin.packed_tags() as listed:
+        async with repository.packed_tags() as listed:
             return await asyncio.to_thread(lambda: read(listed.unpack()))
     except UnlistableError:
         # A source that names its tag needs no right to list the others.

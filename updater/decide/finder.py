@@ -19,7 +19,7 @@ from updater.model.outcomes import CheckFailed, Held, ImageNotTrusted, NoNewVers
 from updater.policy.policy import ReleaseSource
 from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repositories, Repository
-from updater.sources.getter import Offer
+from updater.sources.getter import Offer, every_tag
 from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter
 from updater.sources.narrowed import NarrowedGetter
 from updater.trust.validator import verify_with_any
@@ -119,9 +119,7 @@ class ReleaseFinder:
         """Why a release that was found earlier would not be found now. Empty if it would."""
         located = self.source.locate(self.running)
         offer = await self.source.getter.offer(located, self.repositories)
-        is_offered = (
-            isinstance(offer, Offer) and image.tag in offer.tags and image.repository == located.repository
-        )
+        is_offered = image.tag in every_tag(offer) and image.repository == located.repository
         digest = is_offered and await (await self.repositories(image.repository)).resolve(image.tag or "")
         # A tag such as `main` moves all the time. A version tag that moves has withdrawn its first build.
         may_move = passed_previous_wave or image.tag == self.running.effective_tag

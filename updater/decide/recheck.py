@@ -80,7 +80,7 @@ class Rechecker:
         for name, change in rollout.changes.items():
             team = team_settings(state.workload, name)
             has_passed = bool(gates.wave and gates.wave.get(change.digest))
-            source, image = policy.source.narrowed(team.limits), ImageRef.parse(change.image)
+            source, image = policy.source.for_group(team.limits), ImageRef.parse(change.image)
             finder = ReleaseFinder(source, ImageRef.parse(change.previous), gates.repositories)
             if why := team.skip or await finder.why_withdrawn(image, passed_previous_wave=has_passed):
                 return why

@@ -11,8 +11,6 @@ from updater.trust.claims import MALFORMED, RefusedError, Statement, require
 from updater.trust.layouts import Signature, signatures
 from updater.trust.signed import SignatureValidator
 
-_MAX_READ = 20
-
 
 @dataclass(slots=True)
 class Attested:
@@ -41,7 +39,6 @@ async def read_attested(
     attested: Attested, repository: Repository, digest: str, signers: Sequence[SignatureValidator]
 ) -> None:
     """Adds to `attested`, or raises CheckError. A signer's own conditions are only for trusting the image."""
-    count = 0
     async with (
         repository.reserve_memory() as reservation,
         contextlib.aclosing(signatures(repository, digest, reservation, is_wanted)) as found,
@@ -51,8 +48,6 @@ async def read_attested(
                 raise each
             if not isinstance(each, RefusedError):
                 await _add_if_signed(attested, each, digest, signers)
-            if (count := count + 1) == _MAX_READ:
-                break
 
 
 async def _add_if_signed(

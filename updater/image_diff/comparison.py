@@ -46,7 +46,7 @@ def diff_of(old: ImageFacts | None, new: ImageFacts, *others: Part, is_incomplet
 
 def _describe(image: ImageFacts) -> Part:
     facts = {
-        "source": image.source.name if image.source and not image.source.is_https else "",
+        "source": _unlinked_source(image),
         "revision": _revision(image),
         "built": _built(image),
         "size": _size(image.size) if image.size else "",
@@ -64,7 +64,7 @@ def _compare_images(old: ImageFacts, new: ImageFacts) -> Part:
     changed = {
         "source": source,
         "base image": _move(_base(old), _base(new), "not stated") if is_rebased else "",
-        "user": _move(old.user or "root", new.user or "root"),
+        "user": _move(old.user, new.user),
         "entrypoint": _command(old.entrypoint, new.entrypoint),
         "command": _command(old.command, new.command),
         "ports": _members(old.ports, new.ports),
@@ -76,7 +76,7 @@ def _compare_images(old: ImageFacts, new: ImageFacts) -> Part:
     )
     revision = _move(_revision(old), _revision(new), "not stated")
     facts = {
-        "source": new.source.name if new.source and not new.source.is_https else "",
+        "source": _unlinked_source(new),
         "revision": _unchanged(_revision(new)) if is_same_revision(old.revision, new.revision) else revision,
         "built": _move(_built(old), _built(new), "not stated") or _unchanged(_built(new)),
         "size": f"{_size(old.size)} → {_size(new.size)} ({growth})"
@@ -100,8 +100,16 @@ def compare_attested(old: Attested, new: Attested) -> Part:
     if old.sboms and new.sboms:
         common = sorted(old.sboms.keys() & new.sboms.keys())
         parts.append(_compare_packages(*(each.sboms[(common or list(each.sboms))[0]] for each in (old, new))))
+    elif old.sboms or new.sboms:
+        parts.append(
+            Part([f"packages: only the {'new' if new.sboms else 'running'} image has a verified SBOM"])
+        )
     if old.scan and new.scan:
         parts.append(_compare_scans(old.scan, new.scan))
+    elif old.scan or new.scan:
+        parts.append(
+            Part([f"vulnerabilities: only the {'new' if new.scan else 'running'} image has a verified scan"])
+        )
     return Part(
         [each for part in parts for each in part.lines], [each for part in parts for each in part.brief]
     )
@@ -188,6 +196,14 @@ def _members(old: Collection[str], new: Collection[str]) -> str:
 
     moves = {"adds": {*new} - {*old}, "drops": {*old} - {*new}}
     return "; ".join(f"{word} {listed(names)}" for word, names in moves.items() if names)
+
+
+def _unlinked_source(image: ImageFacts) -> str:
+    return (
+        f"{image.source.name}, with no https address to link"
+        if image.source and not image.source.is_https
+        else ""
+    )
 
 
 def _revision(image: ImageFacts) -> str:

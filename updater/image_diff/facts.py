@@ -22,6 +22,7 @@ _OCI = "org.opencontainers.image."
 _MAX_TEXT = 120
 _MAX_ARGUMENTS = 50
 _MAX_VARIABLES = 200
+_MAX_SEARCHED = 1 << 16
 _MAX_PORTS = 100
 _MAX_ENTRIES_TRIED = 4
 # A shorter value, such as `1` or `prod`, is part of too many other words.
@@ -92,8 +93,9 @@ def facts_in(top: Manifest, image: Manifest, content: bytes) -> ImageFacts:
     variables = (str(each).partition("=") for each in _list(config.get("Env"))[:_MAX_VARIABLES])
     values = {value: name for name, _, value in variables if len(value) >= _MIN_HIDDEN_VALUE}
     platforms = [platform_in(each.platform) for each in top.manifests] or [build.platform]
-    base_name, _, pinned = _LOGIN_IN_URL.sub("", label(f"{_OCI}base.name")[: 8 * _MAX_TEXT]).partition("@")
-    base_digest = label(f"{_OCI}base.digest") or pinned
+    base_name, _, pinned = label(f"{_OCI}base.name")[: 8 * _MAX_TEXT].partition("@sha256:")
+    base_digest = label(f"{_OCI}base.digest") or f"sha256:{pinned}"
+    user = str(config.get("User") or "root")
     return ImageFacts(
         platform=build.platform,
         platforms=frozenset(filter(None, platforms[:_MAX_PORTS])),
@@ -101,9 +103,9 @@ def facts_in(top: Manifest, image: Manifest, content: bytes) -> ImageFacts:
         size=sum(max(each.size, 0) for each in image.layers),
         source=read_source(label(f"{_OCI}source", "org.label-schema.vcs-url")),
         revision=excerpt(label(f"{_OCI}revision", "org.label-schema.vcs-ref"), _MAX_TEXT),
-        base_name=excerpt(base_name, _MAX_TEXT),
+        base_name=excerpt(base_name.rpartition("@")[2], _MAX_TEXT),
         base_digest=base_digest if DIGEST.fullmatch(base_digest) else "",
-        user=excerpt(str(config.get("User") or ""), _MAX_TEXT // 2),
+        user="root" if set(user.split(":")) <= {"root", "0"} else excerpt(user, _MAX_TEXT // 2),
         entrypoint=_command(config.get("Entrypoint"), values),
         command=_command(config.get("Cmd"), values),
         ports=frozenset(
@@ -116,9 +118,11 @@ def facts_in(top: Manifest, image: Manifest, content: bytes) -> ImageFacts:
 def _command(given: object, variables: Mapping[str, str]) -> Command:
     """`variables` has the names of the environment's values."""
     arguments = [given] if isinstance(given, str) else list(map(str, _list(given)))
-    text = " ".join(map(_quoted, arguments[:_MAX_ARGUMENTS], ["", *arguments]))
+    # No argument holds a NUL, so no value is found across two of them.
+    text = "\0".join(arguments[:_MAX_ARGUMENTS])
     for value in sorted(variables, key=len, reverse=True):
-        text = text.replace(value, f"${variables[value][:40]}") if len(text) < 1 << 16 else ""
+        text = text.replace(value, f"<env:{variables[value][:40]}>") if len(text) < _MAX_SEARCHED else ""
+    text = " ".join(map(_quoted, shown := text.split("\0"), ["", *shown]))
     text = _ASSIGNMENT.sub(r"\1…", _LOGIN_IN_URL.sub("", text[: 8 * _MAX_TEXT]))
     return Command(excerpt(text, _MAX_TEXT), hashlib.sha256(json.dumps(arguments).encode()).digest()[:8])
 

@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from cachetools import TTLCache
+
 from updater.image_diff.attested import Attested, read_attested
 from updater.image_diff.comparison import Part, compare_attested, diff_of
 from updater.image_diff.facts import ImageFacts, read_facts
@@ -22,6 +24,10 @@ from updater.trust.validator import Validator
 
 TIMEOUT_SECONDS = 10
 
+_TIMEOUT_AGAIN_SECONDS = 1
+# What timed out goes on in the background, and later polls hardly wait for it.
+_timed_out: TTLCache[tuple[ImageRef, ImageRef], None] = TTLCache(1000, ttl=3600)
+_INCOMPLETE = "not all could be compared"
 _SAME_BUILD = "it is the same build as the running image"
 
 
@@ -58,9 +64,9 @@ class _Comparison:
     _problems: list[str] = field(default_factory=list)
 
     async def run(self) -> ImageDiff | None:
-        # A wait for a rate limit must not use up the decision's own allowance.
-        retry_budget.set(RetryBudget())
-        self._deadline = asyncio.get_running_loop().time() + TIMEOUT_SECONDS
+        retry_budget.set(RetryBudget(0, is_optional=True))
+        seconds = _TIMEOUT_AGAIN_SECONDS if (self.running, self.release) in _timed_out else TIMEOUT_SECONDS
+        self._deadline = asyncio.get_running_loop().time() + seconds
         digest, old, new, attested = self.running.digest, None, None, Part()
         async with self._step("the running image"):
             digest = digest or await self.old.resolve(self.running.effective_tag or "")
@@ -80,8 +86,9 @@ class _Comparison:
 
     def _result(self, old: ImageFacts | None, new: ImageFacts | None, attested: Part) -> ImageDiff | None:
         if new is None:
-            return ImageDiff(lines=tuple(self._problems), is_incomplete=True)
-        diff = diff_of(old, new, attested, Part(self._problems), is_incomplete=bool(self._problems))
+            return ImageDiff(brief=_INCOMPLETE, lines=tuple(self._problems), is_incomplete=True)
+        problems = Part(self._problems, [_INCOMPLETE] * bool(self._problems))
+        diff = diff_of(old, new, attested, problems, is_incomplete=bool(self._problems))
         return diff if diff.lines or diff.source_url else None
 
     @contextlib.asynccontextmanager
@@ -90,23 +97,34 @@ class _Comparison:
             async with asyncio.timeout_at(self._deadline):
                 yield
         except TimeoutError:
-            self._problems.append(f"{what} can't be compared: the registry took over {TIMEOUT_SECONDS}s")
+            _timed_out[self.running, self.release] = None
+            self._problems.append(f"{what} can't be compared: the registry is too slow")
         except CheckError as error:
             self._problems.append(f"{what} can't be compared: {excerpt(str(error))}")
         except Exception as error:  # noqa: BLE001 - whatever an image holds, its update goes on
             self._problems.append(f"{what} can't be compared: its format is unknown ({type(error).__name__})")
 
     async def _compare_attested(self, old_digest: str) -> Part:
-        """An SBOM may be large, so the result is kept until the release has another attestation."""
-        digest, homes = self.release.digest or "", [each or self.new for each in self.homes]
-        references = tuple([await attestation_references(each, digest) for each in dict.fromkeys(homes)])
+        """An SBOM may be large, so a result is kept until one of the images has another attestation."""
+        digest, new = self.release.digest or "", None
+
+        async def is_attested() -> bool:
+            nonlocal new
+            return bool(new := await self._attested(self.new, digest))
 
         async def fetch() -> Part:
-            new = await self._attested(self.new, digest)
-            return compare_attested(await self._attested(self.old, old_digest), new) if new else Part()
+            old = await self._attested(self.old, old_digest)
+            return compare_attested(old, new or await self._attested(self.new, digest))
 
-        key = ("attested", old_digest, digest, self.old, self.signers, self.homes, hash(references))
-        return await self.new.remembered(key, fetch) or Part()
+        key = ("attested", digest, self.signers, self.homes, await self._references(self.new, digest))
+        if not await self.new.remembered(key, is_attested):
+            return Part()
+        old_key = (old_digest, self.old, await self._references(self.old, old_digest))
+        return await self.new.remembered((key, old_key), fetch) or Part()
+
+    async def _references(self, own: Repository, digest: str) -> int:
+        homes = dict.fromkeys(each or own for each in self.homes)
+        return hash(tuple([await attestation_references(each, digest) for each in homes]))
 
     async def _attested(self, own: Repository, digest: str) -> Attested:
         found = Attested()

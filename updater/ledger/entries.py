@@ -259,6 +259,13 @@ class Entry(Stored):
     deleted_at: AwareDatetime | None = None
     """When we found the workload gone. Such an entry has nothing but its history."""
 
+    @property
+    def has_diffs(self) -> bool:
+        return any(each.diff for each in self.offered.values())
+
+    def without_diffs(self) -> Self:
+        return self.replace(offered={name: each.replace(diff=None) for name, each in self.offered.items()})
+
     def with_history(self, record: Record, at: datetime) -> Self:
         return self.with_latest((*self.history, HistoryItem.of(record, at)))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recount
 from updater.ledger.shard import Shard
-from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.update_sets import EMPTY_SET, Rollout, UpdateSet
 from updater.model.interning import interned
 from updater.model.policy_ids import config_policy
 from updater.model.workload import Key, Workload
@@ -96,6 +96,12 @@ class UpdateSets:
         update = update if update and update.batches else None
         if self.shard_of(name).put(name, update.encode() if update else None):
             self.index(name, update)
+
+    def fitted(self, name: str, update: UpdateSet) -> UpdateSet:
+        """Without the lines of its diffs, if they would take room that a decision may need."""
+        if not self.shard_of(name).is_crowded or not update.has_diff_lines:
+            return update
+        return update if (self.find(name) or EMPTY_SET).has_diff_lines else update.without_diff_lines()
 
     def has_rollout(self, key: Key) -> bool:
         """Whether one of its sets has a rollout in flight."""

@@ -130,6 +130,11 @@ class Shard:
         self._busy = asyncio.Lock()
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether it takes no more diffs. Those that it has stay, or they would come and go with each write."""
+        return self.size > MAX_SHARD_BYTES / 2
+
+    @property
     def dirty(self) -> bool:
         return bool(self._unsaved) or self._is_outdated
 

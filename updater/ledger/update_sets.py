@@ -5,7 +5,7 @@ failure, a block or `updater rollback` finds the same members. This is part of t
 never rename.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import takewhile
 from typing import Any, Literal
@@ -465,6 +465,16 @@ class Rollout(Stored):
     def has_canary_deployment(self) -> bool:
         return self.canary is not None and self.canary.partition is None
 
+    def with_diffs(self, change: Callable[[ImageDiff], ImageDiff | None]) -> "Rollout":
+        if not any(each.diff for each in self.changes.values()):
+            return self
+        return self.replace(
+            changes={
+                name: each.replace(diff=each.diff and change(each.diff))
+                for name, each in self.changes.items()
+            }
+        )
+
     def has_set_partition_of(self, workload: Workload) -> bool:
         partition = self.canary and self.canary.partition
         return partition is not None and partition == workload.strategy.partition
@@ -538,6 +548,18 @@ class UpdateSet(Stored):
         """Whether a member is on its way to the release, or the next one is about to be."""
         is_moving = any(each.is_advancing for each in self.rollouts())
         return not self.failure and (is_moving or (self.keeps_slot and self.began is not None))
+
+    @property
+    def has_diff_lines(self) -> bool:
+        return any(one.diff and one.diff.lines for each in self.rollouts() for one in each.changes.values())
+
+    def without_diff_lines(self) -> "UpdateSet":
+        def shortened(batch: Batch) -> Batch:
+            return batch.replace(
+                members=tuple(each.with_diffs(lambda diff: diff.replace(lines=())) for each in batch.members)
+            )
+
+        return self.replace(batches={number: shortened(each) for number, each in self.batches.items()})
 
     def with_batch(self, number: str, batch: Batch | None) -> "UpdateSet":
         """A batch without members is removed."""

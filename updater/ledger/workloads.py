@@ -61,6 +61,12 @@ class Workloads:
     def put(self, entry: Entry) -> None:
         shard, name = self.shard_of(entry.key), entry_name(entry.key)
         name = DELETED + name if entry.deleted_at else name
+        if (
+            shard.is_crowded
+            and entry.has_diffs
+            and not ((stored := self.find(entry.key)) and stored.has_diffs)
+        ):
+            entry = entry.without_diffs()
         if shard.put(name, entry.encode()):
             self._index(name, entry)
             self.make_room(shard)
@@ -122,8 +128,7 @@ class Workloads:
                 return
             for name in _entries_in(shard):
                 entry = Entry.model_validate_json(shard.values[name])
-                offered = {container: each.replace(diff=None) for container, each in entry.offered.items()}
-                shard.put(name, entry.replace(offered=offered).with_latest(entry.history, limit).encode())
+                shard.put(name, entry.without_diffs().with_latest(entry.history, limit).encode())
 
     def _deleted_in(self, shard: Shard) -> list[str]:
         """The oldest first."""

@@ -7,8 +7,8 @@ from updater.model.holds import HOLDS, USUAL_CODE, Hold, HoldReason, HoldRule
 from updater.model.image import ImageRef
 
 NO_TRIGGER = "no trigger is open"
-UNORDERED_BUILDS = "UnorderedBuilds"
-"""The code of a `Skipped` that the next push may end."""
+# The codes of a `Skipped` that the next push may end.
+UNORDERED_BUILDS, COMMIT_TAG = "UnorderedBuilds", "CommitTag"
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +109,7 @@ def ignoring_window(outcome: Outcome) -> Outcome:
 def has_nothing_newer(outcome: Outcome) -> bool:
     """Whether the source has looked, and offers nothing for now."""
     return isinstance(outcome, NoNewVersion) or (
-        isinstance(outcome, Skipped) and outcome.code == UNORDERED_BUILDS
+        isinstance(outcome, Skipped) and outcome.code in {UNORDERED_BUILDS, COMMIT_TAG}
     )
 
 

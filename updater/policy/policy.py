@@ -24,7 +24,7 @@ from updater.model.workload import (
 from updater.policy.remote_wave import RemoteWave
 from updater.policy.selection import Globs, Selection
 from updater.policy.team_settings import is_true, team_settings
-from updater.sources.getter import VersionGetter
+from updater.sources.getter import MovedImage, VersionGetter
 from updater.sources.limits import Limits
 from updater.sources.narrowed import NarrowedGetter, build_version, release_version
 from updater.trust.validator import Validator
@@ -62,9 +62,17 @@ class ReleaseSource:
             return self
         return replace(self, getter=NarrowedGetter(self.getter, limits, version, self.version_of))
 
+    def for_group(self, limits: tuple[Limits, ...]) -> Self:
+        """It offers all that a group may move the container to, and not only what it would take alone."""
+        return replace(self, getter=NarrowedGetter(self.getter, limits, is_for_group=True))
+
     def locate(self, running: ImageRef) -> ImageRef:
         """The running image, in the repository where its updates are looked for."""
-        return replace(running, repository=self.base_image) if self.base_image else running
+        if not self.base_image:
+            return running
+        if self.orders_by_build_time and ImageRef(self.base_image).full_repository != running.full_repository:
+            return MovedImage(self.base_image, running.tag, running.digest, running.repository)
+        return replace(running, repository=self.base_image)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.model.time import system_clock
+from updater.registry.errors import UnreadableError
 from updater.registry.manifest import Build
 from updater.registry.repository import Repository
 from updater.registry.tags import TagList, unpack
@@ -43,6 +44,8 @@ class BuildTime(NamedTuple):
 class _Refusal(NamedTuple):
     since: float
     retry_at: float
+    answer: str
+    """Empty if a part of the image is missing."""
 
 
 # By the repository's name, so that it outlasts a reload and a new password. A caller is told only of
@@ -67,10 +70,13 @@ async def forget_unlisted(repository: Repository, listed: TagList) -> None:
 async def running_build_time(
     repository: Repository, image: ImageRef, *, tag_may_move: bool
 ) -> BuildTime | None:
-    """It is kept apart from the tags, since a registry may delete an image that still runs."""
+    """It is kept apart from the tags, since a registry may delete an image that still runs.
+
+    Another login may have fetched it, so call this only for one that has listed the repository.
+    """
     key = repository.name, (reference := image.digest or image.effective_tag or "")
     is_due = key not in _running or (tag_may_move and not image.digest)
-    if is_due and (build := await repository.build(reference)):
+    if is_due and (build := await repository.read_build(reference)):
         known, found = _running.get(key), BuildTime.of(build)
         _running[key] = known if known and known.digest == found.digest else found
     return _running.get(key)
@@ -85,12 +91,16 @@ async def build_times(repository: Repository, tags: Collection[str]) -> Mapping[
     failures: list[CheckError] = []
 
     async def look_up(tag: str) -> None:
-        if build := await repository.with_own_caches().build(tag):
-            known[tag] = BuildTime.of(build)
-        else:
-            # It may be half pushed, or refused for good, so the pause grows with the time that it has failed.
-            since = refused[tag].since if tag in refused else now
-            refused[tag] = _Refusal(since, now + min(now - since, _MAX_SECONDS_TO_RETRY))
+        answer = ""
+        try:
+            if build := await repository.with_own_caches().read_build(tag):
+                known[tag] = BuildTime.of(build)
+                return
+        except UnreadableError as error:
+            answer = str(error)
+        # It may be half pushed, or refused for good, so the pause grows with the time that it has failed.
+        since = refused[tag].since if tag in refused else now
+        refused[tag] = _Refusal(since, now + min(now - since, _MAX_SECONDS_TO_RETRY), answer)
 
     async def work() -> None:
         while due and not failures:
@@ -105,6 +115,12 @@ async def build_times(repository: Repository, tags: Collection[str]) -> Mapping[
     if failures:
         raise failures[0]
     return {tag: known.get(tag) for tag in tags}
+
+
+def refusals(repository: Repository, builds: Mapping[str, BuildTime | None]) -> dict[str, str]:
+    """The registry's answer for each of these tags that it has refused."""
+    refused = _refused.get(repository, {}).items()
+    return {tag: each.answer for tag, each in refused if each.answer and tag in builds and not builds[tag]}
 
 
 def _remember(name: str, tags: dict[str, BuildTime]) -> None:

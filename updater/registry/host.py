@@ -25,6 +25,8 @@ class RetryBudget:
     """The seconds that one reconcile may still spend waiting on `Retry-After`, over all its requests."""
 
     seconds: float = 30
+    is_optional: bool = False
+    """No decision needs these requests, so a 429 to one of them pauses only its like."""
 
 
 retry_budget: ContextVar[RetryBudget] = ContextVar("retry_budget")
@@ -84,8 +86,9 @@ class Host:
                 raise _PausedError(target)
 
         budget, limiting = retry_budget.get(RetryBudget()), url
+        paused_as = (account, "optional") if budget.is_optional else account
         for attempt in range(1, _ATTEMPTS + 1):
-            pause = self._pause(limiting, account)
+            pause = max(self._pause(limiting, account), self._pause(limiting, paused_as))
             if pause > budget.seconds or (optional and not same_origin(limiting, url)):
                 break
             if pause > 0:
@@ -115,7 +118,7 @@ class Host:
             limiting = response.url
             delay = retry_after(response.headers.get("Retry-After"), backoff(attempt))
             self._paused_until = {key: end for key, end in self._paused_until.items() if end > monotonic()}
-            self._paused_until[server_of(limiting), account] = monotonic() + min(delay, _MAX_PAUSE)
+            self._paused_until[server_of(limiting), paused_as] = monotonic() + min(delay, _MAX_PAUSE)
         name = self.name if same_origin(limiting, self.origin) else f"{server_of(limiting)}, for {self.name},"
         kind = CheckError if same_origin(limiting, url) else RedirectTargetError
         raise kind(f"{name} is limiting our requests (429 Too Many Requests)")

@@ -111,9 +111,14 @@ class Repository:
 
     @contextlib.asynccontextmanager
     async def packed_tags(self) -> AsyncIterator[TagList]:
-        """For a caller that waits its turn before it reads the tags: only then need it unpack them."""
-        tags = await self._tag_list()
-        async with self.reserve_memory() as reservation:
+        """The origin's, for a caller that waits its turn before it reads them: only then need it unpack them."""
+        try:
+            tags = await self.origin._tag_list()  # noqa: SLF001 - the same class
+        except CheckError as error:
+            if self.upstream is None:
+                raise
+            raise type(error)(f"{error}; by `mirrors`, that is the upstream of {self.name}") from None
+        async with self.origin.reserve_memory() as reservation:
             reservation.resize(tags.size)
             yield tags
 
@@ -234,7 +239,14 @@ class Repository:
         return build.created if (build := await self.build(reference)) else None
 
     async def build(self, reference: str) -> Build | None:
-        """Of an index, its first image's. None if the image is gone or can't be read."""
+        """None if the image is gone or can't be read."""
+        try:
+            return await self.read_build(reference)
+        except UnreadableError:
+            return None
+
+    async def read_build(self, reference: str) -> Build | None:
+        """Of an index, its first image's. None if the image is gone."""
 
         async def fetch() -> Build | None:
             outline = top = await self._outline(digest or "")
@@ -247,11 +259,8 @@ class Repository:
             version = top.version or outline.version or found.version
             return replace(found, digest=digest or "", version=version[:MAX_VERSION_LENGTH])
 
-        try:
-            digest = await self._digest_of(reference)
-            return await self.remembered(("build", digest), fetch) if digest else None
-        except UnreadableError:
-            return None
+        digest = await self._digest_of(reference)
+        return await self.remembered(("build", digest), fetch) if digest else None
 
     async def _outline(self, digest: str) -> _Outline | None:
         manifest = await self.manifest(digest)

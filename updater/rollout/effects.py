@@ -1,6 +1,6 @@
 """Carries out the effects of a step: the holds on a workload, and the verdict on a release."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -168,11 +168,20 @@ class Effects:
         if tool:
             redeployed[change.digest] = redeploy
         state.set_holds(redeployed=dict(list(redeployed.items())[-_MAX_REMEMBERED:]))
-        if tool and _is_downgrade(change, running):
+        if tool and _is_downgrade(change, running, self._earlier_builds(rollout, change)):
             event = Event("Held", describe_redeploy(redeploy, ImageRef.parse(change.image).tag), "Redeployed")
             undone = rollout.replace(changes={container: change.replace(previous=running)})
             [record] = describe(event, undone, state.workload)
             self.recorder.emit(state, replace(record, hold="reverted", redeployed_by=tool, trigger=None))
+
+    def _earlier_builds(self, rollout: Rollout, change: Change) -> Collection[str] | None:
+        """Where tags have no order, those that were seen before ours stand in for the lower versions."""
+        policy, ours = self.policies.of(rollout), self.releases.get(rollout.policy, change.digest)
+        if not (policy and policy.source.orders_by_build_time and ours):
+            return None
+        return {
+            each.tag for each in self.releases.of(rollout.policy, ours.repository) if each.seen < ours.seen
+        }
 
 
 def note_awaited_images(states: Mapping[Key, WorkloadState], update: UpdateSet) -> None:
@@ -218,7 +227,7 @@ def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
     state.set_holds(faults=dict.fromkeys(rollout.digests, Fault(cause=cause, kept=kept)))
 
 
-def _is_downgrade(change: Change, running: str) -> bool:
+def _is_downgrade(change: Change, running: str, earlier_builds: Collection[str] | None) -> bool:
     """A pipeline that deploys the same version, a newer one or another image has taken nothing back."""
     try:
         ours, theirs = ImageRef.parse(change.image), ImageRef.parse(running)
@@ -226,5 +235,7 @@ def _is_downgrade(change: Change, running: str) -> bool:
         return False
     if running == change.previous and (theirs.digest or not change.keeps_tag):
         return True
+    if earlier_builds is not None:
+        return ours.path == theirs.path and theirs.tag != ours.tag and theirs.tag in earlier_builds
     old, new = parse_version(theirs.tag or ""), parse_version(ours.tag or "")
     return bool(ours.path == theirs.path and old and new and old.rank < new.rank)

@@ -65,6 +65,7 @@ class Recorder:
             state.saved = state.entry
 
     def put_set(self, loaded: Loaded, name: str, update: UpdateSet) -> None:
+        update = self.ledger.sets.fitted(name, update)
         before, loaded.sets[name] = loaded.sets.get(name, update), update
         self._put(name, update)
         rollouts = rollouts_by_key(loaded.sets.values())

@@ -195,11 +195,8 @@ def follow_write(rollout: Rollout, seen: Observation) -> Step:
 
 
 def finish(rollout: Rollout, now: datetime) -> Rollout:
-    if any(each.diff for each in rollout.changes.values()):
-        # It stays in the ledger for as long as the release runs, so it keeps only what is read again.
-        rollout = rollout.replace(
-            changes={name: each.replace(diff=None) for name, each in rollout.changes.items()}
-        )
+    # It stays in the ledger for as long as the release runs, and nothing reads its diffs again.
+    rollout = rollout.with_diffs(lambda _diff: None)
     return enter(
         rollout, "done", finished=now, clocks=NO_PROGRESS, canary=None, was_applied=True, sync=NOT_SYNCED
     )

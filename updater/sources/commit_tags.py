@@ -1,20 +1,19 @@
 """Recognises tags that name a commit, and makes the setting that follows them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from updater.model.outcomes import Skipped
+from updater.model.outcomes import COMMIT_TAG, Skipped
 from updater.sources.version import COMMIT, parse_version
 
-COMMIT_TAG = "CommitTag"
-
-# About 4% of seven-character commits have no letter.
-_DIGITS = re.compile(r"(?<![A-Za-z\d.])\d{7,}(?![A-Za-z\d.])")
+# About 4% of seven-character commits have no letter. A date is none.
+_DIGITS = re.compile(r"(?<![A-Za-z\d.])(?!20\d\d(?:0[1-9]|1[0-2])[0-3]\d)\d{7,}(?![A-Za-z\d.])")
+_MIN_LETTERED_FOR_EACH_NUMBER = 3
 
 
 def commit_in(tag: str) -> str:
-    """Empty if it has none, or one that could be a number."""
-    return found[0].removeprefix("g") if (found := COMMIT.search(tag)) else ""
+    """The part that may be a commit. Empty if it has none."""
+    return found[0].removeprefix("g") if (found := COMMIT.search(tag) or _DIGITS.search(tag)) else ""
 
 
 def commit_pattern(tag: str) -> str:
@@ -30,17 +29,24 @@ def is_commit_tag(tag: str) -> bool:
     return parse_version(tag) is None and bool(commit_pattern(tag))
 
 
-def has_other_commits(tag: str, listed: Iterable[str]) -> bool:
-    """Whether another tag differs from it only in the commit. Only that can show digits alone to be one."""
-    if not (pattern := commit_pattern(tag)):
-        return False
-    return any(each != tag and commit_in(each) for each in filter(re.compile(pattern).fullmatch, listed))
+def alike(tag: str, listed: Iterable[str]) -> list[str]:
+    """The other tags that differ from it only in what may be a commit."""
+    pattern = commit_pattern(tag)
+    return [each for each in filter(re.compile(pattern).fullmatch, listed) if each != tag] if pattern else []
+
+
+def are_commits(tag: str, others: Collection[str]) -> bool:
+    """Digits alone may be a build's number, and CI may push that beside its commit. Few commits have no letter."""
+    lettered = sum(bool(COMMIT.search(each)) for each in others)
+    if COMMIT.search(tag) or lettered == len(others):
+        return lettered > 0
+    return lettered >= _MIN_LETTERED_FOR_EACH_NUMBER * (len(others) - lettered + 1)
 
 
 def is_version_a_commit(tag: str) -> bool:
     """Whether what reads as its version has the form of a commit, as in `main-1234567`."""
     version, digits = parse_version(tag), _DIGITS.search(tag)
-    return bool(version and digits and version.text == digits[0] and not commit_in(tag))
+    return bool(version and digits and version.text == digits[0] and not COMMIT.search(tag))
 
 
 def setting_for(tag: str) -> str:

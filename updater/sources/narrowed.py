@@ -7,7 +7,7 @@ from updater.model.image import ImageRef
 from updater.model.outcomes import Held, Skipped
 from updater.registry.repository import Repositories
 from updater.sources.commit_tags import commit_in
-from updater.sources.getter import Offer, VersionGetter
+from updater.sources.getter import GroupOffer, Offer, VersionGetter
 from updater.sources.limits import Limits
 from updater.sources.registry_tags import RegistryGetter
 from updater.sources.version import parse_version
@@ -32,18 +32,28 @@ class NarrowedGetter:
     limits: tuple[Limits, ...] = ()
     version: str | None = None
     version_of: Callable[[str], str] = release_version
+    is_for_group: bool = False
 
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped | Held:
         # The registry source offers only its best few, so it must know the limits itself.
-        getter = self.getter.within(self.limits) if isinstance(self.getter, RegistryGetter) else self.getter
+        getter = self.getter
+        if isinstance(getter, RegistryGetter):
+            getter = getter.within(self.limits, is_for_group=self.is_for_group or self.version is not None)
         offer = await getter.offer(current, repositories)
         if not isinstance(offer, Offer):
             return offer
-        excluded = {tag: why for tag in offer.tags if (why := self._why_excluded(tag, current.effective_tag))}
-        notes = [*[f"{tag} {why}" for tag, why in excluded.items()][:1], offer.note]
-        allowed = (tag for tag in offer.tags if tag not in excluded)
-        tags = tuple(tag for tag in allowed if self.version in {None, self.version_of(tag)})
-        return Offer(tags, "; ".join(filter(None, notes)))
+        running, unordered = current.effective_tag, offer.unordered if isinstance(offer, GroupOffer) else ()
+        excluded = {
+            tag: why for tag in (*offer.tags, *unordered) if (why := self._why_excluded(tag, running))
+        }
+        note = "; ".join(filter(None, [*[f"{tag} {why}" for tag, why in excluded.items()][:1], offer.note]))
+        tags, unordered = (
+            tuple(tag for tag in each if tag not in excluded) for each in (offer.tags, unordered)
+        )
+        if self.version is None:
+            return GroupOffer(tags, note, unordered) if unordered else Offer(tags, note)
+        tags += unordered if self.version != self.version_of(running or "") else ()
+        return Offer(tuple(tag for tag in tags if self.version_of(tag) == self.version), note)
 
     def _why_excluded(self, tag: str, running_tag: str | None) -> str:
         if not self.limits or tag == running_tag:

@@ -1,17 +1,20 @@
-"""`scheme: newest`: orders tags by when their images were built. Where the dates don't tell, it says so. No I/O."""
+"""`scheme: newest`: orders tags by when their images were built. Where the dates don't tell, it says so."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from updater.model.errors import CheckError
+from updater.model.image import ImageRef
 from updater.model.outcomes import UNORDERED_BUILDS, Skipped
 from updater.model.patterns import Pattern
 from updater.model.time import format_instant
-from updater.registry.build_times import BuildTime
-from updater.registry.errors import UnlistableError
+from updater.registry.build_times import BuildTime, running_build_time
+from updater.registry.errors import UnlistableError, UnreadableError
+from updater.registry.repository import Repositories
 from updater.sources.abandoned import MAX_CANDIDATES
-from updater.sources.getter import Offer
+from updater.sources.getter import GroupOffer, MovedImage, Offer
 from updater.sources.version import is_attachment
 
 MAX_DATED_TAGS = 5000
@@ -20,6 +23,7 @@ MAX_DATED_TAGS = 5000
 @dataclass(frozen=True, slots=True)
 class NewestRules:
     pattern: Pattern
+    is_for_group: bool = False
 
     def matching(self, repository: str, tags: list[str]) -> list[str]:
         """Raises CheckError."""
@@ -30,6 +34,70 @@ class NewestRules:
                 f"{MAX_DATED_TAGS:,}; narrow `pattern`, or have the registry delete old tags"
             )
         return found
+
+    def choose(
+        self,
+        running_tag: str | None,
+        running: BuildTime,
+        builds: Mapping[str, BuildTime | None],
+        *,
+        is_floating: bool = False,
+    ) -> Offer | Skipped:
+        """The builds after the running one, the latest first. For a floating tag, also the one that it names."""
+        own = builds.get(running_tag or "")
+        # A pin to one platform has another digest than its tag's index.
+        same = {running.digest, own.digest if own and own.created == running.created else running.digest}
+        by_date, doubts = _from_date(running, builds, running_tag)
+        twins = [
+            tag
+            for digest in (() if is_floating else same)
+            for tag in by_date.get(running.created, {}).pop(digest, ())
+        ]
+        if by_date.get(running.created):
+            by_date[running.created].setdefault(running.digest, [])
+        groups = [
+            (date, list(by_date[date].values()))
+            for date in sorted(filter(None, by_date), reverse=True)
+            if by_date[date]
+        ]
+        ordered = [each[0] for _, each in groups if len(each) == 1][:MAX_CANDIDATES]
+        doubt = "".join(doubts[:1]) + f", and {len(doubts) - 1:,} more can't be ordered either" * bool(
+            doubts[1:]
+        )
+        if self.is_for_group:
+            tied = [tag for _, each in groups if len(each) > 1 for tags in each for tag in tags]
+            others = tuple(tag for tag in (*tied, *twins) if tag != running_tag)
+            return GroupOffer(tuple(tag for tags in ordered for tag in tags), doubt, others)
+        if not groups:
+            return unordered(f"no dated build is newer, and {doubt}") if doubt else Offer()
+        if len(groups[0][1]) > 1:
+            return _tie(*groups[0])
+        return Offer(tuple(tags[0] for tags in ordered), doubt)
+
+
+def _from_date(
+    running: BuildTime, builds: Mapping[str, BuildTime | None], running_tag: str | None
+) -> tuple[dict[datetime | None, dict[int, list[str]]], list[str]]:
+    """The tags that are no earlier than the running build, by date and digest; and why others have no date."""
+    by_date: dict[datetime | None, dict[int, list[str]]] = defaultdict(dict)
+    doubts = []
+    # Of several tags on one build, the longest says most: the commit, and not the branch.
+    for tag in sorted(builds, key=lambda each: (each != running_tag, -len(each), each)):
+        if (build := builds[tag]) and not build.is_image:
+            continue
+        if why := why_undated(build):
+            doubts.append(f"{tag} {why}")
+        elif build and build.created and running.created and build.created >= running.created:
+            by_date[build.created].setdefault(build.digest, []).append(tag)
+    return by_date, doubts
+
+
+def _tie(date: datetime, builds: list[list[str]]) -> Skipped:
+    first, *others = sorted(tags[0] if tags else "the running image" for tags in builds)
+    names = f"{first} and " + (f"{len(others):,} others" if others[1:] else others[0])
+    return unordered(
+        f"{names} have the same build date, {format_instant(date)}, so none is known to be the newest"
+    )
 
 
 def why_undated(build: BuildTime | None) -> str:
@@ -45,39 +113,23 @@ def unordered(reason: str) -> Skipped:
     return Skipped(reason, code=UNORDERED_BUILDS)
 
 
-def choose(
-    running_tag: str | None,
-    running: BuildTime,
-    builds: Mapping[str, BuildTime | None],
-    *,
-    is_floating: bool = False,
-) -> Offer | Skipped:
-    """The builds after the running one, the latest first. For a floating tag, also the one that it names."""
-    own = builds.get(running_tag or "")
-    # A pin to one platform has another digest than its tag's index.
-    same = {running.digest, own.digest if own and own.created == running.created else None}
-    later: dict[datetime, dict[int, str]] = defaultdict(dict)
-    doubts: list[str] = []
-    # Of several tags on one build, the longest says most: the commit, and not the branch.
-    for tag in sorted(builds, key=lambda each: (each == running_tag, len(each), each)):
-        if (build := builds[tag]) and (not build.is_image or (build.digest in same and not is_floating)):
-            continue
-        if why := why_undated(build):
-            doubts.append(f"{tag} {why}")
-        elif build and build.created and running.created and build.created >= running.created:
-            later[build.created][build.digest] = tag
-    if running.created in later:
-        later[running.created].setdefault(running.digest, "the running image")
-    doubt = "".join(doubts[-1:]) + f", and {len(doubts) - 1:,} more can't be ordered either" * bool(
-        doubts[1:]
-    )
-    dates = sorted(later, reverse=True)
-    if not dates:
-        return unordered(f"no dated build is newer, and {doubt}") if doubt else Offer()
-    if len(tied := sorted(later[dates[0]].values())) > 1:
-        names = f"{tied[0]} and " + (f"{len(tied) - 1:,} others" if tied[2:] else tied[1])
-        return unordered(
-            f"{names} have the same build date, {format_instant(dates[0])}, so none is known to be the newest"
+async def running_build(
+    current: ImageRef, repositories: Repositories, *, tag_may_move: bool
+) -> BuildTime | None:
+    """None if the registry no longer has it. Raises CheckError."""
+    try:
+        if isinstance(current, MovedImage) and not current.digest:
+            # Its tag may name another build in the new repository.
+            return await _build_before_move(current, repositories)
+        repository = await repositories(current.repository)
+        found = await running_build_time(repository, current, tag_may_move=tag_may_move)
+        return found or (
+            await _build_before_move(current, repositories) if isinstance(current, MovedImage) else None
         )
-    tags = [tag for date in dates if len(later[date]) == 1 for tag in later[date].values()]
-    return Offer(tuple(tags[:MAX_CANDIDATES]), doubt)
+    except UnreadableError as error:
+        raise CheckError(f"the running image's build date can't be read: {error}") from None
+
+
+async def _build_before_move(image: MovedImage, repositories: Repositories) -> BuildTime | None:
+    build = await (await repositories(image.runs_from)).read_build(image.digest or image.effective_tag or "")
+    return BuildTime.of(build) if build else None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,17 +11,18 @@ from typing import Literal, Self, TypeVar, get_args
 
 from cachetools import LRUCache
 
+from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.model.outcomes import Skipped
 from updater.model.patterns import Pattern
 from updater.model.ranges import Range
-from updater.registry.build_times import BuildTime, build_times, forget_unlisted, running_build_time
+from updater.registry.build_times import build_times, forget_unlisted, refusals
 from updater.registry.repository import Repositories, Repository
 from updater.sources import commit_tags
 from updater.sources.abandoned import MAX_CANDIDATES, series_after_leaps, without_abandoned
-from updater.sources.getter import Offer
+from updater.sources.getter import Offer, every_tag
 from updater.sources.limits import Allow, Limits
-from updater.sources.newest import NewestRules, choose, unordered, why_undated
+from updater.sources.newest import NewestRules, running_build, unordered, why_undated
 from updater.sources.semver_rules import HelmRules, SemverRules
 from updater.sources.tag_rules import TagRules
 
@@ -37,7 +38,7 @@ _MAX_REMEMBERED_TAGS = 20_000
 # A thread for each of a thousand UpdatePolicies would take too much memory.
 _TEAMS = ThreadPoolExecutor(max_workers=4, thread_name_prefix="team-tags")
 _TEAM_PATTERN_SECONDS = 0.1
-_BYTES_PER_BUILD_TIME = 120
+_BYTES_PER_TAG = 80
 
 
 class RegistryGetter:
@@ -82,22 +83,19 @@ class RegistryGetter:
             return self
         return self._with(HelmRules(rules.limits, rules.pattern))
 
-    def within(self, limits: tuple[Limits, ...]) -> Self:
+    def within(self, limits: tuple[Limits, ...], *, is_for_group: bool = False) -> Self:
         if isinstance(rules := self._rules, NewestRules):
-            return self
+            return self._with(replace(rules, is_for_group=is_for_group))
         return self._with(replace(rules, limits=replace(rules.limits, narrower=limits)))
 
-    def _with(self, rules: TagRules | SemverRules) -> Self:
+    def _with(self, rules: TagRules | SemverRules | NewestRules) -> Self:
         changed = copy.copy(self)
         changed._rules = rules  # noqa: SLF001 - the same class
         return changed
 
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped:
         if isinstance(rules := self._rules, NewestRules):
-            repository = await repositories(current.repository)
-            return await repository.cached(
-                (rules, current), lambda: self._by_build_time(rules, current, repository)
-            )
+            return await self._by_build_time(rules, current, repositories)
         tag = current.effective_tag
         if not tag:
             return Skipped(
@@ -113,7 +111,7 @@ class RegistryGetter:
     async def _by_version(
         self, rules: TagRules | SemverRules, current: ImageRef, running: str, repository: Repository
     ) -> Offer | Skipped:
-        async with repository.origin.packed_tags() as tags:
+        async with repository.packed_tags() as tags:
             key = (rules, running, tags.checksum)
             if (found := self._orderings.get(key)) is None:
                 found = await self._compute(lambda: _choose(rules, running, tags.unpack()), tags.entries)
@@ -127,30 +125,42 @@ class RegistryGetter:
         return await without_abandoned(offer, series, running, current.digest or running, repository)
 
     async def _by_build_time(
-        self, rules: NewestRules, current: ImageRef, repository: Repository
+        self, rules: NewestRules, current: ImageRef, repositories: Repositories
     ) -> Offer | Skipped:
-        """The running image comes first: without its date, no other is worth looking up."""
-        origin, tag = repository.origin, current.effective_tag
+        repository, tag = await repositories(current.repository), current.effective_tag
+        origin = repository.origin
 
-        async def look_up() -> Mapping[str, BuildTime | None]:
-            async with origin.packed_tags() as tags:
-                matching = await self._compute(
-                    lambda: rules.matching(origin.name, tags.unpack()), tags.entries
-                )
+        async def list_matching() -> list[str]:
+            async with repository.packed_tags() as tags:
                 await forget_unlisted(origin, tags)
-            return await build_times(origin, matching)
+                return await self._compute(lambda: rules.matching(origin.name, tags.unpack()), tags.entries)
 
+        matching = await repository.cached(("matching", rules.pattern), list_matching, _size_of_tags)
         # A tag such as `latest` names each build in turn, and would always pass for the newest.
         is_floating = not current.digest and not await self._compute(
             lambda: rules.pattern.matches([tag or ""]), 1
         )
-        running = await running_build_time(repository, current, tag_may_move=is_floating)
+        running = await running_build(current, repositories, tag_may_move=is_floating)
         if (why := why_undated(running)) or running is None:
             return unordered(f"the running image {why}, so no build is known to be newer")
-        builds = await origin.cached(rules, look_up, lambda found: _BYTES_PER_BUILD_TIME * len(found))
-        if not builds:
+        if not matching:
             return unordered(f"no tag of {origin.name} matches the pattern")
-        return await self._compute(lambda: choose(tag, running, builds, is_floating=is_floating), len(builds))
+
+        async def choose() -> Offer | Skipped:
+            builds = await origin.cached(
+                ("built", rules.pattern), lambda: build_times(origin, matching), _size_of_tags
+            )
+            found = await self._compute(
+                lambda: rules.choose(tag, running, builds, is_floating=is_floating), len(builds)
+            )
+            if not every_tag(found) and (refused := refusals(origin, builds)):
+                first = min(refused)
+                raise CheckError(
+                    f"{first} may be newer, and can't be read: {refused[first]}; delete it, or narrow `pattern`"
+                )
+            return found
+
+        return await repository.cached((rules, tag, running, is_floating), choose)
 
     async def _compute(self, work: Callable[[], T], tag_count: int) -> T:
         """Keeps work that may take long off the event loop."""
@@ -161,10 +171,15 @@ class RegistryGetter:
             return await asyncio.get_running_loop().run_in_executor(thread, work)
 
 
+def _size_of_tags(tags: Sized) -> int:
+    return _BYTES_PER_TAG * len(tags)
+
+
 def _choose(rules: TagRules | SemverRules, running: str, tags: list[str]) -> Offer | Skipped:
     """A commit gives no order, so tags that differ in nothing else need `scheme: newest`."""
-    has_own_order = rules.pattern and rules.pattern.has_groups
-    if has_own_order or not commit_tags.has_other_commits(running, tags):
+    has_own_order = isinstance(rules, HelmRules) or (rules.pattern and rules.pattern.has_groups)
+    alike = [] if has_own_order else commit_tags.alike(running, tags)
+    if not commit_tags.are_commits(running, list(rules.pattern.matches(alike)) if rules.pattern else alike):
         return rules.choose(running, tags)
     if commit_tags.is_version_a_commit(running):
         return commit_tags.skipped_as_commit(running)
