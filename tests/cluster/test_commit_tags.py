@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sources.test_newest import day
-from tests.support.scene import tagged
+from tests.support.scene import closed, tagged
 from updater.model.image import ImageRef
 
 NEWEST = {"registry": {"scheme": "newest", "pattern": r"(1\.0\.0|main)-[0-9a-f]{7}"}}
@@ -76,6 +76,53 @@ async def test_a_group_goes_on_when_the_build_cache_left_a_member_as_it_was(scen
         ("api", "main-0000001"),
         ("web", "main-0000001"),
     ]
+
+
+async def test_members_on_different_commits_stay_there_if_no_date_says_which_is_later(scene):
+    for name, tag, other in (
+        ("api", "main-aaaaaaa", "main-ccccccc"),
+        ("web", "main-ccccccc", "main-aaaaaaa"),
+    ):
+        await running(scene, name, tag)
+        scene.kubectl("label", f"deployment/{name}", "part-of=shop")
+        scene.release(name, other, created=day(1))
+    scene.configure(source=NEWEST, group={"by": "part-of"})
+
+    records = (await scene.once()).records()
+
+    assert [(each["outcome"], "runs different versions" in each["reason"]) for each in records] == [
+        ("Skipped", True)
+    ] * 2
+
+
+async def test_a_later_step_without_a_date_of_its_own_follows_after_a_pause(scene):
+    for name in ("api", "web"):
+        await running(scene, name, "main-aaaaaaa")
+        scene.kubectl("label", f"deployment/{name}", "part-of=shop")
+    scene.release("api", "main-bbbbbbb", created=day(1))
+    scene.release("web", "main-bbbbbbb", created=day(2))
+    settings = {"source": NEWEST, "group": {"by": "part-of", "order": ["web", "api"]}}
+    scene.configure(**settings)
+    assert [each["name"] for each in (await scene.once()).records("Updated")] == ["web"]
+    scene.configure(**settings, maintenance=closed())
+    await scene.settled("Deployment", "web")
+    assert (await scene.once()).records("RolledOut", name="web")
+    scene.configure(**settings)
+
+    assert (await scene.once()).records("Updated", name="api", next_version="main-bbbbbbb")
+
+
+async def test_one_image_under_several_commits_does_not_choose_the_groups_commit(scene):
+    for name in ("api", "web"):
+        await running(scene, name, "main-aaaaaaa")
+        scene.kubectl("label", f"deployment/{name}", "part-of=shop")
+    api = scene.release("api", None, created=day(2))
+    for number, tag in enumerate(("main-bbbbbbb", "main-ccccccc", "main-ddddddd"), 2):
+        scene.box.registry.tag(api, tag)
+        scene.release("web", tag, created=day(number))
+    scene.configure(source=NEWEST, group={"by": "part-of"})
+
+    assert [each["next_version"] for each in (await scene.once()).records("Updated")] == ["main-ddddddd"] * 2
 
 
 async def pinned(scene, name):

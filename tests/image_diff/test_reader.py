@@ -223,6 +223,15 @@ async def test_a_rate_limit_on_its_own_requests_pauses_no_decision(site, pair):
     )
 
 
+async def test_no_decision_gets_the_failure_of_one_of_its_requests(site, pair):
+    old = through(site.front, ImageRef(pair[0].repository, pair[0].tag))
+    site.front.hook = only(old.tag, always(429))
+    assert (await diff(site, old, pair[1])).is_incomplete
+
+    site.front.hook = None
+    assert await (await site.client.for_workload(None)(old.repository)).resolve(old.tag) == pair[0].digest
+
+
 async def test_many_scans_hide_no_sbom_and_the_running_image_may_be_attested_last(site, pair):
     (old, new), sigstore = pair, Sigstore()
     root = sigstore.write_root(site.registry.directory / f"{old.digest[7:]}.json")

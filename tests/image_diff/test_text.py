@@ -76,9 +76,19 @@ def test_a_link_has_nothing_that_markup_reads(rest, revision):
     ("arguments", "shown"),
     [
         (["/web", "--port=8080", "-v"], "/web --port=8080 -v"),
-        (["/web", "--url=https://s3cret-value.example.com"], "/web --url='https://<env:TENANT>.example.com'"),
+        (["/web", "--url=https://s3cret-value.example.com"], "/web --url=https://<env:TENANT>.example.com"),
         (["sh", "-c", "PIN=1234 A='b c' exec /web"], "sh -c PIN=… A=… exec /web"),
-        (["/web", "--dsn=it's a secret"], "/web --dsn='<env:DSN>'"),
+        (["/web", "--dsn=it's a secret"], "/web --dsn=<env:DSN>"),
+        (["/web", "--password", "-two words", "-v"], "/web --password … -v"),
+        (["/web", "--passphrase", "abc", "--passphrase=abc"], "/web --<env:LOGIN> … --<env:LOGIN>=…"),
+        (
+            ["sh", "-c", "/web --passphrase abc -H 'X-Api-Key: abc'"],
+            "sh -c /web --<env:LOGIN> … -H 'X-Api-Key: …",
+        ),
+        (
+            ["/web", "root:abc@tcp(db)/shop", "Authorization: Basic YQ=="],
+            "/web tcp(db)/shop Authorization: Basic …",
+        ),
         (["env", "PHRASE=two words", "/web"], "env PHRASE=… /web"),
         (["/web", "--db-password", "abc", "--api-key=abc", "-v"], "/web --db-password … --api-key=… -v"),
         (["/web", "postgres://me:abc@db/shop"], "/web postgres://db/shop"),
@@ -87,7 +97,10 @@ def test_a_link_has_nothing_that_markup_reads(rest, revision):
 )
 def test_a_command_shows_no_value_of_the_environment_and_no_password(arguments, shown):
     config = {
-        "config": {"Env": ["TENANT=s3cret-value", "DEBUG=1", "DSN=it's a secret"], "Entrypoint": arguments}
+        "config": {
+            "Env": ["TENANT=s3cret-value", "DEBUG=1", "LOGIN=passphrase", "DSN=it's a secret"],
+            "Entrypoint": arguments,
+        }
     }
     assert facts_in(Manifest(), Manifest(), json.dumps(config).encode()).entrypoint.shown == shown
 

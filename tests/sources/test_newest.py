@@ -276,7 +276,10 @@ async def test_under_base_image_the_running_date_is_that_of_the_image_that_runs(
     assert isinstance(await poll(site, running, source), NoNewVersion)
 
     new = site.push("main-ccccccc", created=day(6))
-    assert (await poll(site, running, source)).image == through(site.front, new)
+    for each in (source, source.narrowed((), "ccccccc")):
+        assert (await poll(site, running, each)).image == through(site.front, new)
+    finder = ReleaseFinder(source.for_group(()), through(site.front, running), site.client.for_workload(None))
+    assert await finder.why_withdrawn(through(site.front, new), passed_previous_wave=False) == ""
 
 
 async def test_a_refusal_of_the_running_image_is_a_failure_with_the_registrys_answer(site):

@@ -185,7 +185,8 @@ class Groups:
         has_candidate = any(each.decided.decision.verified for each in members)
         if not begun and not has_candidate and len({each.version for each in members}) <= 1:
             return plan
-        version, decisions = await self._best(members, begun[:1] or await self._common_versions(members))
+        versions = begun[:1] or await self._common_versions(members, _last_agreed(plan.name, sets))
+        version, decisions = await self._best(members, versions)
         waiting = [each for each in members if decisions and not each.has(version, decisions[each])]
         for each in members:
             alone = each.decided.decision
@@ -220,8 +221,8 @@ class Groups:
             return decided.decision
         return await self.decisions.decide(decided.state, decided.policy, decided.containers, version)
 
-    async def _common_versions(self, members: Sequence[GroupMember]) -> list[str]:
-        """The best first."""
+    async def _common_versions(self, members: Sequence[GroupMember], last_agreed: str) -> list[str]:
+        """The best first. That one member runs a version doesn't show it to be the later one."""
         newer, allowed = [], []
         for member in members:
             workload, source = member.decided.state.workload, member.decided.policy.source
@@ -232,8 +233,9 @@ class Groups:
         # By build date, a member may be unable to order some. The one that orders the most gives the order.
         if any(each.decided.policy.source.orders_by_build_time for each in members):
             newer.sort(key=len, reverse=True)
-        wanted = dict.fromkeys(chain(*newer, (each.version for each in members)))
-        common = [each for each in wanted if all(each in own for own in allowed)]
+        own = {each.version for each in members}
+        wanted = dict.fromkeys(chain(*newer, own & {last_agreed} if len(own) > 1 else own))
+        common = [each for each in wanted if all(each in one for one in allowed)]
         return list(dict.fromkeys([*common[:_MAX_VERSIONS], *common[-1:]]))
 
     def _member(self, decided: Decided) -> GroupMember | None:
@@ -244,6 +246,11 @@ class Groups:
         except ValueError:
             return None
         return GroupMember(decided, main, image, policy.group.step_of(state.workload) if policy.group else 0)
+
+
+def _last_agreed(group: str, sets: Collection[UpdateSet]) -> str:
+    begun = ((began, each.versions.get(group)) for each in sets if (began := each.began) and not each.failure)
+    return max(((began, version) for began, version in begun if version), default=(None, ""))[1]
 
 
 def _tries_older(outcome: Outcome) -> bool:

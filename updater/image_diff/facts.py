@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,8 +28,12 @@ _MAX_ENTRIES_TRIED = 4
 _MIN_HIDDEN_VALUE = 6
 _SENSITIVE = r"(?i:[\w.-]{0,40}(?:pass|pwd|secret|token|key|auth|credential)[\w.-]{0,40})"
 _VALUE = r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+"""
-_ASSIGNMENT = re.compile(rf"((?<![\w-])\w+=|{_SENSITIVE}=|-{_SENSITIVE}\s+(?!-)|(?i:bearer)\s+){_VALUE}")
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
+# A variable's value may have been part of the flag's name, such as `password`.
+_FLAG = rf"-(?:{_SENSITIVE}|[\w.-]{{0,40}}<env:\w+>[\w.-]{{0,40}})"
+_NAME = rf"(?<![\w-])\w+=|{_SENSITIVE}=|{_FLAG}=|{_SENSITIVE}: +(?i:basic +|bearer +|token +)?"
+_SECRET_IN_A_SCRIPT = re.compile(rf"({_NAME}|{_FLAG}\s+|(?i:bearer)\s+){_VALUE}")
+_SECRET_ARGUMENT = re.compile(rf"(-*(?:{_NAME})).*", re.DOTALL)
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@|(?<![\w.-])[\w.-]+:[^\s/]+@(?!sha256:)")
 
 
 class Command(NamedTuple):
@@ -122,17 +125,18 @@ def _command(given: object, variables: Mapping[str, str]) -> Command:
     text = "\0".join(arguments[:_MAX_ARGUMENTS])
     for value in sorted(variables, key=len, reverse=True):
         text = text.replace(value, f"<env:{variables[value][:40]}>") if len(text) < _MAX_SEARCHED else ""
-    text = " ".join(map(_quoted, shown := text.split("\0"), ["", *shown]))
-    text = _ASSIGNMENT.sub(r"\1…", _LOGIN_IN_URL.sub("", text[: 8 * _MAX_TEXT]))
+    shown = text[: 8 * _MAX_TEXT].split("\0")
+    text = " ".join(map(_without_secrets, shown, ["", *shown]))
     return Command(excerpt(text, _MAX_TEXT), hashlib.sha256(json.dumps(arguments).encode()).digest()[:8])
 
 
-def _quoted(argument: str, previous: str) -> str:
-    """An assignment that is a whole argument ends with it, spaces and all. In a shell's script it doesn't."""
-    found = (
-        None if re.fullmatch("-[a-z]*c", previous) else re.fullmatch(r"([\w.-]+=)(.*)", argument, re.DOTALL)
-    )
-    return found[1] + shlex.quote(found[2]) if found else argument
+def _without_secrets(argument: str, previous: str) -> str:
+    """A value that is a whole argument ends with it, spaces and all. In a shell's script it doesn't."""
+    if re.fullmatch(f"-?{_FLAG}", previous):
+        return "…"
+    if not re.fullmatch("-[a-z]*c", previous) and (found := _SECRET_ARGUMENT.fullmatch(argument)):
+        return f"{found[1]}…"
+    return _SECRET_IN_A_SCRIPT.sub(r"\1…", _LOGIN.sub("", argument))
 
 
 def _mapping(value: object) -> dict[str, Any]:

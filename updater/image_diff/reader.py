@@ -25,8 +25,8 @@ from updater.trust.validator import Validator
 TIMEOUT_SECONDS = 10
 
 _TIMEOUT_AGAIN_SECONDS = 1
-# What timed out goes on in the background, and later polls hardly wait for it.
-_timed_out: TTLCache[tuple[ImageRef, ImageRef], None] = TTLCache(1000, ttl=3600)
+# What timed out goes on in the background, and for a while the polls hardly wait for it.
+_timed_out: TTLCache[tuple[ImageRef, ImageRef], None] = TTLCache(1000, ttl=900)
 _INCOMPLETE = "not all could be compared"
 _SAME_BUILD = "it is the same build as the running image"
 
@@ -97,7 +97,7 @@ class _Comparison:
             async with asyncio.timeout_at(self._deadline):
                 yield
         except TimeoutError:
-            _timed_out[self.running, self.release] = None
+            _timed_out.setdefault((self.running, self.release), None)
             self._problems.append(f"{what} can't be compared: the registry is too slow")
         except CheckError as error:
             self._problems.append(f"{what} can't be compared: {excerpt(str(error))}")

@@ -55,6 +55,10 @@ class SingleFlightCache:
             raise copy.copy(result)
         return cast("T", result)
 
+    def has_value(self, key: Hashable) -> bool:
+        entry = self._entries.get(key)
+        return entry is not None and not entry.task and not entry.failures and entry.expires > monotonic()
+
     def clear(self, only: Callable[[Hashable], bool] = lambda _key: True) -> None:
         self._entries = {
             key: each

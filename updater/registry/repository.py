@@ -17,6 +17,7 @@ from updater.net.http import Response, TooLargeError, server_of
 from updater.net.memory import Reservation, reserve
 from updater.registry.access import Access
 from updater.registry.errors import UnreadableError
+from updater.registry.host import retry_budget
 from updater.registry.manifest import (
     MANIFEST_TYPES,
     MAX_DOCUMENT_BYTES,
@@ -100,7 +101,11 @@ class Repository:
         self, key: Hashable, fetch: Callable[[], Awaitable[T]], size: Callable[[T], int] | None = None
     ) -> Awaitable[T]:
         """Fetches once a poll, for all the workloads that use this repository with these credentials."""
-        return self._cache.get(CacheKey(self, key), fetch, size)
+        shared = CacheKey(self, key)
+        if (budget := retry_budget.get(None)) and budget.is_optional and not self._cache.has_value(shared):
+            # It gives up sooner than a decision would, so no decision may get its failure.
+            shared = CacheKey(self, ("optional", key))
+        return self._cache.get(shared, fetch, size)
 
     def reserve_memory(self) -> contextlib.AbstractAsyncContextManager[Reservation]:
         """For a caller that keeps one answer while it waits for another."""

@@ -57,4 +57,7 @@ def skipped_as_commit(tag: str) -> Skipped:
     reason = (
         f"the running tag {tag} names a commit and no version; to follow its builds, set {setting_for(tag)}"
     )
+    if is_version_a_commit(tag):
+        digits = re.sub(r"\[0-9a-f]", "[0-9]", commit_pattern(tag))
+        reason += f"; if it is a release's number instead, set `pattern: '{digits}'`"
     return Skipped(reason, code=COMMIT_TAG)

@@ -34,6 +34,10 @@ class NarrowedGetter:
     version_of: Callable[[str], str] = release_version
     is_for_group: bool = False
 
+    @property
+    def orders_by_build_time(self) -> bool:
+        return isinstance(self.getter, RegistryGetter) and self.getter.orders_by_build_time
+
     async def offer(self, current: ImageRef, repositories: Repositories) -> Offer | Skipped | Held:
         # The registry source offers only its best few, so it must know the limits itself.
         getter = self.getter

@@ -64,15 +64,15 @@ class NewestRules:
         doubt = "".join(doubts[:1]) + f", and {len(doubts) - 1:,} more can't be ordered either" * bool(
             doubts[1:]
         )
+        offered = tuple(tags[0] for tags in ordered)
         if self.is_for_group:
-            tied = [tag for _, each in groups if len(each) > 1 for tags in each for tag in tags]
-            others = tuple(tag for tag in (*tied, *twins) if tag != running_tag)
-            return GroupOffer(tuple(tag for tags in ordered for tag in tags), doubt, others)
+            every = {*twins, *(tag for _, each in groups for tags in each for tag in tags)}
+            return GroupOffer(offered, doubt, tuple(sorted(every - {*offered, running_tag or ""})))
         if not groups:
             return unordered(f"no dated build is newer, and {doubt}") if doubt else Offer()
         if len(groups[0][1]) > 1:
             return _tie(*groups[0])
-        return Offer(tuple(tags[0] for tags in ordered), doubt)
+        return Offer(offered, doubt)
 
 
 def _from_date(
