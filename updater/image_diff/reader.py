@@ -39,7 +39,7 @@ async def compare(
         old, new = await repositories(running.repository), await repositories(release.repository)
         signers = tuple(signers_in(validators))
         # Workloads share an answer only if they share every login that it needs.
-        homes = tuple(
+        elsewhere = tuple(
             [
                 await repositories(each.signature_repository) if each.signature_repository else None
                 for each in signers
@@ -47,8 +47,8 @@ async def compare(
         )
     except CheckError:
         return None
-    comparison = partial(_Comparison, running, release, old, new, signers, homes)
-    return await new.cached(("diff", running, release, old, signers, homes), lambda: comparison().run())
+    comparison = partial(_Comparison, running, release, old, new, signers, elsewhere)
+    return await new.cached(("diff", running, release, old, signers, elsewhere), lambda: comparison().run())
 
 
 @dataclass(slots=True)
@@ -58,8 +58,8 @@ class _Comparison:
     old: Repository
     new: Repository
     signers: Sequence[SignatureValidator]
-    homes: Sequence[Repository | None]
-    """Each signer's `signatureRepository`."""
+    elsewhere: Sequence[Repository | None]
+    """Each signer's `signatureRepository`, if it has one."""
     _deadline: float = 0
     _problems: list[str] = field(default_factory=list)
 
@@ -116,21 +116,23 @@ class _Comparison:
             old = await self._attested(self.old, old_digest)
             return compare_attested(old, new or await self._attested(self.new, digest))
 
-        key = ("attested", digest, self.signers, self.homes, await self._references(self.new, digest))
+        key = ("attested", digest, self.signers, self.elsewhere, await self._references(self.new, digest))
         if not await self.new.remembered(key, is_attested):
             return Part()
         old_key = (old_digest, self.old, await self._references(self.old, old_digest))
         return await self.new.remembered((key, old_key), fetch) or Part()
 
     async def _references(self, own: Repository, digest: str) -> int:
-        homes = dict.fromkeys(each or own for each in self.homes)
-        return hash(tuple([await attestation_references(each, digest) for each in homes]))
+        repositories = dict.fromkeys(each or own for each in self.elsewhere)
+        return hash(tuple([await attestation_references(each, digest) for each in repositories]))
 
     async def _attested(self, own: Repository, digest: str) -> Attested:
         found = Attested()
-        for home in dict.fromkeys(each or own for each in self.homes):
+        for repository in dict.fromkeys(each or own for each in self.elsewhere):
             signers = [
-                one for one, each in zip(self.signers, self.homes, strict=True) if (each or own) is home
+                one
+                for one, each in zip(self.signers, self.elsewhere, strict=True)
+                if (each or own) is repository
             ]
-            await read_attested(found, home, digest, signers)
+            await read_attested(found, repository, digest, signers)
         return found

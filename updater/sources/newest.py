@@ -44,35 +44,27 @@ class NewestRules:
         is_floating: bool = False,
     ) -> Offer | Skipped:
         """The builds after the running one, the latest first. For a floating tag, also the one that it names."""
-        own = builds.get(running_tag or "")
-        # A pin to one platform has another digest than its tag's index.
-        same = {running.digest, own.digest if own and own.created == running.created else running.digest}
         by_date, doubts = _from_date(running, builds, running_tag)
-        twins = [
-            tag
-            for digest in (() if is_floating else same)
-            for tag in by_date.get(running.created, {}).pop(digest, ())
-        ]
-        if by_date.get(running.created):
-            by_date[running.created].setdefault(running.digest, [])
-        groups = [
-            (date, list(by_date[date].values()))
-            for date in sorted(filter(None, by_date), reverse=True)
-            if by_date[date]
-        ]
-        ordered = [each[0] for _, each in groups if len(each) == 1][:MAX_CANDIDATES]
-        doubt = "".join(doubts[:1]) + f", and {len(doubts) - 1:,} more can't be ordered either" * bool(
-            doubts[1:]
-        )
-        offered = tuple(tags[0] for tags in ordered)
+        not_earlier = {tag for digests in by_date.values() for tags in digests.values() for tag in tags}
+        at_running_date = by_date[running.created]
+        if not is_floating:
+            at_running_date.pop(running.digest, None)
+            # A pin to one platform has another digest than its tag's index.
+            if own := builds.get(running_tag or ""):
+                at_running_date.pop(own.digest, None)
+        if at_running_date:
+            at_running_date.setdefault(running.digest, [])
+        dates = sorted((each for each in by_date if each and by_date[each]), reverse=True)
+        untied = (by_date[each] for each in dates if len(by_date[each]) == 1)
+        offered = tuple(tags[0] for digests in untied for tags in digests.values())[:MAX_CANDIDATES]
+        more = f", and {len(doubts) - 1:,} more can't be ordered either" * bool(doubts[1:])
+        doubt = doubts[0] + more if doubts else ""
         if self.is_for_group:
-            every = {*twins, *(tag for _, each in groups for tags in each for tag in tags)}
-            return GroupOffer(offered, doubt, tuple(sorted(every - {*offered, running_tag or ""})))
-        if not groups:
+            return GroupOffer(offered, doubt, tuple(sorted(not_earlier - {*offered, running_tag or ""})))
+        if not dates:
             return unordered(f"no dated build is newer, and {doubt}") if doubt else Offer()
-        if len(groups[0][1]) > 1:
-            return _tie(*groups[0])
-        return Offer(offered, doubt)
+        latest = list(by_date[dates[0]].values())
+        return _tie(dates[0], latest) if latest[1:] else Offer(offered, doubt)
 
 
 def _from_date(
