@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from updater.charts.rendered import CRD, Rendered
 from updater.manifests.manifest import split_image
 from updater.model.chart_diff import ChartDiff, StatefulChange
-from updater.model.image import is_same_image
-from updater.model.text import excerpt
+from updater.model.image import is_same_image, short_digest
+from updater.model.text import excerpt, first_few
 from updater.model.workload import Key
 from updater.sources.version import parse_version
 
@@ -94,7 +94,7 @@ def _image_lines(gone: set[str], come: set[str]) -> Iterator[str]:
 
 def _version(image: str) -> str:
     _, tag, digest = split_image(image)
-    return "@".join(filter(None, [tag, digest[: len("sha256:") + 12]])) or "latest"
+    return "@".join(filter(None, [tag, short_digest(digest)])) or "latest"
 
 
 def _rbac_lines(old: Objects, new: Objects) -> Iterator[str]:
@@ -121,8 +121,7 @@ def _name(key: Key) -> str:
 
 def _listed(title: str, names: Iterable[str], separator: str = ": ") -> list[str]:
     ordered = sorted(set(names))
-    more = f" and {len(ordered) - _MAX_NAMED} more" if ordered[_MAX_NAMED:] else ""
-    return [f"{title}{separator}{', '.join(ordered[:_MAX_NAMED])}{more}"] if ordered else []
+    return [f"{title}{separator}{first_few(ordered, _MAX_NAMED)}"] if ordered else []
 
 
 def _bounded(what: str, lines: Iterable[str]) -> list[str]:

@@ -8,13 +8,13 @@ from rich.text import Text
 from updater.cli.lines import wrap
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
+from updater.model.image import short_digest
 from updater.model.kinds import kind_name
 from updater.model.record import part_of
 from updater.model.text import printable
 from updater.reconcile.explanation import ContainerExplanation, Explanation, GateAnswer
 from updater.status.containers import outcome_text
 
-_SHORT_DIGEST = len("sha256:") + 12
 _STYLES = {"pass": "green", "owns": "green", "hold": "yellow", "error": "red", "later": "dim", "no": "dim"}
 # Gates are named after their holds, and "pass failed" would be a riddle.
 _CONDITIONS = {
@@ -60,10 +60,10 @@ def _sections(container: ContainerExplanation) -> dict[str, list[_Line]]:
     name, at, digest = container.running.partition("@")
     tags: list[_Line] = []
     for tag in container.tags:
-        detail = tag.digest[:_SHORT_DIGEST] if tag.digest else tag.note
+        detail = short_digest(tag.digest) if tag.digest else tag.note
         tags += [("", f"{tag.tag} ({detail})"), *_gate_lines(tag.gates)]
     return {
-        "runs": [("", name + at + digest[:_SHORT_DIGEST])],
+        "runs": [("", name + at + short_digest(digest))],
         "why": [("", container.status.get("reason", "no policy selects it"))],
         "next": [("", f"at {each.at}: {each.what}" if each.at else each.what) for each in container.next],
         "changes": [("", each) for each in container.changes],

@@ -12,14 +12,13 @@ from updater.cli.lines import wrap
 from updater.cli.terminal import colour_of, console
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
-from updater.model.image import digest_of
+from updater.model.image import digest_of, short_digest
 from updater.model.record import describe_backup
 from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant
 from updater.status.history import FIELDS, HistoryRow
 
-_SHORT_DIGEST = len("sha256:") + 12
 # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
@@ -81,7 +80,7 @@ def _details(row: HistoryRow) -> list[str]:
     facts = [
         (item.unresolved or "").replace("-", " "),
         item.container and f"{item.container} {versions}",
-        digest_of(item.image or "")[:_SHORT_DIGEST],
+        short_digest(digest_of(item.image or "")),
         item.container and f"policy {item.policy}",
         item.verified_by,
         item.commit and f"commit {item.commit[:12]}",

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import difflib
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -48,7 +48,7 @@ class PlanTable:
     """By policy and kind."""
     _without_charts: list[str] = field(default_factory=list)
     """The policies for charts that select none."""
-    _on_commit_tags: dict[tuple[str, str], list[Key]] = field(default_factory=dict)
+    _on_commit_tags: dict[tuple[str, str], set[Key]] = field(default_factory=dict)
     """By policy, and the pattern that would follow them."""
 
     async def fill(
@@ -122,7 +122,7 @@ class PlanTable:
                 # Such a tag never moves, so following its digest brings nothing either.
                 is_pinned = isinstance(policy.source.getter, DigestGetter) and is_commit_tag(tag)
                 if offered.code == COMMIT_TAG or (is_pinned and offered.outcome != "Skipped"):
-                    self._on_commit_tags.setdefault((policy.name, commit_pattern(tag)), []).append(state.key)
+                    self._on_commit_tags.setdefault((policy.name, commit_pattern(tag)), set()).add(state.key)
 
     def print(self, records: Sequence[Record]) -> None:
         printer = OverviewPrinter(self.remedies, terminal_width(), is_complete=True)
@@ -136,11 +136,10 @@ class PlanTable:
             printer.print_line(f"{each.key}, chart {each.container} {versions}", bold=True)
             for line in (each.chart_changes or "").splitlines():
                 printer.print_line(f"  {line}")
-        for (policy, pattern), keys in sorted(self._on_commit_tags.items()):
-            more = f" and {len(set(keys)) - 1:,} more" * (len(set(keys)) > 1)
+        for (policy, pattern), workloads in sorted(self._on_commit_tags.items()):
             printer.print_line("")
             printer.print_line(
-                f"Policy {policy} finds no updates for the commit tags of {min(keys)}{more}. "
+                f"Policy {policy} finds no updates for the commit tags of {_one_of(workloads)}. "
                 "To follow the newest build, give it this source, "
                 "or add a policy before it that selects those containers:"
             )
@@ -153,8 +152,7 @@ class PlanTable:
                 "`updater explain` says why."
             )
         for (policy, kind), keys in sorted(self._of_other_kinds.items()):
-            more = f" and {len(keys) - 1:,} more" * (len(keys) > 1)
-            printer.print_line(f"Policy {policy} would select {min(keys)}{more} if select.kinds had {kind}.")
+            printer.print_line(f"Policy {policy} would select {_one_of(keys)} if select.kinds had {kind}.")
         for name in self._without_charts:
             printer.print_line(
                 f"Policy {name} selects no chart. Namespaces and names are those of the Application or the "
@@ -162,6 +160,10 @@ class PlanTable:
             )
         if kinds := sorted(self._unlisted_kinds):
             printer.print_line(f"Not counted, since they couldn't be listed: {', '.join(kinds)}.")
+
+
+def _one_of(keys: Collection[Key]) -> str:
+    return str(min(keys)) + f" and {len(keys) - 1:,} more" * (len(keys) > 1)
 
 
 def _for_images(components: Components) -> list[Policy]:

@@ -29,6 +29,7 @@ from updater.ledger.entries import Entry
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.image import ImageRef
 from updater.model.request import Requester, Verb
+from updater.model.text import first_few
 from updater.model.workload import Key, Workload
 
 _POLL_SECONDS = 0.5
@@ -154,6 +155,5 @@ def _name_the_others(install: Install, plans: Sequence[PlannedRequest]) -> None:
         release = str(replace(ImageRef.parse(text), tag=None))
         users = workloads_with(install.ledger, new_control(Requester(), image=release))
         if others := sorted(str(each.key) for each in users if each.key not in own):
-            more = f" and {len(others) - _MAX_NAMED} more" if others[_MAX_NAMED:] else ""
-            echo(f"The same release is on {', '.join(others[:_MAX_NAMED])}{more}.")
+            echo(f"The same release is on {first_few(others, _MAX_NAMED)}.")
             echo(f"To stop it everywhere: updater block {release} --rollback")

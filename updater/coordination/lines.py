@@ -8,6 +8,7 @@ from updater.coordination.related import NotYetError, Related
 from updater.model.kinds import RELEASE_KINDS
 from updater.model.outcomes import Held, NoNewVersion, Updated, ignoring_window
 from updater.model.policy_ids import names_of
+from updater.model.text import first_few
 from updater.model.workload import Key
 from updater.policy.policies import Policies
 from updater.policy.policy import Policy
@@ -30,8 +31,7 @@ class Line:
 
     def shared_by(self, own: Key) -> str:
         names = sorted({str(each.key) for each in self.readers if each.key != own}) or [str(own)]
-        more = f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
-        return f"shares a line of {self.file} with {', '.join(names[:_MAX_NAMED])}{more}"
+        return f"shares a line of {self.file} with {first_few(names, _MAX_NAMED)}"
 
 
 @dataclass(frozen=True, slots=True)

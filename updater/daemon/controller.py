@@ -47,6 +47,7 @@ class Controller:
         self._rescans = Rescans(self.refresh, self._awaits_signature)
         self._users: dict[str, list[Key]] | None = None
         self._policies_by_repository: dict[str, set[Policy]] = {}
+        self._mirrored_by_upstream: dict[str, list[str]] = {}
         self._failures: dict[Key, int] = {}
         self._changed: list[Key] = []
         self._invalidated_at = -math.inf
@@ -128,24 +129,23 @@ class Controller:
 
     def on_push(self, names: Sequence[str]) -> None:
         """Only the repositories that workloads use are scanned, so a hook can't make us contact another host."""
-        in_use, mirrors = self._users_by_repository(), self._components.registry.mirrors
-        upstreams = {each: upstream_of(mirrors, ImageRef(each)) for each in (in_use if mirrors else ())}
+        in_use = self._users_by_repository()
         for name in names:
-            mirrored = (
-                each
-                for each, upstream in upstreams.items()
-                if upstream and matching_repositories(name, [upstream.full_repository])
-            )
+            upstreams = matching_repositories(name, self._mirrored_by_upstream)
+            mirrored = (each for upstream in upstreams for each in self._mirrored_by_upstream[upstream])
             for repository in {*matching_repositories(name, in_use), *mirrored}:
                 self._rescans.request(repository)
 
     def _users_by_repository(self) -> dict[str, list[Key]]:
         if self._users is None:
-            self._users, self._policies_by_repository = {}, {}
+            self._users, self._policies_by_repository, self._mirrored_by_upstream = {}, {}, {}
             for workload in self._components.workloads:
                 for repository, policy in self._components.repositories_of(workload.key):
                     self._users.setdefault(repository, []).append(workload.key)
                     self._policies_by_repository.setdefault(repository, set()).add(policy)
+            for repository in self._users:
+                if upstream := upstream_of(self._components.registry.mirrors, ImageRef(repository)):
+                    self._mirrored_by_upstream.setdefault(upstream.full_repository, []).append(repository)
         return self._users
 
     def _awaits_signature(self, repository: str) -> bool:

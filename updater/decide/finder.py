@@ -16,6 +16,7 @@ from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, describe_versions
 from updater.model.outcomes import CheckFailed, Held, ImageNotTrusted, NoNewVersion, Outcome, Updated
+from updater.model.text import first_few
 from updater.policy.policy import ReleaseSource
 from updater.registry.errors import UnreadableError
 from updater.registry.repository import Repositories, Repository
@@ -74,8 +75,7 @@ class _Unusable:
     def __str__(self) -> str:
         parts, others = list(self.reasons.values())[:_MAX_EXPLAINED], list(self.reasons)[_MAX_EXPLAINED:]
         if others:
-            more = f" and {len(others) - _MAX_NAMED} more" * (len(others) > _MAX_NAMED)
-            parts.append(f"also passed over: {', '.join(others[:_MAX_NAMED])}{more}")
+            parts.append(f"also passed over: {first_few(others, _MAX_NAMED)}")
         if len(self.reasons) >= _MAX_UNUSABLE:
             parts.append(f"the search ended at the limit of {_MAX_UNUSABLE} such tags")
         return "; ".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from updater.git.forge import CHECKS_RUNNING, GATES, READY, Checks, Forge, Readiness
-from updater.model.text import excerpt
+from updater.model.text import excerpt, first_few
 
 _MAX_NAMED = 3
 _EARLIER_PULL_REQUESTS = 3
@@ -36,6 +36,5 @@ async def check_names(forge: Forge, commit: str) -> set[str]:
 
 def _sentence(names: Iterable[str], what: str) -> str:
     ordered = sorted(names)
-    listed = ", ".join(excerpt(each, 60) for each in ordered[:_MAX_NAMED])
-    more = f" and {len(ordered) - _MAX_NAMED} more" * (len(ordered) > _MAX_NAMED)
-    return f"the checks {listed}{more} have {what}" if ordered[1:] else f"the check {listed} has {what}"
+    listed = first_few([excerpt(each, 60) for each in ordered], _MAX_NAMED)
+    return f"the checks {listed} have {what}" if ordered[1:] else f"the check {listed} has {what}"

@@ -10,7 +10,8 @@ from updater.image_diff.facts import Command, ImageFacts
 from updater.image_diff.links import compare_url, is_same_revision
 from updater.image_diff.predicates import SEVERITIES, Finding, Package, Packages, Scan, by_severity
 from updater.ledger.image_diff import ImageDiff
-from updater.model.text import excerpt
+from updater.model.image import short_digest
+from updater.model.text import and_more, excerpt
 from updater.model.time import format_instant
 
 _MAX_PACKAGES = 15
@@ -18,7 +19,6 @@ _MAX_FINDINGS = 8
 _MAX_NAMED = 8
 _MAX_NAME = 50
 _MAX_VERSION = 30
-_SHORT_DIGEST = len("sha256:") + 12
 _SHORT_REVISION = 12
 _FULL_COMMIT = 40
 _MB = 1_000_000
@@ -30,16 +30,22 @@ class Part(NamedTuple):
     """Only our own words."""
 
 
+def _joined(parts: Sequence[Part]) -> Part:
+    return Part(
+        [each for part in parts for each in part.lines], [each for part in parts for each in part.brief]
+    )
+
+
 def diff_of(old: ImageFacts | None, new: ImageFacts, *others: Part, is_incomplete: bool = False) -> ImageDiff:
-    parts = [_compare_images(old, new) if old else _describe(new), *others]
+    lines, brief = _joined([_compare_images(old, new) if old else _describe(new), *others])
     is_comparable = old and old.source and new.source and old.source.is_same(new.source)
     return ImageDiff(
         source_url=new.source.url if new.source else "",
         changes_url=compare_url(new.source, old.revision, new.revision)
         if old and new.source and is_comparable
         else "",
-        brief="; ".join(each for part in parts for each in part.brief),
-        lines=tuple(each for part in parts for each in part.lines),
+        brief="; ".join(brief),
+        lines=tuple(lines),
         is_incomplete=is_incomplete,
     )
 
@@ -110,9 +116,7 @@ def compare_attested(old: Attested, new: Attested) -> Part:
         parts.append(
             Part([f"vulnerabilities: only the {'new' if new.scan else 'running'} image has a verified scan"])
         )
-    return Part(
-        [each for part in parts for each in part.lines], [each for part in parts for each in part.brief]
-    )
+    return _joined(parts)
 
 
 def _compare_packages(old: Packages, new: Packages) -> Part:
@@ -190,9 +194,7 @@ def _command(old: Command, new: Command) -> str:
 def _members(old: Collection[str], new: Collection[str]) -> str:
     def listed(names: Iterable[str]) -> str:
         names = sorted(names)
-        return excerpt(", ".join(names[:_MAX_NAMED]), 150) + f" and {len(names) - _MAX_NAMED} more" * bool(
-            names[_MAX_NAMED:]
-        )
+        return excerpt(", ".join(names[:_MAX_NAMED]), 150) + and_more(len(names) - _MAX_NAMED)
 
     moves = {"adds": {*new} - {*old}, "drops": {*old} - {*new}}
     return "; ".join(f"{word} {listed(names)}" for word, names in moves.items() if names)
@@ -216,7 +218,7 @@ def _built(image: ImageFacts) -> str:
 
 
 def _base(image: ImageFacts) -> str:
-    return "@".join(filter(None, [image.base_name, image.base_digest[:_SHORT_DIGEST]]))
+    return "@".join(filter(None, [image.base_name, short_digest(image.base_digest)]))
 
 
 def _size(size: int) -> str:

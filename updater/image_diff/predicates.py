@@ -1,17 +1,16 @@
 """Reads the packages in an SBOM, and the findings in a scan. Each raises one of `MALFORMED` for another format."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from updater.model.time import YEARS, parse_instant
 from updater.net.http import json_object
+from updater.trust.attestation import predicate_type, scan_finished
 
-SBOM_TYPES = ("https://spdx.dev/Document", "https://cyclonedx.org/bom")
-SCAN_TYPES = ("https://cosign.sigstore.dev/attestation/vuln/v1", "https://in-toto.io/attestation/vulns")
+SBOM_TYPES = (predicate_type("spdx"), predicate_type("cyclonedx"))
+SCAN_TYPES = (predicate_type("vuln"), "https://in-toto.io/attestation/vulns")
 SEVERITIES = ("critical", "high", "medium", "low")
 
 # What an SBOM lists beside packages: the image itself, its layers and its files.
@@ -87,10 +86,7 @@ def read_scan(predicate: Any) -> Scan:
         level = str(severity).lower()
         finding = Finding(level if level in SEVERITIES else "", str(package or ""))
         findings[str(name)] = min(findings.get(str(name), finding), finding, key=by_severity)
-    finished = None
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        finished = parse_instant(str(predicate["metadata"]["scanFinishedOn"]))
-    return Scan(findings, finished if finished and finished.year >= YEARS.start else None)
+    return Scan(findings, scan_finished(predicate))
 
 
 def by_severity(finding: Finding) -> int:

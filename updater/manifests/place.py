@@ -9,7 +9,7 @@ from updater.manifests.edits import Address, Edit
 from updater.manifests.remote import same_remote
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef
-from updater.model.text import excerpt
+from updater.model.text import excerpt, first_few
 
 _MAX_MESSAGE = 700
 _MAX_LISTED = 4
@@ -126,7 +126,4 @@ def doubted(places: Iterable[Place], doubt: str, *, needs_owner: bool = False) -
 
 def listed(names: Iterable[str]) -> str:
     """The first few names, sorted so that a message stays the same."""
-    ordered = sorted(set(names))
-    rest = len(ordered) - _MAX_LISTED
-    shown = ", ".join(excerpt(each, 110) for each in ordered[:_MAX_LISTED])
-    return f"{shown} and {rest} more" if rest > 0 else shown
+    return first_few([excerpt(each, 110) for each in sorted(set(names))], _MAX_LISTED)

@@ -82,6 +82,10 @@ def digest_of(image: str) -> str:
     return image.partition("@")[2]
 
 
+def short_digest(digest: str) -> str:
+    return digest[: len("sha256:") + 12]
+
+
 def short_name(image: str) -> str:
     """The last part of its repository. An admission webhook may rewrite the host and the rest of the path."""
     return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
@@ -111,7 +115,7 @@ def describe_versions(old: ImageRef, new: ImageRef) -> tuple[str, str]:
 
     def name(image: ImageRef) -> str:
         if image.digest and (not image.tag or old.effective_tag == new.effective_tag):
-            return "@".join(filter(None, [image.tag, image.digest[: len("sha256:") + 12]]))
+            return "@".join(filter(None, [image.tag, short_digest(image.digest)]))
         return image.effective_tag or ""
 
     return name(old), name(new)

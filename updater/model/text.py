@@ -1,7 +1,7 @@
 """Makes text from a cluster, a registry or a user safe to show."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MAX_LOGGED_LENGTH = 4000
 
@@ -16,6 +16,15 @@ def printable(text: str) -> str:
 def excerpt(text: str, limit: int = 200) -> str:
     line = printable(" ".join(text[: limit * 8].split()))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """Such as `a, b and 3 more`."""
+    return ", ".join(names[:limit]) + and_more(len(names) - limit)
+
+
+def and_more(count: int) -> str:
+    return f" and {count} more" if count > 0 else ""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

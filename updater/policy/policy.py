@@ -26,7 +26,7 @@ from updater.policy.selection import Globs, Selection
 from updater.policy.team_settings import is_true, team_settings
 from updater.sources.getter import MovedImage, VersionGetter
 from updater.sources.limits import Limits
-from updater.sources.narrowed import NarrowedGetter, build_version, release_version
+from updater.sources.narrowed import NarrowedGetter, release_version
 from updater.trust.validator import Validator
 
 SYNC_TIMEOUT = timedelta(minutes=15)
@@ -55,12 +55,12 @@ class ReleaseSource:
 
     def version_of(self, tag: str | None) -> str:
         """What the workloads of a group must agree on."""
-        return (build_version if self.orders_by_build_time else release_version)(tag)
+        return release_version(tag, by_build_time=self.orders_by_build_time)
 
     def narrowed(self, limits: tuple[Limits, ...], version: str | None = None) -> Self:
         if not limits and version is None:
             return self
-        return replace(self, getter=NarrowedGetter(self.getter, limits, version, self.version_of))
+        return replace(self, getter=NarrowedGetter(self.getter, limits, version))
 
     def for_group(self, limits: tuple[Limits, ...]) -> Self:
         """It offers all that a group may move the container to, and not only what it would take alone."""

@@ -7,7 +7,7 @@ from typing import Self
 from updater.model.holds import HOLDS, USUAL_CODE
 from updater.model.image import ImageRef, describe_versions, release_name
 from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record, describe_backup
-from updater.model.text import excerpt
+from updater.model.text import excerpt, first_few
 from updater.model.workload import Key
 
 _MAX_GROUPS = 15
@@ -153,10 +153,6 @@ def _move(record: Record) -> str:
     return " → ".join(filter(None, versions))
 
 
-def _listed(names: list[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit)
-
-
 def _command(group: _Group, instance: str) -> str:
     record, image = group.example, _parsed(group.example.image)
     if record.command:
@@ -198,12 +194,12 @@ def _paragraph(group: _Group, instance: str) -> str:
     version = record.current_version if record.outcome == "RolledBack" else record.next_version
     scope = [f"policy {record.policy}" if record.policy else "all policies"]
     scope += [f"{len(group.keys)} workloads"] * (len(group.keys) > 1)
-    moves = defused(_listed([each for each in group.moves if each], _MAX_VERSIONS))
+    moves = defused(first_few([each for each in group.moves if each], _MAX_VERSIONS))
     lines = [
         " ".join(filter(None, [_what(record), defused(version or ""), f"({', '.join(scope)})"])),
         f"{_code(image.repository)} {moves}" if image else moves,
         # A pause or a block is about no workload.
-        "" if record.kind == "ConfigMap" else defused(_listed(list(map(str, group.keys)), _MAX_NAMES)),
+        "" if record.kind == "ConfigMap" else defused(first_few(list(map(str, group.keys)), _MAX_NAMES)),
         _reason(record),
         # The reason ends with it, and may be cut.
         defused(describe_backup(record.backup)) * (len(_reason(record)) > _MAX_LINE),

@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 
 from updater.model.outcomes import COMMIT_TAG, Skipped
-from updater.sources.version import COMMIT, parse_version
+from updater.sources.version import COMMIT, DAY_STAMP, parse_version
 
 # About 4% of seven-character commits have no letter. A date is none.
-_DIGITS = re.compile(r"(?<![A-Za-z\d.])(?!20\d\d(?:0[1-9]|1[0-2])[0-3]\d)\d{7,}(?![A-Za-z\d.])")
+_DIGITS = re.compile(rf"(?<![A-Za-z\d.])(?!{DAY_STAMP.pattern})\d{{7,}}(?![A-Za-z\d.])")
 _MIN_LETTERED_FOR_EACH_NUMBER = 3
 
 

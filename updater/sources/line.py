@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from updater.sources.suffix import MIN_STAMP, Meaning, Word, meaning_of, split_words
-from updater.sources.version import COMMIT, SEMVER_NUMBERS, YEARS, Version
+from updater.sources.version import COMMIT, DAY_STAMP, SEMVER_NUMBERS, YEARS, Version
 
 OTHER_KIND_OF_NUMBER = "looks like a date, a build number or a commit"
 
 _LAST_NAME = re.compile(r"[A-Za-z]{2,}-?$")
-_DAY_STAMP = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d")
-_DIGITS_ONLY_COMMIT = re.compile(rf"(?<=[-_.])(?!{_DAY_STAMP.pattern})\d{{7,}}(?![A-Za-z\d])")
+_DIGITS_ONLY_COMMIT = re.compile(rf"(?<=[-_.])(?!{DAY_STAMP.pattern})\d{{7,}}(?![A-Za-z\d])")
 
 Rank = tuple[tuple[object, ...], tuple[int, ...]]
 """The version and pre-release, then the build counters."""
@@ -58,7 +57,7 @@ class Line:
         max_ordinary_major = 1000 if len(version.numbers) > 1 else 100
         if new >= YEARS.start and old < max_ordinary_major and (new in YEARS or len(version.numbers) > 1):
             return True
-        if _DAY_STAMP.fullmatch(str(old)) and not _DAY_STAMP.fullmatch(str(new)):
+        if DAY_STAMP.fullmatch(str(old)) and not DAY_STAMP.fullmatch(str(new)):
             return True
         pairs = [
             *zip(version.numbers, self._running.numbers, strict=False),

@@ -1,7 +1,7 @@
 """Narrows what a source offers: to a team's own limits, or to the version that a group has agreed on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from updater.model.image import ImageRef
 from updater.model.outcomes import Held, Skipped
@@ -13,17 +13,15 @@ from updater.sources.registry_tags import RegistryGetter
 from updater.sources.version import parse_version
 
 
-def release_version(tag: str | None) -> str:
+def release_version(tag: str | None, *, by_build_time: bool) -> str:
     """What the tags of one release have in common, whatever their prefix, variant and build."""
+    if by_build_time:
+        # One version may then have many builds, so it is the commit, or else the whole tag.
+        return commit_in(tag or "") or tag or ""
     if (version := parse_version(tag or "")) is None:
         return tag or ""
     pre_release = ".".join(word or str(number) for _, number, word in version.pre_release)
     return ".".join(map(str, version.numbers)) + f"-{pre_release}" * bool(pre_release)
-
-
-def build_version(tag: str | None) -> str:
-    """The same under `scheme: newest`, where one version may have many builds: the commit, or else the whole tag."""
-    return commit_in(tag or "") or tag or ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +29,6 @@ class NarrowedGetter:
     getter: VersionGetter
     limits: tuple[Limits, ...] = ()
     version: str | None = None
-    version_of: Callable[[str], str] = release_version
     is_for_group: bool = False
 
     @property
@@ -56,8 +53,9 @@ class NarrowedGetter:
         )
         if self.version is None:
             return GroupOffer(tags, note, unordered) if unordered else Offer(tags, note)
-        tags += unordered if self.version != self.version_of(running or "") else ()
-        return Offer(tuple(tag for tag in tags if self.version_of(tag) == self.version), note)
+        version_of = partial(release_version, by_build_time=self.orders_by_build_time)
+        tags += unordered if self.version != version_of(running) else ()
+        return Offer(tuple(tag for tag in tags if version_of(tag) == self.version), note)
 
     def _why_excluded(self, tag: str, running_tag: str | None) -> str:
         if not self.limits or tag == running_tag:

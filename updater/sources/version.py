@@ -21,6 +21,7 @@ Order = tuple[tuple[int, int, str], ...]
 SEMVER_NUMBERS = 3
 YEARS = range(1990, 2100)
 COMMIT = re.compile(r"(?<![A-Za-z\d])(?:g(?=[\da-f]{7})|(?=\d*[a-f]))[\da-f]{7,}(?![A-Za-z\d])")
+DAY_STAMP = re.compile(r"20\d\d(?:0[1-9]|1[0-2])[0-3]\d")
 FIX_WORDS = "security|hotfix|bugfix|fix|patch|post|update|revision|rev|build|sp|p"
 """Words that mark another build of the same version, as in `13.0.1-security-01`."""
 

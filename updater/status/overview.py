@@ -10,6 +10,7 @@ from updater.kube.heartbeat import DaemonHealth
 from updater.ledger.image_diff import ImageDiff
 from updater.ledger.ledger import Ledger
 from updater.model.image import digest_of
+from updater.model.text import first_few
 from updater.model.workload import Key
 from updater.status.containers import ContainerView
 from updater.status.states import RUNS_A_BAD_RELEASE, SECTIONS, SKIPPED, Section, State
@@ -39,11 +40,11 @@ class Row:
     def name(self) -> str:
         """The ledger has no image for some containers."""
         names = sorted({each.container for each in self.containers})
-        return self.first.repository or f"container {_some(names)}"
+        return self.first.repository or f"container {first_few(names, _MAX_VERSIONS)}"
 
     @property
     def versions(self) -> str:
-        old = _some(sorted({each.old for each in self.containers if each.old}))
+        old = first_few(sorted({each.old for each in self.containers if each.old}), _MAX_VERSIONS)
         return " -> ".join(filter(None, [old, self.first.new]))
 
     @property
@@ -132,11 +133,6 @@ def _release_of(status: ContainerView) -> tuple[str, ...]:
         return status.repository, status.new or status.old, digest_of(status.image)
     # Without a release, the reason is what the containers have in common.
     return status.repository, status.reason
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_VERSIONS
-    return ", ".join(names[:_MAX_VERSIONS]) + f" and {more} more" * (more > 0)
 
 
 def diffs_of(views: Iterable[ContainerView]) -> list[tuple[ContainerView, ImageDiff]]:

@@ -115,6 +115,10 @@ class Attestation:
         return ConditionError(f"its {self.type} attestation {reason}")
 
 
+def scan_finished(predicate: object) -> datetime | None:
+    return next(_times_at(predicate, _FINISHING_TIME_PATHS[_SHORT_NAMES["vuln"]]), None)
+
+
 def _values_at(node: object, path: str) -> Iterator[object]:
     """Every value that the path can mean, since a key may hold dots, as `builder.id` does in cosign's scans."""
     steps = path.split(".")
