@@ -69,6 +69,9 @@ class Reporter:
         self.metrics.paused_since.clear()
 
     def emit(self, record: Record, uid: str) -> None:
+        if record.verified_by and record.key in self.untrusted:
+            # The status follows only at the next reconcile, and a stop before that would notify the refusal.
+            self.untrusted[record.key].discard(record.image)
         self._publish(record, uid, is_news=True)
 
     def set_status(
