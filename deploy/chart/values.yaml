@@ -41,12 +41,14 @@ rbac:
   # If given, the only Secrets that it may read: pull secrets and schedules.
   secretNames: []
   # Where it may ask Argo CD and Flux to look at a new commit, and set an Application's chart version. "" grants nothing.
-  # An admission policy confines these rights; see docs/security.md.
+  # An admission policy confines these rights; see docs/security.md. So nothing is granted before Kubernetes 1.30,
+  # nor if the cluster lacks the namespace or the tool's API.
   argocdNamespace: argocd
   fluxNamespace: flux-system
   # For charts in private repositories. It lets the updater read every Secret in argocdNamespace.
   readArgocdLogins: false
   # Lets Kubernetes' own roles view, edit and admin read or write UpdatePolicies.
+  # With config.namespaces, only if a policy delegates.
   aggregateRoles: true
 # Ties the name in each request to the user who sends it. Needs Kubernetes 1.30.
 admissionPolicy:
@@ -57,6 +59,7 @@ admissionPolicy:
   forceGroups: []
 
 serviceAccount:
+  # For a cloud's workload identity.
   annotations: {}
 
 # For the listener of config.server.

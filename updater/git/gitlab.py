@@ -97,6 +97,7 @@ class _MergeRequest(BaseModel):
     squash_commit_sha: str | None = None
     has_conflicts: bool = False
     detailed_merge_status: str = "unchecked"
+    """GitLab has it from 15.6 on, so that is the oldest version that works."""
     head_pipeline: _Pipeline | None = None
 
     def summary(self) -> PullRequest:

@@ -168,7 +168,7 @@ def image_of(manifest: Manifest, query: Query) -> Image:
     path = query.image_path
     images = [image for name, image in manifest.images if name == (".".join(path) or query.container)]
     if not images and (node := value_at(manifest.document, path)).text:
-        # Kustomize's `images` doesn't reach such a field.
+        # Without `configurations`, Kustomize's `images` doesn't reach such a field.
         return Image(node.text, node)
     if len(images) != 1:
         raise NoPlaceError(

@@ -1,4 +1,7 @@
-"""Shows a pull request's gates as the commit status `updater/gates`."""
+"""Shows a pull request's gates as the commit status `updater/gates`.
+
+A login that may not write statuses gets one warning, and its pull requests work without it.
+"""
 
 import asyncio
 import contextlib
