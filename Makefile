@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 PROMTOOL ?= promtool
 IMAGE ?= kube-image-updater:0.3.0
 
-.PHONY: demo test test-slow test-all test-ui test-node fuzz lint alerts bench image schema manifests pins
+.PHONY: demo test test-slow test-all test-ui test-node fuzz lint alerts bench image schema reference manifests pins
 
 demo: $(INSTALLED)
 	$(BIN)/updater demo
@@ -55,6 +55,9 @@ manifests: $(INSTALLED)
 schema: $(INSTALLED)
 	$(BIN)/python -m updater.config.json_schema > config/schema.json
 	$(BIN)/python -m updater.config.crd > deploy/chart/crds/updatepolicies.yaml
+
+reference: $(INSTALLED)
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 # Needs uv.
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate

@@ -50,7 +50,7 @@ spec:
                 minProperties: 1
                 properties:
                   kinds:
-                    description: Such as Deployment or StatefulSet.
+                    description: Such as Deployment, DaemonSet, CronJob or a custom kind.
                     items: {type: string, maxLength: 1000}
                     type: array
                     maxItems: 50
@@ -66,12 +66,12 @@ spec:
                     maxLength: 1000
                     maxProperties: 50
                   containers:
-                    description: Globs of containers' names.
+                    description: Globs of containers' names. Init containers count.
                     items: {type: string, maxLength: 1000}
                     type: array
                     maxItems: 50
                   images:
-                    description: Globs of the repositories that containers run.
+                    description: Globs of the repositories that containers run, as written or in full.
                     items: {type: string, maxLength: 1000}
                     type: array
                     maxItems: 50
@@ -100,7 +100,7 @@ spec:
                       pattern: {description: 'Only tags that this regular expression matches whole. Its groups, if it has any, order them.', type: string, maxLength: 1000}
                       prerelease: {description: Also take versions such as 1.5.0-rc.1., type: boolean}
                       scheme:
-                        description: The default, auto, follows the running tag's form. semver is strict, and newest goes by build date.
+                        description: auto follows the running tag's form, semver is strict, and newest goes by build date. The default is auto.
                         enum: [auto, semver, newest]
                         type: string
                       allowDowngrade: {description: Also take a release that is older than the one that runs., type: boolean}
@@ -132,17 +132,17 @@ spec:
                   triggers:
                     description: Maintenance is open while any of them is. They replace the parent policy's.
                     items:
-                      description: One trigger. `onError` may be set inside the trigger or next to it.
+                      description: When maintenance is open.
                       properties:
                         onError:
-                          description: What maintenance is while the trigger can't be evaluated. The default is closed.
+                          description: With open, a trigger that can't be evaluated counts as open. The default is closed.
                           enum: [closed, open]
                           type: string
                         window:
-                          description: Either `start` and `end`, on `days`; or `cron` and `duration`.
+                          description: Open from `start` to `end` on `days`, or for `duration` after each firing of `cron`.
                           properties:
                             onError:
-                              description: What maintenance is while the trigger can't be evaluated. The default is closed.
+                              description: With open, a trigger that can't be evaluated counts as open. The default is closed.
                               enum: [closed, open]
                               type: string
                             days:
@@ -151,10 +151,10 @@ spec:
                               type: array
                               maxItems: 50
                             start: {description: 'Such as 22:00.', pattern: '^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$', type: string, maxLength: 1000}
-                            end: {description: 'Such as 05:00. If it is before the start, the window ends on the next day.', pattern: '^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$', type: string, maxLength: 1000}
+                            end: {description: 'Such as 05:00. A time before the start is on the next day.', pattern: '^([01]?[0-9]|2[0-4])(:[0-5][0-9]){1,2}$', type: string, maxLength: 1000}
                             cron: {description: 'When it opens, in cron''s five fields.', type: string, maxLength: 1000}
                             duration:
-                              description: How long it stays open after each firing of cron.
+                              description: How long it then stays open.
                               pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
@@ -165,24 +165,24 @@ spec:
                           - {message: 'give either start and end, with optional days, or cron and duration', rule: 'has(self.cron) ? has(self.duration) && !has(self.start) && !has(self.end) && !has(self.days)
                               : has(self.start) && has(self.end) && !has(self.duration)'}
                         unhealthy:
-                          description: Open once a pod has been unready for this long.
+                          description: Open once a pod stays unready, or the workload stays without pods.
                           properties:
                             onError:
-                              description: What maintenance is while the trigger can't be evaluated. The default is closed.
+                              description: With open, a trigger that can't be evaluated counts as open. The default is closed.
                               enum: [closed, open]
                               type: string
                             for:
-                              description: The default is 5m.
+                              description: For how long. The default is 5m.
                               pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
                               - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                           type: object
                         schedule:
-                          description: Windows that are read from the workload's namespace.
+                          description: Open in the windows that an object in the workload's namespace lists.
                           properties:
                             onError:
-                              description: What maintenance is while the trigger can't be evaluated. The default is closed.
+                              description: With open, a trigger that can't be evaluated counts as open. The default is closed.
                               enum: [closed, open]
                               type: string
                             configMap: {description: 'The ConfigMap that has them. {name} is the workload''s.', pattern: '^(([-.a-z0-9]|\{name\})+)$', type: string, maxLength: 1000}
@@ -194,7 +194,7 @@ spec:
                           description: Always open.
                           properties:
                             onError:
-                              description: What maintenance is while the trigger can't be evaluated. The default is closed.
+                              description: With open, a trigger that can't be evaluated counts as open. The default is closed.
                               enum: [closed, open]
                               type: string
                           type: object
@@ -207,10 +207,10 @@ spec:
                   freezes:
                     description: Maintenance is closed during each, whatever the triggers say.
                     items:
-                      description: A period in which maintenance is closed, even if a trigger is open. Dates include both ends.
+                      description: A period in which maintenance is closed, even if a trigger is open.
                       properties:
                         from: {description: 'Such as 2026-12-20 or 2026-12-20T18:00.', type: string, maxLength: 1000}
-                        to: {description: 'A date, which is included, or a time.', type: string, maxLength: 1000}
+                        to: {description: 'A date, which is included, or a time, which is not.', type: string, maxLength: 1000}
                         timezone: {description: Such as Europe/Berlin. The default is UTC., type: string, maxLength: 1000}
                         reason: {description: It appears in the records., type: string, maxLength: 1000}
                         allowCritical: {description: A critical trigger still opens maintenance., type: boolean}
@@ -234,7 +234,7 @@ spec:
                 description: Each key replaces the parent's, whose after, approval, before, rollback, checks and maxConcurrent still hold.
                 properties:
                   timeout:
-                    description: How long a rollout may go without progress before it has stalled.
+                    description: How long a rollout may go without progress.
                     pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -246,7 +246,7 @@ spec:
                     x-kubernetes-validations:
                     - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                   rollback:
-                    description: 'Whether a failed release goes back: true, false, or auto for unless it may have changed data.'
+                    description: 'Whether a failed release goes back: true, false or auto. auto keeps one that may have changed data.'
                     enum: [auto, true, false]
                     x-kubernetes-preserve-unknown-fields: true
                   maxConcurrent: {description: 'How many rollouts may be in flight: a number, or unlimited.', x-kubernetes-int-or-string: true, minimum: 1, pattern: ^unlimited$}
@@ -275,9 +275,9 @@ spec:
                         job:
                           description: A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's.
                           properties:
-                            cronJob: {description: Its name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
+                            cronJob: {description: The CronJob's name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
                             timeout:
-                              description: How long the Job may take.
+                              description: How long the Job may take. The default is its activeDeadlineSeconds, or 30m.
                               pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
@@ -291,7 +291,7 @@ spec:
                     type: array
                     maxItems: 10
                   checks:
-                    description: They must pass during the soak.
+                    description: Queries, requests and Jobs that must pass during the soak.
                     items:
                       description: A metric, a request or a Job that must pass during the soak.
                       properties:
@@ -312,9 +312,9 @@ spec:
                         job:
                           description: A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's.
                           properties:
-                            cronJob: {description: Its name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
+                            cronJob: {description: The CronJob's name. It may be suspended., pattern: '^((?:[-.a-z0-9]|\{name\}){1,52})$', type: string, maxLength: 1000}
                             timeout:
-                              description: How long the Job may take.
+                              description: How long the Job may take. The default is its activeDeadlineSeconds, or 30m.
                               pattern: "^(0|(([0-9]+(?:\\.[0-9]*)?|\\.[0-9]+)(ms|us|\xB5s|ns|d|h|m|s))+)$"
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
@@ -331,7 +331,7 @@ spec:
                           - {rule: type(self) == string || self == 0, message: 'needs a unit, such as 30s or 5m'}
                         failures: {description: 'How many breaches in a row fail the rollout. The default is 2, and 1 for a Job.', minimum: 1, type: integer}
                         noData:
-                          description: What it counts as when there is no answer. The default is wait.
+                          description: What a missing answer counts as. The default is wait.
                           enum: [wait, pass, fail]
                           type: string
                       required: [name]

@@ -24,7 +24,7 @@ def check(
     namespace: Annotated[str | None, option("--namespace -n NAME", "For manifests that name none.")] = None,
     at: At = None,
 ) -> None:
-    """Validate a config or UpdatePolicies offline, and show each one's maintenance windows for the next week."""
+    """Validate a config or UpdatePolicies offline, and show the next week's windows."""
     from updater.config.load import load_config
 
     now, loaded = parse_at(at), load_config(config) if config else None

@@ -84,7 +84,9 @@ async def resume(
 
 async def block(
     image: Image,
-    rollback: Annotated[bool, option("--rollback", "Also take it back wherever we applied it.")] = False,
+    rollback: Annotated[
+        bool, option("--rollback", "Also take it back wherever the updater applied it.")
+    ] = False,
     reason: Reason = "",
     instance: Instance = None,
     updater_namespace: UpdaterNamespace = None,

@@ -1,4 +1,4 @@
-"""The `updater observe` command and its flags. The flags shared with `oc observe` come first."""
+"""The `updater observe` command and its flags. The flags shared with `oc observe` 4.20 come first."""
 
 import signal
 from typing import Annotated
@@ -22,7 +22,11 @@ def observe(
         Words, option("--argument -a TEXT", "As --template; repeats are joined by spaces.")
     ] = None,
     output: Annotated[
-        str, option("--output -o FORMAT", "jsonpath or go-template; add -file for a path.")
+        str,
+        option(
+            "--output -o FORMAT",
+            "jsonpath, jsonpath-as-json, jsonpath-file, go-template or go-template-file.",
+        ),
     ] = "jsonpath",
     lenient: Annotated[
         bool, option("--allow-missing-template-keys", "With =false, a missing key is an error.")
@@ -33,13 +37,14 @@ def observe(
         str, option("--type-env-var NAME", "Variable to set to Sync, Added, Updated or Deleted.")
     ] = "",
     object_variable: Annotated[
-        str, option("--object-env-var NAME", "Variable to set to the object's JSON.")
+        str, option("--object-env-var NAME", "Variable to set to the object's JSON, of up to 128 KiB.")
     ] = "",
     delete: Annotated[
         Words, option("--delete -d WORD", "The command for deletions; repeat for each word.")
     ] = None,
     names: Annotated[
-        Words, option("--names WORD", "A command that lists known names, to find missed deletions.")
+        Words,
+        option("--names WORD", "A command that prints known NAMESPACE/NAMEs, to find missed deletions."),
     ] = None,
     once: Annotated[bool, option("--once", "Exit after the objects that exist now.")] = False,
     exit_after: Annotated[str, option("--exit-after DURATION", "Exit 0 after this long.")] = "0",

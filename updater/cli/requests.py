@@ -49,7 +49,7 @@ def _command(verb: "Verb", description: str) -> Callable[..., Awaitable[None]]:
         updater_namespace: UpdaterNamespace = None,
         kubeconfig: Kubeconfig = None,
         context: Context = None,
-        force: Annotated[bool, option("--force", "Also pass a freeze, minAge and after.")] = False,
+        force: Annotated[bool, option("--force", "Also pass a freeze, minAge, after and unproven.")] = False,
     ) -> None:
         from updater.cli.install import InstallFlags, parse_name
         from updater.cli.requesting import RequestRun
@@ -84,5 +84,7 @@ def _command(verb: "Verb", description: str) -> Callable[..., Awaitable[None]]:
 
 now = _command("now", "Open maintenance for one update of a workload, within the hour.")
 approve = _command("approve", "Approve a workload's waiting digest, or promote its canary.")
-retry = _command("retry", "Lift a failed, reverted or stalled hold, for this workload alone.")
+retry = _command(
+    "retry", "Lift a failed, reverted or stalled hold, or a failed Job's, for this workload alone."
+)
 rollback = _command("rollback", "Roll back a workload's last update.")

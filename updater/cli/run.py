@@ -24,7 +24,13 @@ class LogFormat(StrEnum):
 
 def run(
     config: ConfigFile,
-    once: Annotated[bool, option("--once", "Reconcile once. A later run continues its rollouts.")] = False,
+    once: Annotated[
+        bool,
+        option(
+            "--once",
+            "One pass; a later run continues its rollouts. Exits 1 on CheckFailed or ImageNotTrusted.",
+        ),
+    ] = False,
     dry_run: Annotated[bool, option("--dry-run", "Decide and log, but write nothing.")] = False,
     listen: Annotated[
         str | None, option("--listen HOST:PORT", "Serve /healthz, /readyz and /metrics.")

@@ -10,7 +10,17 @@ from updater.checks.http import HttpCheck, check_url, render_url
 from updater.checks.job import JobCheck, JobStep
 from updater.checks.prometheus import Prometheus, check_template
 from updater.checks.service import service_in
-from updater.config.values import Block, CaFile, Period, Team, Text, TokenFile, Url, checked_by, matching
+from updater.config.values import (
+    BearerTokenFile,
+    Block,
+    ExtraCaFile,
+    Period,
+    Team,
+    Text,
+    Url,
+    checked_by,
+    matching,
+)
 from updater.model.measurement import NoData
 from updater.net.cache import SingleFlightCache
 
@@ -24,7 +34,9 @@ def _can_be_sent(headers: dict[str, str]) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
-Headers = Annotated[dict[str, Text], AfterValidator(_can_be_sent)]
+Headers = Annotated[
+    dict[str, Text], AfterValidator(_can_be_sent), Field(description="More headers for the request.")
+]
 CronJobName = Annotated[
     str,
     matching(r"(?:[-.a-z0-9]|\{name\}){1,52}", "a name such as db-backup or {name}-backup"),
@@ -35,12 +47,14 @@ CheckName = Annotated[
 
 
 class PrometheusBlock(Block):
-    """An instant query. `{namespace}` and `{name}` are the workload's, and `{pods}` matches its updated pods."""
+    """An instant query."""
 
     url: Url
+    """The part before /api/v1/query."""
     query: Annotated[str, checked_by(check_template)]
-    token_file: TokenFile | None = None
-    ca_file: CaFile | None = None
+    """{namespace} and {name} are the workload's, and {pods} matches its updated pods."""
+    token_file: BearerTokenFile = None
+    ca_file: ExtraCaFile = None
     headers: Headers = {}
 
 
@@ -56,9 +70,8 @@ class HttpBlock(Block):
     contains: Text | None = None
     """Text that the body must have."""
     headers: Headers = {}
-    """More headers for the request."""
-    token_file: TokenFile | None = None
-    ca_file: CaFile | None = None
+    token_file: BearerTokenFile = None
+    ca_file: ExtraCaFile = None
 
     @field_validator("url")
     @classmethod
@@ -72,9 +85,9 @@ class JobBlock(Block):
     """A Job that is made from a CronJob in the workload's namespace. `{name}` is the workload's."""
 
     cron_job: CronJobName
-    """Its name. It may be suspended."""
+    """The CronJob's name. It may be suspended."""
     timeout: Period | None = None
-    """How long the Job may take."""
+    """How long the Job may take. The default is its activeDeadlineSeconds, or 30m."""
     use_release: bool = False
     """The Job's containers that use a repository which is being updated get the new image."""
     optional: bool = False
@@ -104,13 +117,15 @@ class CheckBlock(Block):
     http: HttpBlock | None = None
     job: JobBlock | None = None
     min: FiniteFloat | None = None
+    """A series below this is a breach."""
     max: FiniteFloat | None = None
+    """A series above this is a breach."""
     every: Period = timedelta(seconds=30)
     """How often to ask. The default is 30s."""
     failures: int | None = Field(None, ge=1)
     """How many breaches in a row fail the rollout. The default is 2, and 1 for a Job."""
     no_data: NoData = "wait"
-    """What it counts as when there is no answer. The default is wait."""
+    """What a missing answer counts as. The default is wait."""
 
     @model_validator(mode="after")
     def _has_bounds(self) -> Self:

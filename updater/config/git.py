@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from updater.config.values import (
     Block,
-    CaFile,
     EntryName,
+    ExtraCaFile,
     File,
     OneOrMore,
     Period,
@@ -23,27 +23,39 @@ from updater.policy.policy import SYNC_TIMEOUT, GitSettings
 
 
 class GitHubAppBlock(Block):
-    """A GitHub App that is installed on the repository."""
+    """A GitHub App, in place of a token."""
 
     id: Annotated[str, checked_by(str, type=["string", "integer"])]
+    """The App's ID."""
     key_file: TokenFile
+    """Its private key."""
 
 
 class GitRepositoryBlock(Block):
     """A repository that the updater may write to."""
 
     name: EntryName
+    """What policies call it."""
     url: Annotated[str, checked_by(check_url)]
+    """An HTTP, SSH or file URL, without a password."""
     branch: Annotated[str, checked_by(check_branch)] | None = None
+    """The only branch to write to. The default is the deployed one, or else HEAD."""
     token_file: TokenFile | None = None
+    """A token for HTTPS and for the forge's API."""
     ssh_key_file: TokenFile | None = None
+    """For SSH: a private key without a passphrase."""
     known_hosts_file: File | None = None
+    """For SSH: the server's host keys."""
     github_app: GitHubAppBlock | None = None
-    ca_file: CaFile | None = None
+    ca_file: ExtraCaFile = None
     forge: Literal["github", "gitlab", "gitea"] | None = None
+    """Needed for pull requests."""
     api_url: Url | None = None
+    """The root of the forge's API, if it doesn't follow from `url`."""
     author: Annotated[str, checked_by(check_author)] = "kube-image-updater <kube-image-updater@localhost>"
+    """The author of the commits."""
     signing_key_file: TokenFile | None = None
+    """An SSH private key, without a passphrase, that signs each commit."""
 
     @model_validator(mode="after")
     def _login_fits(self) -> Self:
@@ -85,27 +97,35 @@ class GitRepositoryBlock(Block):
 
 
 class ArgoCdBlock(Block):
-    """Argo CD runs in another cluster. `destination` is this cluster's name or server there."""
+    """For an Argo CD that runs in another cluster."""
 
     kubeconfig_file: TokenFile
+    """A kubeconfig for that cluster."""
     destination: OneOrMore[Text]
+    """This cluster's name or server in Argo CD."""
 
 
 class PullRequestBlock(Block):
     """Proposes each change, and doesn't commit to the branch."""
 
     merge: Literal["auto", "manual"] = "manual"
+    """With auto, the updater merges it."""
     revert: Literal["auto", "manual"] | None = None
+    """The same for a revert. The default is that of `merge`."""
     labels: ZeroOrMore[Text] = []
+    """Added to each pull request."""
 
 
 class WriteToGit(Block):
-    """Without `paths`, the workload is traced through Argo CD or Flux."""
+    """Commits each update."""
 
     repository: Text | None = None
+    """A name under `git`. The default is the one that deploys the workload."""
     paths: OneOrMore[Annotated[str, checked_by(check_path)]] = []
+    """Where to look, such as apps/{namespace}/{name}. Without it, Argo CD or Flux is asked."""
     pull_request: PullRequestBlock | None = None
     sync_timeout: Period = SYNC_TIMEOUT
+    """How long a commit may take to be deployed."""
 
     def build(self) -> GitSettings:
         return GitSettings(

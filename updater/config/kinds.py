@@ -49,17 +49,29 @@ class KindBlock(Block):
     one_of = ("images", "pod_template")
 
     api_version: Annotated[str, matching(_API_VERSION, "a CRD's group and version, such as example.com/v1")]
+    """Such as example.com/v1."""
     kind: Annotated[str, matching(r"[A-Z][A-Za-z0-9]{0,62}", "a kind's name, such as Cache")]
+    """Such as Cache. It must be namespaced."""
     plural: Name | None = None
+    """Needed if it is irregular."""
     images: Annotated[dict[Name, Field], AfterValidator(_some)] | None = None
+    """Each container's image field, such as {app: spec.image}."""
     pod_template: Field | None = None
+    """The field that holds a pod template."""
     version: Field | None = None
+    """A field that gets the image's tag too."""
     pods: Annotated[str, checked_by(_pods)] | None = None
+    """A label selector, in which {name} is the object's. The default is the template's labels."""
     current: Expression
+    """True when its rollout is complete."""
     failed: Expression | None = None
+    """True when its rollout has failed. It is asked first."""
     paused: Expression | None = None
+    """True while its rollout waits on purpose."""
     stateful: bool | None = None
+    """true rules out `rollback: auto`, and major versions need approval. false ignores its volumes."""
     runs_jobs: bool = False
+    """It owns Jobs, and its first Job on a release decides."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

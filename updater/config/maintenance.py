@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, model_validator
 
 from updater.config.values import (
+    BearerTokenFile,
     Block,
-    CaFile,
     Duration,
+    ExtraCaFile,
     OneOrMore,
     Period,
     Text,
-    TokenFile,
     Url,
     ZeroOrMore,
     Zone,
@@ -53,24 +53,23 @@ ObjectName = Annotated[
 
 class AnyTrigger(Block):
     on_error: Literal["closed", "open"] = "closed"
-    """What maintenance is while the trigger can't be evaluated. The default is closed."""
+    """With open, a trigger that can't be evaluated counts as open. The default is closed."""
 
 
 class Window(AnyTrigger):
-    """Either `start` and `end`, on `days`; or `cron` and `duration`."""
+    """Open from `start` to `end` on `days`, or for `duration` after each firing of `cron`."""
 
     days: OneOrMore[Annotated[str, checked_by(read_days)]] | None = None
     """Such as sat, mon-fri or Friday. The default is every day."""
     start: TimeOfDay | None = None
     """Such as 22:00."""
     end: TimeOfDay | None = None
-    """Such as 05:00. If it is before the start, the window ends on the next day."""
+    """Such as 05:00. A time before the start is on the next day."""
     cron: Annotated[str, checked_by(read_cron)] | None = None
     """When it opens, in cron's five fields."""
     duration: Period | None = None
-    """How long it stays open after each firing of cron."""
+    """How long it then stays open."""
     timezone: Zone = "UTC"
-    """Such as Europe/Berlin. The default is UTC."""
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -86,27 +85,29 @@ class Window(AnyTrigger):
 
 
 class Critical(AnyTrigger):
-    """Open while `<url>/critical` returns yes."""
+    """Open while `<url>/critical` returns yes or true, which also waives minAge."""
 
     url: Url
-    token_file: TokenFile | None = None
-    ca_file: CaFile | None = None
+    """The release server."""
+    token_file: BearerTokenFile = None
+    ca_file: ExtraCaFile = None
 
 
 class Unhealthy(AnyTrigger):
-    """Open once a pod has been unready for this long."""
+    """Open once a pod stays unready, or the workload stays without pods."""
 
     duration: Duration = Field(timedelta(minutes=5), alias="for")
-    """The default is 5m."""
+    """For how long. The default is 5m."""
 
 
 class Schedule(AnyTrigger):
-    """Windows that are read from the workload's namespace."""
+    """Open in the windows that an object in the workload's namespace lists."""
 
     one_of: ClassVar = ("secret", "config_map")
     config_only: ClassVar = ("secret",)
 
     secret: ObjectName | None = None
+    """The Secret that has them. {name} is the workload's."""
     config_map: ObjectName | None = None
     """The ConfigMap that has them. {name} is the workload's."""
     key: Text = "agent-maintenance-schedule"
@@ -118,7 +119,7 @@ class Always(AnyTrigger):
 
 
 class TriggerChoice(AnyTrigger):
-    """One trigger. `onError` may be set inside the trigger or next to it."""
+    """When maintenance is open."""
 
     one_of: ClassVar = ("window", "critical", "unhealthy", "schedule", "always")
     config_only: ClassVar = ("critical",)
@@ -158,14 +159,13 @@ class TriggerChoice(AnyTrigger):
 
 
 class FreezeBlock(Block):
-    """A period in which maintenance is closed, even if a trigger is open. Dates include both ends."""
+    """A period in which maintenance is closed, even if a trigger is open."""
 
     start: DateOrTime = Field(alias="from")
     """Such as 2026-12-20 or 2026-12-20T18:00."""
     end: DateOrTime = Field(alias="to")
-    """A date, which is included, or a time."""
+    """A date, which is included, or a time, which is not."""
     timezone: Zone = "UTC"
-    """Such as Europe/Berlin. The default is UTC."""
     reason: str = ""
     """It appears in the records."""
     allow_critical: bool = False

@@ -26,7 +26,9 @@ class NotificationBlock(Block):
     one_of: ClassVar = ("url", "url_env")
 
     url: Annotated[str, checked_by(_url)] | None = None
+    """Such as json://hooks.example.com."""
     url_env: Annotated[Text, Field(pattern=r"^[A-Za-z_][-.\w]*$")] | None = None
+    """An environment variable that holds the URL."""
     outcomes: OneOrMore[OutcomeName] = [
         "Updated",
         "WouldUpdate",
@@ -45,8 +47,11 @@ class NotificationBlock(Block):
         "Blocked",
         "Unblocked",
     ]
+    """The outcomes to send."""
     holds: ZeroOrMore[Hold] = ["approval"]
+    """The holds to send. If only `outcomes` is given, Held there means all of them."""
     policies: OneOrMore[Text] = []
+    """Only these policies. The default is all."""
 
     def build(self, index: int) -> Destination:
         """Resolves the URL. This is separate from loading because only the daemon has the `urlEnv` variable."""

@@ -12,17 +12,17 @@ from updater.config.git import WriteTo, WriteToGit
 from updater.config.maintenance import MaintenanceBlock
 from updater.config.sources import Source
 from updater.config.values import (
+    BearerTokenFile,
     Block,
-    CaFile,
     Duration,
     EntryName,
+    ExtraCaFile,
     OneOrMore,
     Period,
     RepositoryName,
     Selector,
     Team,
     Text,
-    TokenFile,
     Url,
     ZeroOrMore,
     matching,
@@ -89,26 +89,28 @@ Glob = Annotated[str, read_with(_glob, type=["string", "number"])]
 
 
 class Select(Block):
-    """Every field that is given must match. In a glob, `*` crosses `/` and a leading `!` excludes."""
+    """Give at least one key, and all must match. In a glob, `*` crosses `/` and a leading `!` excludes."""
 
     config_only: ClassVar = ("namespaces", "managed")
 
     kinds: OneOrMore[KindName] = ["Deployment", "StatefulSet"]
-    """Such as Deployment or StatefulSet."""
+    """Such as Deployment, DaemonSet, CronJob or a custom kind."""
     namespaces: OneOrMore[Glob] = []
+    """Globs of namespaces. kube-system is selected only if it is named."""
     names: OneOrMore[Glob] = []
     """Globs of workloads' names."""
     labels: Selector | None = None
     """The workload's labels, as a map or as kubectl's selector, such as tier=web,env!=dev."""
     containers: OneOrMore[Glob] = []
-    """Globs of containers' names."""
+    """Globs of containers' names. Init containers count."""
     images: OneOrMore[Annotated[str, read_with(_image_glob)]] = []
-    """Globs of the repositories that containers run."""
+    """Globs of the repositories that containers run, as written or in full."""
     tags: OneOrMore[Glob] = []
     """Globs of the tags that containers run."""
     charts: OneOrMore[Glob] = []
     """Globs of charts' names. It selects Applications and HelmReleases, and no container."""
     managed: bool = False
+    """Also patch workloads that a controller owns, or that Argo CD, Flux or Fleet deploys."""
 
     @model_validator(mode="after")
     def _selects_something(self, info: ValidationInfo) -> Self:
@@ -165,9 +167,11 @@ class AfterBlock(Block):
     config_only: ClassVar = ("url", "tokenFile", "caFile")
 
     policy: Text
+    """That policy's name, which may also stand in place of this block."""
     url: Url | None = None
-    token_file: TokenFile | None = None
-    ca_file: CaFile | None = None
+    """The `server` of another install that has the policy."""
+    token_file: BearerTokenFile = None
+    ca_file: ExtraCaFile = None
 
     @model_validator(mode="before")
     @classmethod
@@ -204,11 +208,11 @@ class RolloutBlock(Block):
     """How an update is followed, and how fast it spreads."""
 
     timeout: Period = timedelta(minutes=10)
-    """How long a rollout may go without progress before it has stalled."""
+    """How long a rollout may go without progress."""
     soak: Duration = timedelta(minutes=1)
     """How long the new pods must stay healthy."""
     rollback: Annotated[bool | Literal["auto"], read_with(_rollback, enum=["auto", True, False])] = "auto"
-    """Whether a failed release goes back: true, false, or auto for unless it may have changed data."""
+    """Whether a failed release goes back: true, false or auto. auto keeps one that may have changed data."""
     max_concurrent: Annotated[
         int | None, read_with(_slots, anyOf=[{"type": "integer", "minimum": 1}, {"const": "unlimited"}])
     ] = 10
@@ -225,7 +229,7 @@ class RolloutBlock(Block):
     before: ZeroOrMore[BeforeBlock] = []
     """Jobs that must succeed before the update is written, in order."""
     checks: ZeroOrMore[CheckBlock] = []
-    """They must pass during the soak."""
+    """Queries, requests and Jobs that must pass during the soak."""
 
     @field_validator("before", "checks")
     @classmethod
@@ -286,20 +290,28 @@ def check_for_charts(charts: Sequence[str], source: Source | None, rollout: Roll
 
 
 class PolicyBlock(Block):
-    """The first policy that selects a container owns it."""
+    """The rules for some containers. The first policy that selects a container owns it."""
 
     name: EntryName
+    """Unique. It appears in every record."""
     mode: Literal["update", "notify"] = "update"
+    """notify changes nothing, and reports WouldUpdate."""
     select: Select
     delegate: ZeroOrMore[Delegated] = []
     """The keys that an UpdatePolicy may set for the workloads of its namespace."""
     source: Source
     base_image: RepositoryName | None = None
+    """Where to take new versions from. The default is the running repository."""
     min_age: Duration = timedelta()
+    """How long a digest waits after the updater first sees it."""
     platforms: Platforms = []
+    """Replaces the top-level list."""
     maintenance: MaintenanceBlock | None = None
+    """When updates may start. Required, except under `mode: notify`."""
     verify: OneOrMore[ValidatorChoice]
+    """Validators, of which one must accept the image or chart."""
     verify_images: OneOrMore[ValidatorChoice] = []
+    """Validators for the images in a chart. Required with `select.charts`."""
     group: GroupBlock | None = None
     write_to: WriteTo | None = None
     rollout: RolloutBlock = Field(default_factory=RolloutBlock)

@@ -17,7 +17,7 @@ from updater.config.notifications import NotificationBlock
 from updater.config.policy import Glob, Platforms, PolicyBlock
 from updater.config.values import (
     Block,
-    CaFile,
+    ExtraCaFile,
     Host,
     Name,
     OneOrMore,
@@ -51,10 +51,14 @@ class RegistryBlock(Block):
     """A registry that needs a setting."""
 
     host: Host
-    ca_file: CaFile | None = None
+    """Such as registry.example.com:5000."""
+    ca_file: ExtraCaFile = None
     plain_http: bool = False
+    """It has no TLS."""
     login: Cloud | None = None
+    """Log in with the pod's cloud identity."""
     namespaces: OneOrMore[Glob] = []
+    """Globs of those that the updater's own login serves for every repository. No other gets `login`."""
 
     @model_validator(mode="after")
     def _login_fits(self) -> Self:
@@ -90,11 +94,14 @@ SecretFile = Annotated[TokenFile, AfterValidator(_holds_a_token)]
 
 
 class ServerBlock(Block):
-    """A listener for other programs, apart from probes and metrics."""
+    """A second listener, for other programs."""
 
     listen: Annotated[str, checked_by(read_address)] = ":8081"
+    """Its address. It speaks plain HTTP."""
     hook_token_file: SecretFile | None = None
+    """Turns on registry webhooks, for senders with this token."""
     read_token_file: SecretFile | None = None
+    """Lets another install with this token ask which releases passed here."""
 
     @model_validator(mode="after")
     def _serves_something(self) -> Self:
@@ -112,23 +119,33 @@ def _version(text: str) -> int:
 
 
 class AliasBlock(Block):
-    """A Service of ours that copies the newest ready Service whose labels match `follow`."""
+    """A Service with a fixed name that copies the newest ready Service."""
 
     namespace: Name
+    """Where the Services are."""
     name: Name
+    """The alias's own name."""
     follow: Selector
+    """A label selector on Services."""
 
 
 class Config(Block):
     """The config of kube-image-updater."""
 
     version: Annotated[int, read_with(_version, const=1)]
+    """Always 1."""
     instance: Name = "updater"
+    """Names this install's Lease and ConfigMaps."""
     interval: Period = timedelta(minutes=5)
+    """How often to look for new versions."""
     namespaces: OneOrMore[Name] = []
+    """The namespaces to watch. The default is the whole cluster."""
     platforms: Platforms = []
+    """What a release must be built for, such as linux/arm64. The default is the nodes'."""
     freezes: ZeroOrMore[FreezeBlock] = []
+    """Freezes for every policy, beside its own."""
     team_status: bool = False
+    """Lets teams use the commands with rights in one namespace."""
     server: ServerBlock | None = None
     registries: ZeroOrMore[RegistryBlock] = []
     mirrors: ZeroOrMore[MirrorBlock] = []

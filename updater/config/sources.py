@@ -3,10 +3,10 @@
 import asyncio
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from updater.config.values import Block, CaFile, Regexp, Team, TokenFile, Url, checked_by
+from updater.config.values import BearerTokenFile, Block, ExtraCaFile, Regexp, Team, Url, checked_by
 from updater.model.patterns import check_size
 from updater.model.ranges import Range
 from updater.net.cache import SingleFlightCache
@@ -16,6 +16,10 @@ from updater.sources.named import ChannelGetter, DigestGetter, StaticGetter, rea
 from updater.sources.registry_tags import RegistryGetter, Scheme
 
 _MAX_TEAM_PATTERN = 1000
+
+AllowDowngrade = Annotated[
+    bool, Field(description="Also take a release that is older than the one that runs.")
+]
 
 
 class RegistrySource(Block):
@@ -30,9 +34,8 @@ class RegistrySource(Block):
     prerelease: bool = False
     """Also take versions such as 1.5.0-rc.1."""
     scheme: Scheme = "auto"
-    """The default, auto, follows the running tag's form. semver is strict, and newest goes by build date."""
-    allow_downgrade: bool = False
-    """Also take a release that is older than the one that runs."""
+    """auto follows the running tag's form, semver is strict, and newest goes by build date. The default is auto."""
+    allow_downgrade: AllowDowngrade = False
 
     @field_validator("pattern", mode="before")
     @classmethod
@@ -60,9 +63,10 @@ class ChannelSource(Block):
     """The version that `<url>/version` returns."""
 
     url: Url
-    allow_downgrade: bool = False
-    token_file: TokenFile | None = None
-    ca_file: CaFile | None = None
+    """The release server."""
+    allow_downgrade: AllowDowngrade = False
+    token_file: BearerTokenFile = None
+    ca_file: ExtraCaFile = None
 
 
 class StaticSource(Block):
@@ -70,15 +74,13 @@ class StaticSource(Block):
 
     version: Annotated[str, checked_by(read_version, type=["string", "number"])]
     """Such as 1.4.2."""
-    allow_downgrade: bool = False
-    """Also take a release that is older than the one that runs."""
+    allow_downgrade: AllowDowngrade = False
 
 
 class DigestSource(Block):
     """Stay on the tag, and follow its digest."""
 
-    allow_downgrade: bool = False
-    """Also take a release that is older than the one that runs."""
+    allow_downgrade: AllowDowngrade = False
 
 
 class Source(Block):

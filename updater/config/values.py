@@ -75,7 +75,7 @@ class Team:
 
 
 class Block(BaseModel):
-    """A field's docstring is its description in editors and in `kubectl explain`."""
+    """A field's docstring is its description in editors, in `kubectl explain` and in docs/reference.md."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
@@ -275,7 +275,7 @@ EntryName = Annotated[
     str, matching(r"[A-Za-z0-9][-.\w]{0,62}", "a name of up to 63 letters, digits, dots and dashes")
 ]
 """The name of a policy or of a Git repository."""
-Zone = Annotated[str, read_with(_zone)]
+Zone = Annotated[str, read_with(_zone), Field(description="Such as Europe/Berlin. The default is UTC.")]
 Url = Annotated[str, checked_by(_url)]
 Regexp = Annotated[str, checked_by(Pattern)]
 RepositoryName = Annotated[str, checked_by(_repository)]
@@ -290,3 +290,5 @@ File = Annotated[Text, AfterValidator(_existing_file)]
 TokenFile = Annotated[Text, AfterValidator(_token_file)]
 CaFile = Annotated[Text, AfterValidator(_certificates)]
 """The name of a CA file, replaced by the file's PEM text."""
+BearerTokenFile = Annotated[TokenFile | None, Field(description="A bearer token, read for each request.")]
+ExtraCaFile = Annotated[CaFile | None, Field(description="PEM certificates to trust, beside the system's.")]

@@ -51,8 +51,11 @@ class AttestationBlock(Block):
     """Accept a signed in-toto statement of this type, and no plain signature."""
 
     type: Annotated[str, checked_by(predicate_type)]
+    """The predicate type's URI, or a name that `cosign attest --type` takes."""
     match: Annotated[dict[str, Text], AfterValidator(_dotted_paths)] = {}
+    """Dotted paths in the predicate, each with a glob for its value."""
     max_age: Period | None = None
+    """How old it may be, by its earliest signed time."""
 
     def build(self) -> Attestation:
         return Attestation(predicate_type(self.type), self.match, self.max_age)
@@ -60,7 +63,9 @@ class AttestationBlock(Block):
 
 class Signed(Block):
     annotations: dict[str, str] = {}
+    """Annotations that the signature must have. {tag} is the candidate's tag."""
     signature_repository: RepositoryName | None = None
+    """Where the signatures are, as in COSIGN_REPOSITORY."""
     attestation: AttestationBlock | None = None
 
 
@@ -70,7 +75,9 @@ class Cosign(Signed):
     one_of: ClassVar = ("key", "key_file")
 
     key: Annotated[str, checked_by(read_key)] | None = None
+    """The public key, as PEM text."""
     key_file: Annotated[KeyFile, PlainValidator(_key_file, str)] | None = None
+    """A file that holds it."""
 
     def build(self) -> Validator:
         name, pem = self.key_file or ("", self.key or "")
@@ -89,9 +96,13 @@ class Keyless(Signed):
     one_of: ClassVar = ("identity", "identity_regexp")
 
     issuer: Text
+    """The OIDC issuer's URL."""
     identity: Text | None = None
+    """The signer's exact URI or email address."""
     identity_regexp: Regexp | None = None
+    """A regular expression for the whole identity."""
     trusted_root: Annotated[File, AfterValidator(_trusted_root)] | None = None
+    """A Sigstore trusted root, as a JSON file. The default is public Sigstore's."""
 
     def build(self) -> Validator:
         from updater.trust.keyless import KeylessValidator  # noqa: PLC0415 - as above
@@ -108,7 +119,7 @@ class Keyless(Signed):
 
 
 class Unsigned(Block):
-    """Pin the digest, and check no signature."""
+    """Pin the digest, and check no signature. It must stand alone."""
 
 
 class SignerChoice(Block):
@@ -134,12 +145,15 @@ class SignerChoice(Block):
 
 
 class ValidatorChoice(Block):
+    """Whose signature an image needs."""
+
     one_of: ClassVar = ("cosign", "keyless", "unsigned", "all")
 
     cosign: Cosign | None = None
     keyless: Keyless | None = None
     unsigned: Unsigned | None = None
     all: OneOrMore[SignerChoice] | None = None
+    """Validators that must all accept the image."""
 
     def build(self) -> Validator:
         if self.unsigned is not None:

@@ -20,7 +20,7 @@ class _BaseOutcome:
 
 @dataclass(frozen=True, slots=True)
 class Skipped(_BaseOutcome):
-    """The container can't be checked for updates; `reason` explains why."""
+    """The container is left alone, or its rollout is no longer followed; `reason` explains why."""
 
     _: KW_ONLY
     code: str = ""
@@ -28,7 +28,7 @@ class Skipped(_BaseOutcome):
 
 @dataclass(frozen=True, slots=True)
 class CheckFailed(_BaseOutcome):
-    """A request to a version source, a registry or the API server failed."""
+    """A source, a registry, Git, Prometheus or the API server gave no usable answer. It is tried again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class ImageNotTrusted(_BaseOutcome):
 
 @dataclass(frozen=True, slots=True)
 class Held(_BaseOutcome):
-    """A new version exists but is held back; `hold` gives the cause."""
+    """A new version waits, or the running one is bad; `hold` gives the cause."""
 
     _: KW_ONLY
     hold: Hold
@@ -99,6 +99,29 @@ class MaintenanceNotTriggered(_BaseOutcome):
 
 
 Outcome = Skipped | MaintenanceNotTriggered | CheckFailed | NoNewVersion | ImageNotTrusted | Held | Updated
+
+MEANINGS = {
+    "Updated": "The workload has the new image, and its rollout begins.",
+    "WouldUpdate": "It would be updated, but this is a plan, a dry run or `mode: notify`.",
+    "JobStarted": "A backup, a migration or a check's Job was created.",
+    "JobSucceeded": "That Job succeeded.",
+    "JobFailed": "That Job failed.",
+    "CanaryStarted": "A few pods got the release.",
+    "RolledOut": "The new pods stayed healthy for `soak`, and the checks passed.",
+    "RolloutFailed": "The release is to blame. Unless `RolledBack` follows, the workload still runs it.",
+    "RolloutStalled": "The rollout can't go on, and the release is not to blame.",
+    "RolledBack": "The release was taken back.",
+    "PodDeleted": "A pod that blocked a StatefulSet's rollout was deleted.",
+    "AliasSwitched": "An alias now copies another Service.",
+    "Proposed": "A pull request was opened.",
+    "Committed": "The branch has the change.",
+    "SyncTerminated": "An Argo CD sync was ended, so that a revert can be deployed.",
+    "Paused": "A pause began.",
+    "Resumed": "A pause ended.",
+    "Blocked": "A release was blocked.",
+    "Unblocked": "A block was lifted.",
+}
+"""For docs/reference.md: what a record's outcome means, where no class above says it."""
 
 
 def ignoring_window(outcome: Outcome) -> Outcome:

@@ -31,23 +31,34 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._registries: set[str] = set()
         self._outcomes = self._counter("outcomes", "Audit records, by outcome.", "policy", "outcome")
-        self._requests = self._counter("registry_requests", "Requests to registries.", "registry", "code")
+        self._requests = self._counter(
+            "registry_requests",
+            f"Requests to registries. After {_MAX_REGISTRIES} hosts, the rest are `other`.",
+            "registry",
+            "code",
+        )
         self.hooks = self._counter("hooks", "Registry webhooks, by the status that they got.", "code")
         self.dropped = self._counter("reports_dropped", "Events and notifications that were lost.", "kind")
         self._containers = self._gauge(
             "containers", "Containers, by current outcome.", "policy", "outcome", "pending"
         )
-        self._waiting = self._gauge("updates_waiting", "Containers whose update waits.", "policy", "reason")
+        self._waiting = self._gauge(
+            "updates_waiting", "Containers whose update waits, by hold or `maintenance`.", "policy", "reason"
+        )
         self._source = self._gauge(
             "source_last_success_timestamp_seconds", "When the policy's source last answered.", "policy"
         )
-        self.in_flight = self._gauge("rollouts_in_flight", "Rollouts that are being followed.", "policy")
+        self.in_flight = self._gauge("rollouts_in_flight", "Slots taken under maxConcurrent.", "policy")
         self.queue_depth = self._gauge("queue_depth", "Workloads that wait for a reconcile.")
         self.leader = self._gauge("leader", "1 while this process does the work.")
-        self.paused_since = self._gauge("paused_since_timestamp_seconds", "When each pause began.", "policy")
+        self.paused_since = self._gauge(
+            "paused_since_timestamp_seconds", "When each pause began. No policy means all.", "policy"
+        )
         self.paused = self._gauge("paused", "1 while any pause is on.")
         self.blocks = self._gauge("blocked_releases", "Releases that `updater block` holds.")
-        self.problems = self._gauge("problems", "Current faults that are not a container's outcome.")
+        self.problems = self._gauge(
+            "problems", "Lasting faults that are no outcome, such as a failing watch."
+        )
         self.config_ok = self._gauge("config_valid", "0 while the config on disk is broken.")
 
     def reset(self) -> None:
