@@ -137,7 +137,7 @@ def test_a_wrong_argument_is_refused_at_once():
 
 
 def test_the_example_in_the_docs_runs(registry, signer, tmp_path):
-    page = (Path(__file__).parents[1] / "docs/library.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/observe.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     running, newer = (
         registry.push("library-docs", "1.0.0"),

@@ -1,4 +1,4 @@
-# The whole config, as docs/configuration.md describes it. With no policy, the updater changes nothing.
+# The whole config, as docs/reference.md describes it. With no policy, the updater changes nothing.
 # Helm reads this before the updater does, so put quotes round versions: "1.10".
 config:
   version: 1

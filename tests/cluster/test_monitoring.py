@@ -67,8 +67,9 @@ async def test_prometheus_raises_the_right_alert_and_fills_each_panel(scene, wat
 
 
 def test_each_alert_names_its_section_of_the_runbook():
-    runbook = (CHART.parents[1] / "docs" / "runbook.md").read_text()
+    runbook = (CHART.parents[1] / "docs" / "operations.md").read_text()
     rules = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
     assert {each["annotations"]["runbook"] for each in rules} == {
-        f"docs/runbook.md#{name.lower()}" for name in re.findall(r"^## (Updater\w+)$", runbook, re.MULTILINE)
+        f"docs/operations.md#{name.lower()}"
+        for name in re.findall(r"^### (Updater\w+)$", runbook, re.MULTILINE)
     }

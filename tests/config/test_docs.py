@@ -95,9 +95,25 @@ def test_a_config_in_the_docs_loads(block, is_values, load, tmp_path, monkeypatc
 
 
 def test_the_reference_names_every_key():
-    schema, page = Config.model_json_schema(), (ROOT / "docs/configuration.md").read_text()
+    schema, page = Config.model_json_schema(), (ROOT / "docs/reference.md").read_text()
     keys = {key for block in [schema, *schema["$defs"].values()] for key in block.get("properties", ())}
-    assert {key for key in keys if not re.search(rf"`[\w.]*\b{key}\b[^`]*`", page)} == set()
+    assert {key for key in keys if not re.search(rf"`[\w.[\]]*\b{key}\b[^`]*`", page)} == set()
+
+
+def anchors(page):
+    prose = "".join(page.read_text().split("```")[::2])
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^-\w ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda each: each.name)
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    broken = []
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{name}#{anchor}")
+    assert broken == []
 
 
 def test_each_update_policy_in_the_docs_is_valid():

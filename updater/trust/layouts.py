@@ -1,4 +1,8 @@
-"""Finds an image's signatures or attestations, in each of the places where cosign puts them."""
+"""Finds an image's signatures or attestations, in each of the places where cosign puts them.
+
+Unlike `cosign verify` 3.0, it finds an old-layout signature beside another key's bundle, and a bundle under
+`COSIGN_REPOSITORY`. And an attestation's bundle never passes for a signature here, as it does there.
+"""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Mapping
 from contextlib import aclosing

@@ -7,7 +7,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No updater is working, so no update or rollback happens.
-          runbook: docs/runbook.md#updaterhasnoleader
+          runbook: docs/operations.md#updaterhasnoleader
       - alert: UpdaterRolloutFailed
         # The second half catches a failure that a new pod counted before its first scrape.
         expr: |
@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A rollout of policy {{ $labels.policy }} failed. `updater status` shows where.
-          runbook: docs/runbook.md#updaterrolloutfailed
+          runbook: docs/operations.md#updaterrolloutfailed
       - alert: UpdaterRolloutStalled
         expr: |
           sum by (job, policy) (
@@ -28,7 +28,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A rollout of policy {{ $labels.policy }} can't go on, and the release is not to blame.
-          runbook: docs/runbook.md#updaterrolloutstalled
+          runbook: docs/operations.md#updaterrolloutstalled
       - alert: UpdaterJobFailed
         expr: |
           sum by (job, policy) (
@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A backup, a migration or a check of policy {{ $labels.policy }} failed. `updater status` shows where.
-          runbook: docs/runbook.md#updaterjobfailed
+          runbook: docs/operations.md#updaterjobfailed
       - alert: UpdaterCannotCheck
         expr: |
           sum by (job, policy) (
@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Policy {{ $labels.policy }} gets no usable answer for {{ $value }} containers.
-          runbook: docs/runbook.md#updatercannotcheck
+          runbook: docs/operations.md#updatercannotcheck
       - alert: UpdaterImageNotTrusted
         expr: |
           sum by (job, policy) (
@@ -58,31 +58,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A release for policy {{ $labels.policy }} has no signature that it trusts.
-          runbook: docs/runbook.md#updaterimagenottrusted
+          runbook: docs/operations.md#updaterimagenottrusted
       - alert: UpdaterLedgerUnusable
         expr: sum by (job) (updater_updates_waiting{reason="state"}) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The ledger can't be read or written, so updates wait.
-          runbook: docs/runbook.md#updaterledgerunusable
+          runbook: docs/operations.md#updaterledgerunusable
       - alert: UpdaterConfigBroken
         expr: min by (job) (updater_config_valid) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: The config is broken. The last good one runs until the pod restarts.
-          runbook: docs/runbook.md#updaterconfigbroken
+          runbook: docs/operations.md#updaterconfigbroken
       - alert: UpdaterHasProblems
         expr: max by (job) (updater_problems) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: A watch, a trigger or a report keeps failing. The log says which.
-          runbook: docs/runbook.md#updaterhasproblems
+          runbook: docs/operations.md#updaterhasproblems
       - alert: UpdaterPauseForgotten
         expr: time() - min by (job, policy) (updater_paused_since_timestamp_seconds) > 24 * 3600
         labels: {severity: warning}
         annotations:
           summary: Updates have been paused for over a day. `updater status` shows by whom, and `updater resume` ends it.
-          runbook: docs/runbook.md#updaterpauseforgotten
+          runbook: docs/operations.md#updaterpauseforgotten
