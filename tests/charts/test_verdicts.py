@@ -6,16 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from updater.charts.application import application_workloads
-from updater.ledger.update_sets import (
-    Batch,
-    Change,
-    ChartChange,
-    Progress,
-    Rollback,
-    Rollout,
-    Settings,
-    UpdateSet,
-)
+from updater.ledger.changes import Change, ChartChange
+from updater.ledger.progress import Progress
+from updater.ledger.rollouts import Rollback, Rollout, Settings
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import ChartRelease, Container, Status, Strategy, Workload
 from updater.rollout.baseline import with_baseline

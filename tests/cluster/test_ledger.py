@@ -7,6 +7,7 @@ from aiohttp import web
 
 from tests.cluster.test_verdicts import is_soaking
 from tests.compatibility.stored import config_maps
+from tests.ledger.test_history import noise
 from tests.ledger.test_migration import APPLIED, FIRST
 from tests.support.proxy import api_proxy, never
 from tests.support.scene import closed
@@ -186,8 +187,8 @@ async def test_two_writers_lose_nothing_and_the_second_on_one_entry_is_told(scen
 
 async def test_a_full_shard_says_so_instead_of_forgetting(scene):
     ledger, _ = await two_writers(scene)
-    for key in neighbours(11):
-        ledger.workloads.put(Entry(key=key, uid="u", holds=Holds(reverted=("x" * 100_000,))))
+    for key in neighbours(21):
+        ledger.workloads.put(Entry(key=key, uid="u", holds=Holds(reverted=(noise(100_000),))))
 
     with pytest.raises(LedgerError, match="is full"):
         await ledger.flush()
@@ -254,6 +255,60 @@ async def test_a_save_changes_only_its_own_keys_and_leaves_no_record_of_owners(s
     [shard] = await shards(scene)
     assert shard["data"].keys() == {"format", entry_name(kept), entry_name(new)}
     assert "managedFields" not in shard["metadata"]
+
+
+@pytest.mark.story
+async def test_a_large_shard_is_stored_compressed_and_an_entry_moves_between_the_two_forms(scene):
+    ledger, reader = await two_writers(scene)
+    first, *others = keys = neighbours(40)
+
+    async def store(keys, uid):
+        for key in keys:
+            ledger.workloads.put(Entry(key=key, uid=uid, holds=Holds(reverted=("x" * 1000,))))
+        await ledger.flush()
+        await reader.refresh()
+        assert [reader.workloads.find(key) for key in keys] == [ledger.workloads.find(key) for key in keys]
+        [shard] = await shards(scene)
+        assert reader.workloads.shards[0].size == ledger.workloads.shards[0].size < 20_000
+        return {field for field in ("data", "binaryData") if entry_name(first) in shard.get(field, ())}
+
+    assert await store(keys, "one") == {"data"}
+    assert await store([first], "two") == {"binaryData"}
+    for key in others:
+        ledger.workloads.forget(key)
+    assert await store([first], "three") == {"data"}
+    assert [each.key for each in reader.workloads] == [first]
+
+
+async def test_compressed_bytes_that_are_damaged_hold_only_their_workload(scene):
+    ledger, _ = await two_writers(scene)
+    damaged, healthy = neighbours(2)
+    ledger.workloads.put(Entry(key=healthy, uid="u"))
+    await ledger.flush()
+    body = {"binaryData": {entry_name(damaged): "/////w=="}}
+    await scene.api.patch(CONFIG_MAPS, scene.namespace, "updater-workloads-0", body)
+
+    await ledger.refresh()
+
+    assert [bool(ledger.problem_for(each)) for each in (damaged, healthy)] == [True, False]
+
+
+async def test_changes_that_keep_coming_share_a_write(scene):
+    async def start(key):
+        ledger.workloads.put(Entry(key=key, uid="u"))
+        await ledger.commit(key)
+
+    keys = neighbours(20)
+    async with behind_a_proxy(scene) as (ledger, front), asyncio.TaskGroup() as tasks:
+        front.seen.clear()
+        for key in keys:
+            tasks.create_task(start(key))
+            # One in each turn of the event loop, as the work queue starts them.
+            await asyncio.sleep(0)
+        await until(lambda: ledger.workloads.shards[0].version and not ledger.workloads.shards[0].dirty)
+
+    assert [each.method for each in front.seen] == ["POST"]
+    assert {each.key for each in (await scene.ledger()).workloads} == set(keys)
 
 
 @pytest.mark.parametrize("met_by", ["refresh", "save"])

@@ -7,8 +7,8 @@ import pytest
 from updater.ledger.entries import Entry, HistoryItem, Holds
 from updater.ledger.keys import entry_name
 from updater.ledger.ledger import Ledger
+from updater.ledger.rollouts import Settings
 from updater.ledger.shard import UnreadableError
-from updater.ledger.update_sets import Settings
 from updater.model.image import ImageRef
 from updater.model.request import LIFETIME
 from updater.model.workload import Key

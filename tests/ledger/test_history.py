@@ -1,16 +1,19 @@
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from updater.cli.history_output import as_text_cell
 from updater.ledger import team_status
+from updater.ledger.changes import Change
 from updater.ledger.controls import Control
 from updater.ledger.entries import Entry, Holds, Offered
 from updater.ledger.image_diff import ImageDiff
 from updater.ledger.keys import shard_number
 from updater.ledger.ledger import Ledger
+from updater.ledger.rollouts import Rollout
 from updater.ledger.shard import MAX_SHARD_BYTES
-from updater.ledger.update_sets import Batch, Change, Rollout, UpdateSet
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.record import Record
 from updater.model.workload import Key
 from updater.status.history import complete_since, control_rows
@@ -19,10 +22,17 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 WEB = Key("Deployment", "shop", "web")
 
 
+def noise(length, seed=0):
+    """Text that compresses to no less than half."""
+    return random.Random(seed).randbytes(length // 2).hex()
+
+
 def entry(key=WEB, records=1):
     made = Entry(key=key, uid="u", holds=Holds(failed=("sha256:0",)))
     for number in range(records):
-        made = made.with_history(Record.about(key, "Updated", "p", "r" * 200), NOW + timedelta(hours=number))
+        made = made.with_history(
+            Record.about(key, "Updated", "p", noise(200, f"{key}{number}")), NOW + timedelta(hours=number)
+        )
     return made
 
 
@@ -69,7 +79,7 @@ def test_a_team_sees_its_deleted_workload_only_in_the_history():
 
 
 def test_a_full_shard_gives_up_its_oldest_records_and_says_from_when_it_is_complete():
-    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(350)
+    stored, keys = Ledger(None, "ops", "updater").workloads, neighbours(750)
     for key in keys:
         stored.put(entry(key, 11))
 
@@ -82,7 +92,7 @@ def test_what_releases_change_never_takes_the_room_of_a_record_or_a_proposal():
     stored, keys, diff = (
         Ledger(None, "ops", "updater").workloads,
         neighbours(150),
-        ImageDiff(lines=("x" * 5000,)),
+        ImageDiff(lines=(noise(7000),)),
     )
     offered = Offered(outcome="Held", policy="p", reason="r", diff=diff)
     changes = {"app": Change(previous="a:1", image="a:2", verified_by="", diff=diff)}

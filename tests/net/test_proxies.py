@@ -79,10 +79,11 @@ async def test_https_is_tunnelled_with_the_proxys_login_and_the_private_ca(monke
         proxy("", always(text="hello"), tls=ca.server(tmp_path, "registry.test")) as server,
         tunnel_to(server) as address,
         Http() as http,
+        Http() as refused,
     ):
         monkeypatch.setenv("HTTPS_PROXY", f"http://robot:s3cret@{address}")
         assert (await http.request("GET", url, limit=9, extra_ca=ca.pem)).body == b"hello"
         monkeypatch.setenv("HTTPS_PROXY", f"http://robot:wr0ng@{address}")
         with pytest.raises(CheckError, match=r"v2/ gave no answer: the proxy answered 407$"):
-            await http.request("GET", url, limit=9, extra_ca=ca.pem)
+            await refused.request("GET", url, limit=9, extra_ca=ca.pem)
     assert "Proxy-Authorization" not in server.seen[0].headers

@@ -2,7 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from updater.ledger.update_sets import Batch, Change, Rollback, Rollout, Settings, UpdateSet
+from updater.ledger.changes import Change
+from updater.ledger.rollouts import Rollback, Rollout, Settings
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.measurement import Measurement
 from updater.model.pod import ContainerStatus, Pod, Termination
 from updater.model.workload import Container, Key, Status, Workload

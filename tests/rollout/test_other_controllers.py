@@ -7,7 +7,7 @@ import pytest
 from tests.rollout.test_machine import NEW, OLD, at, pod, restarted, rollout, waiting
 from tests.support.custom_kinds import CACHE, kind_of, manifest
 from updater.kube.controller_status import read_status, with_pods
-from updater.ledger.update_sets import Change, ChartChange
+from updater.ledger.changes import Change, ChartChange
 from updater.model.workload import ChartRelease, Container, ControllerStatus, Status, Workload
 from updater.rollout.health import judge
 from updater.rollout.other_controllers import with_controller_baseline

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.rollout.test_machine import rollout
-from updater.ledger.update_sets import Progress, Settings
+from updater.ledger.progress import Progress
+from updater.ledger.rollouts import Settings
 from updater.model.workload import Key
 from updater.rollout.rollback import why_kept
 

@@ -3,10 +3,12 @@
 import hashlib
 from datetime import UTC, datetime
 
+from updater.ledger.changes import Change
 from updater.ledger.entries import Entry, HistoryItem, Offered, Running
 from updater.ledger.ledger import Ledger
+from updater.ledger.rollouts import Canary, Rollback, Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Canary, Change, Rollback, Rollout, UpdateSet
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.workload import Key, Workload
 
 AT = datetime(2027, 1, 4, 3, tzinfo=UTC)

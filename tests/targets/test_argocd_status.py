@@ -3,7 +3,8 @@
 import pytest
 
 from tests.rollout.test_machine import NEW, OLD, at, pod, restarted, rollout, step_of, stuck, workload
-from updater.ledger.update_sets import Receipt, Rollback
+from updater.ledger.progress import Receipt
+from updater.ledger.rollouts import Rollback
 from updater.rollout.step import Observation
 from updater.targets.git.argocd import ArgoApplication
 from updater.targets.git.flux import FluxObject

@@ -3,7 +3,8 @@ import asyncio
 from tests.support.in_process import components_of
 from tests.support.proxy import never, proxy
 from tests.support.scene import tagged
-from updater.ledger.update_sets import Change, Rollout
+from updater.ledger.changes import Change
+from updater.ledger.rollouts import Rollout
 from updater.model.time import system_clock
 from updater.sandbox.processes import until
 from updater.targets.target import Write

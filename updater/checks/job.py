@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from updater.kube.cluster import Cluster
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.model.errors import CheckError
 from updater.model.image import digest_of, repository_of
 from updater.model.kinds import bare_kind

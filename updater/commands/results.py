@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from updater.commands.requests import current_status
 from updater.ledger.entries import Entry
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout
 from updater.model.request import Verb, checksum_of
 
 _ENDINGS = {"RolledOut", "RolloutFailed", "RolloutStalled", "RolledBack", "Skipped"}

@@ -8,7 +8,8 @@ from updater.coordination.decisions import Decided
 from updater.coordination.planning import PlannedBatch, PlannedSet, new_batch
 from updater.decide.after_migration import is_awaited
 from updater.ledger.job_runs import AwaitedImage, JobRun, Migration
-from updater.ledger.update_sets import Before, Rollout, UpdateSet
+from updater.ledger.rollouts import Before, Rollout
+from updater.ledger.update_sets import UpdateSet
 from updater.model.image import repository_of
 from updater.model.workload import Key
 

@@ -12,9 +12,12 @@ from updater.coordination.decisions import Decided
 from updater.coordination.groups import GroupPlan
 from updater.coordination.lines import Line
 from updater.coordination.riskiest_last import risk_of
+from updater.ledger.changes import Change
 from updater.ledger.image_diff import ImageDiff
 from updater.ledger.job_runs import AwaitedImage, JobRun
-from updater.ledger.update_sets import Batch, Before, Change, Phase, Receipt, Review, Rollout, UpdateSet
+from updater.ledger.progress import Receipt
+from updater.ledger.rollouts import Before, Phase, Rollout
+from updater.ledger.update_sets import Batch, Review, UpdateSet
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Held, Updated, ignoring_window
 from updater.model.workload import Key

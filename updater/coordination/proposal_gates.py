@@ -11,8 +11,9 @@ from updater.coordination.decisions import Decided
 from updater.coordination.planning import PlannedSet
 from updater.decide.decision import PolicyDecision
 from updater.decide.recheck import Rechecker
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Rollout
+from updater.ledger.update_sets import Batch
 from updater.maintenance.maintenance import REQUESTED
 from updater.maintenance.trigger import AlwaysTrigger
 from updater.maintenance.window import Recurring

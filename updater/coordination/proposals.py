@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from updater.coordination.decisions import Decided
 from updater.coordination.planning import PlannedBatch, PlannedSet
 from updater.decide.recheck import Rechecker
-from updater.ledger.update_sets import Batch, Rollout
+from updater.ledger.rollouts import Rollout
+from updater.ledger.update_sets import Batch
 from updater.model.errors import CheckError
 from updater.model.outcomes import Held, NoNewVersion, Outcome, Skipped, Updated, ignoring_window
 from updater.model.policy_ids import policy_name

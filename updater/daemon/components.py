@@ -47,9 +47,9 @@ from updater.targets.patch import PatchTarget
 from updater.targets.target import Targets
 
 # Many, so that many workloads share one write of the ledger. The API client has its own, lower limit.
-_WORKERS = 256
+_WORKERS = 192
 # Rollouts never wait behind new decisions. Updates to Git wait for their push, so more of them make fewer commits.
-_OTHER_POOLS = {"rollouts": _WORKERS, "git": 1024}
+_OTHER_POOLS = {"rollouts": 256, "git": 1024}
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
-from updater.ledger.update_sets import Canary
+from updater.ledger.rollouts import Canary
 from updater.model.workload import Workload
 from updater.policy.policy import Policy, RolloutSettings
 

@@ -12,9 +12,9 @@ from updater.decide.major_version import major_version_hold
 from updater.decide.platforms import PlatformGate
 from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
+from updater.ledger.changes import ChartChange, ChartImage
 from updater.ledger.controls import Controls
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import ChartChange, ChartImage
 from updater.model.chart import ChartSource, as_tag, is_in_range, parse_chart_version
 from updater.model.chart_diff import ChartDiff, ImageUse
 from updater.model.holds import HoldReason

@@ -20,9 +20,10 @@ from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
 from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
+from updater.ledger.rollouts import Rollout
 from updater.ledger.sets import UpdateSets
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout, TargetName
+from updater.ledger.update_sets import TargetName
 from updater.maintenance.maintenance import REQUESTED, WindowState
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason

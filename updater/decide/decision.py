@@ -6,8 +6,9 @@ from typing import Self
 
 from updater.checks.job import JobTemplate
 from updater.decide.finder import Candidate, SearchLog
+from updater.ledger.changes import ChartChange
 from updater.ledger.image_diff import ImageDiff
-from updater.ledger.update_sets import Canary, ChartChange
+from updater.ledger.rollouts import Canary
 from updater.maintenance.maintenance import WindowState
 from updater.model.holds import HoldReason
 from updater.model.outcomes import (

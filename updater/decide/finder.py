@@ -10,8 +10,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from updater.ledger.changes import ChartChange
 from updater.ledger.image_diff import ImageDiff
-from updater.ledger.update_sets import ChartChange
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason
 from updater.model.image import ImageRef, describe_versions

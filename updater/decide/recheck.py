@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from updater.decide.finder import Candidate, ReleaseFinder
 from updater.decide.gates import LedgerGates, earlier_waves
 from updater.ledger.ledger import MAX_CONTROLS_AGE, Ledger
+from updater.ledger.rollouts import Permission, Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Permission, Rollout
 from updater.maintenance.maintenance import REQUESTED
 from updater.model.errors import CheckError
 from updater.model.holds import HoldReason

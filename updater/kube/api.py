@@ -163,11 +163,20 @@ class Api:
         return [item async for page in pages for item in page["items"]]
 
     async def create(
-        self, resource: Resource, namespace: str | None, body: Object, guard: Guard | None = None
+        self,
+        resource: Resource,
+        namespace: str | None,
+        body: Object,
+        guard: Guard | None = None,
+        *,
+        metadata: bool = False,
     ) -> Object:
         body = {"apiVersion": resource.api_version, "kind": resource.kind} | body
         purpose = _purpose("create", resource, namespace)
-        return await self._request(_Call("POST", resource.path(namespace), purpose, body=body, guard=guard))
+        accept = _METADATA.format("") if metadata else _JSON
+        return await self._request(
+            _Call("POST", resource.path(namespace), purpose, {}, body, _JSON, accept, guard)
+        )
 
     async def patch(  # noqa: PLR0913 - the last four are options
         self,

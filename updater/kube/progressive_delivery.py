@@ -1,8 +1,10 @@
 """Finds the Argo Rollout or the Flagger Canary that runs a Deployment's pods in its place, and reads what it says."""
 
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
+from typing import TypeVar
 
 from updater.kube.api import Api, ApiError
 from updater.kube.controller_status import not_observed, read_status, subject
@@ -15,6 +17,8 @@ from updater.model.kinds import ARGO_ROLLOUT, kind_name
 from updater.model.labels import selector_text
 from updater.model.workload import ControllerStatus, CustomTraits, Workload
 from updater.net.cache import SingleFlightCache
+
+T = TypeVar("T")
 
 ROLLOUTS = Resource("argoproj.io/v1alpha1", "rollouts", "Rollout")
 CANARIES = Resource("flagger.app/v1beta1", "canaries", "Canary")
@@ -65,9 +69,15 @@ class ProgressiveDelivery:
                 return []
             raise
 
-    async def _is_served(self, resource: Resource) -> bool:
-        ask = partial(self._recent.get, resource.plural, partial(is_served, self._api, resource))
-        return await self._remembered.get(resource.plural, ask)
+    async def _ask(self, key: Hashable, fetch: Callable[[], Awaitable[T]], *, fresh: bool) -> T:
+        if not fresh:
+            return await self._remembered.get(key, partial(self._recent.get, key, fetch))
+        if found := await self._recent.get(key, fetch):
+            self._remembered.forget(key)
+        return found
+
+    def _is_served(self, resource: Resource, *, fresh: bool = False) -> Awaitable[bool]:
+        return self._ask(resource.plural, partial(is_served, self._api, resource), fresh=fresh)
 
     async def _targets(self, resource: Resource, namespace: str, *, fresh: bool) -> _Targets:
         async def list_targets() -> _Targets:
@@ -81,12 +91,9 @@ class ProgressiveDelivery:
                         found[str(kind or "Deployment"), str(name)] = item["metadata"]["name"]
             return found
 
-        scoped = resource.plural, namespace
-        if fresh:
-            self._remembered.forget(resource.plural, scoped)
-        if not await self._is_served(resource):
+        if not await self._is_served(resource, fresh=fresh):
             return {}
-        return await self._remembered.get(scoped, partial(self._recent.get, scoped, list_targets))
+        return await self._ask((resource.plural, namespace), list_targets, fresh=fresh)
 
     async def _of_rollout(self, deployment: Workload, item: Object, kind: CustomKind) -> ControllerStatus:
         paths = (("status", "workloadObservedGeneration"), ("metadata", "annotations", _WORKLOAD_GENERATION))

@@ -8,8 +8,8 @@ from pydantic import AwareDatetime, Field
 
 from updater.ledger.image_diff import ImageDiff
 from updater.ledger.job_runs import AwaitedImage, Migration
+from updater.ledger.progress import NO_PROGRESS, Progress
 from updater.ledger.stored import Stored, T, shared_default
-from updater.ledger.update_sets import NO_PROGRESS, Progress
 from updater.model.holds import HOLDS, USUAL_CODE, HoldRule
 from updater.model.image import DIGEST
 from updater.model.outcomes import closed_reason

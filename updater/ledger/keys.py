@@ -1,7 +1,6 @@
 """The keys in the workloads' ConfigMaps, and which ConfigMap has each."""
 
 import hashlib
-import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable
@@ -21,7 +20,7 @@ _MAX_NAME_LENGTH = 200
 
 @lru_cache(maxsize=1024)
 def entry_name(key: Key) -> str:
-    name = sys.intern("_".join(key))
+    name = "_".join(key)
     if len(name) <= _MAX_NAME_LENGTH:
         return name
     return f"{name[:_MAX_NAME_LENGTH]}_{hashlib.sha256(name.encode()).hexdigest()[:24]}"

@@ -14,9 +14,10 @@ from updater.ledger.entries import Entry
 from updater.ledger.keys import SET, entry_name
 from updater.ledger.migration import join
 from updater.ledger.releases import Releases
+from updater.ledger.rollouts import Rollout
 from updater.ledger.shard import LEDGER_LABEL, LedgerError, Shard, UnreadableError
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.update_sets import UpdateSet
 from updater.ledger.workloads import Workloads
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
@@ -244,7 +245,7 @@ class Ledger:
         dirty = [each for each in shards if each.dirty]
         for shard in (each for each in dirty if each not in self.releases.shards):
             self.workloads.make_room(shard)
-        saves = [shard.save(self._api, self.namespace, name) for shard in dirty]
+        saves = [shard.save(self._api, self.namespace, name, self._unsaved) for shard in dirty]
         errors = await asyncio.gather(*saves, return_exceptions=True) if saves else ()
         self._report_deletions()
         for error in filter(None, errors):
@@ -254,6 +255,9 @@ class Ledger:
             if isinstance(error, CheckError):
                 raise LedgerError(f"the ledger can't be written: {error}")
             raise error
+
+    def _unsaved(self) -> int:
+        return sum(each.unsaved for each in self._shards.values())
 
     def _report_deletions(self) -> None:
         if deleted := [each for each in self._shards.values() if each.was_deleted]:

@@ -12,9 +12,10 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from updater.ledger.changes import Change
 from updater.ledger.entries import MAX_HISTORY, Entry
 from updater.ledger.keys import SET
-from updater.ledger.update_sets import Batch, Change, UpdateSet
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.outcomes import NO_TRIGGER
 from updater.model.request import LIFETIME
 from updater.model.workload import PREFIX, Key

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AwareDatetime, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from updater.ledger.changes import Change
 from updater.ledger.shard import MAX_SHARD_BYTES, Shard
 from updater.ledger.team_releases import TeamReleases
-from updater.ledger.update_sets import Change
 from updater.model.image import ImageRef
 from updater.model.policy_ids import is_team_policy
 

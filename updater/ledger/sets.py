@@ -3,15 +3,15 @@
 A set is stored in the ConfigMap of the workload after which it is named, so a set of one shares its writes.
 """
 
-import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from updater.ledger.keys import SET, entry_name, namespace_in, number_of, recount
+from updater.ledger.rollouts import Rollout
 from updater.ledger.shard import Shard
-from updater.ledger.update_sets import EMPTY_SET, Rollout, UpdateSet
+from updater.ledger.update_sets import EMPTY_SET, UpdateSet
 from updater.model.interning import interned
 from updater.model.policy_ids import config_policy
 from updater.model.workload import Key, Workload
@@ -159,8 +159,8 @@ class UpdateSets:
         old, new = self._summaries.pop(name, _EMPTY), _summary_of(name, update) if update else _EMPTY
         if new != _EMPTY:
             self._summaries[name] = new
-        before = [*map(entry_name, old.members)] or [sys.intern(_namesake(name))]
-        after = [*map(entry_name, new.members)] or [sys.intern(_namesake(name))] if update else []
+        before = [*map(entry_name, old.members)] or [_namesake(name)]
+        after = [entry_name(each.key) for each in update.rollouts()] if update else []
         for member in {*before, *after}:
             self._changed_namespaces.add(namespace_in(member))
             others = [each for each in self._names.pop(member, ()) if each != name]

@@ -1,30 +1,16 @@
 """One ConfigMap of the ledger: a map of strings, whose changes are saved many to a write."""
 
 import asyncio
-import zlib
-from collections.abc import Callable, Iterator, MutableMapping
+import math
+from collections.abc import Callable
 from http import HTTPStatus
 
 from updater.kube.api import STRATEGIC, Api, ApiError, ConflictError
 from updater.kube.resources import CONFIG_MAPS, Object
+from updater.ledger.values import Encoded, Values, compress, decode, fields_for, read_fields
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.workload import PREFIX
-
-# Raw deflate, with a window that fits an entry and is cheap to set up.
-_WINDOW = -12
-# What most entries contain, so that a short one shrinks too. Nothing that is stored depends on it.
-_COMMON = (
-    b'{"policy":"","repository":"","tag":"","digest":"sha256:","seen":"","passed":"'
-    b'"has_run":true,"verdict":"passed","phase":"done","previous_digest":"sha256:","group":"",'
-    b'"outcome":"RolledOut","reason":"the updated pods are ready and stayed healthy",'
-    b'{"batches":{"0":{"members":[{"key":["Deployment",""],"uid":"","policy":"","phase":"rolling",'
-    b'"changes":{"":{"previous":"","image":"@sha256:","verified_by":"cosign key cosign.pub (sha256:)"}},'
-    b'"started":"","settings":{"timeout":,"soak":},"permission":{"trigger":"always"},"generation":,'
-    b'"was_applied":true}]}}},"running":{"":{"image":""}},"offered":{"":{"outcome":"NoNewVersion","policy":"",'
-    b'"reason":" is current","current_version":""}},"history":[{"at":"","outcome":"Updated","policy":"",'
-    b'"reason":"updated from  to ","container":"","current_version":"","next_version":"","image":"'
-)
 
 FORMAT = 3
 LEDGER_LABEL = PREFIX + "ledger"
@@ -32,42 +18,9 @@ MAX_SHARD_BYTES = 1_040_000
 """The API server takes 1 MiB. Format 2 stopped at 900 kB, which leaves room for what its migration adds."""
 
 _FORMAT_KEY = "format"
-
-
-class CompressedValues(MutableMapping[str, str]):
-    """A value stays plain until `compress`, since one that has just changed is soon read or changed again."""
-
-    def __init__(self) -> None:
-        self._values: dict[str, str | bytes] = {}
-
-    def compress(self, key: str) -> None:
-        """To about a third of its size."""
-        if isinstance(text := self._values.get(key), str):
-            compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW, memLevel=4, zdict=_COMMON)
-            self._values[key] = compressor.compress(text.encode()) + compressor.flush()
-
-    def __getitem__(self, key: str) -> str:
-        value = self._values[key]
-        return (
-            value
-            if isinstance(value, str)
-            else zlib.decompressobj(_WINDOW, _COMMON).decompress(value).decode()
-        )
-
-    def __setitem__(self, key: str, text: str) -> None:
-        self._values[key] = text
-
-    def __delitem__(self, key: str) -> None:
-        del self._values[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+# The first is short, since a lone update waits for it too.
+_WAITS = (0.003, *[0.05] * 10)
+_FEW_CHANGES = 16
 
 
 class LedgerError(CheckError):
@@ -80,11 +33,11 @@ class UnreadableError(LedgerError):
     """A ConfigMap holds something that this release doesn't understand."""
 
 
-def values_in(item: Object) -> tuple[dict[str, str], int]:
+def _values_in(item: Object) -> tuple[dict[str, Encoded], int]:
     """With their format."""
-    values = dict(item.get("data") or {})
+    values = read_fields(item)
     found, name = values.pop(_FORMAT_KEY, None), item["metadata"]["name"]
-    if found is None:
+    if not isinstance(found, str):
         raise UnreadableError(f"ConfigMap {name} has no format version")
     if found not in map(str, range(1, FORMAT + 1)):
         raise UnreadableError(
@@ -97,6 +50,7 @@ class Shard:
     """`index(key, text)` is called with each value read from the cluster. It raises ValueError for a bad one.
 
     `upgrade(values, format)` brings the values of an earlier format into today's.
+    Once it holds `plain_bytes`, values are stored compressed.
     """
 
     def __init__(
@@ -105,11 +59,11 @@ class Shard:
         instance: str,
         index: Callable[[str, str | None], None],
         upgrade: Callable[[dict[str, str], int], dict[str, str]] = lambda values, _format: values,
+        plain_bytes: float = math.inf,
     ) -> None:
         self.name = name
         self.version = ""
-        self.values = CompressedValues()
-        self.size = 0
+        self.values = Values()
         self.restores = True
         """Whether a deleted ConfigMap is written again from memory."""
         self.changed_externally = False
@@ -122,7 +76,7 @@ class Shard:
         """Set when its values are to be written again. The ledger reports that, and clears it."""
         self._is_unreadable = False
         self._instance = instance
-        self._index, self._upgrade = index, upgrade
+        self._index, self._upgrade, self._plain_bytes = index, upgrade, plain_bytes
         self._is_outdated = False
         """The cluster holds an earlier format, so the next write sends every value."""
         self._unsaved: dict[str, tuple[int, ...]] = {}
@@ -130,9 +84,17 @@ class Shard:
         self._busy = asyncio.Lock()
 
     @property
+    def size(self) -> int:
+        return self.values.size
+
+    @property
     def is_crowded(self) -> bool:
         """Whether it takes no more diffs. Those that it has stay, or they would come and go with each write."""
         return self.size > MAX_SHARD_BYTES / 2
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._unsaved)
 
     @property
     def dirty(self) -> bool:
@@ -142,8 +104,8 @@ class Shard:
         """None deletes the key. Returns whether the value changed."""
         if key in self.damaged:
             return False
-        before = self._set(key, text)
-        if text != before:
+        if text != (before := self.values.get(key)):
+            self._set(key, text)
             self._unsaved.setdefault(key, (hash(before),))
         return text != before
 
@@ -159,33 +121,38 @@ class Shard:
             self.version, self.damaged, self.was_deleted = "", set(), True
             return
         self._is_unreadable = True
-        theirs, found = values_in(item) if item else ({}, FORMAT)
+        stored, found = _values_in(item) if item else ({}, FORMAT)
         self._is_unreadable, self.damaged, self._is_outdated = False, set(), found < FORMAT
+        theirs = {key: decode(each) for key, each in stored.items()}
         theirs = self._upgrade(theirs, found) if self._is_outdated else theirs
         ours = {key for key, saved in self._unsaved.items() if hash(theirs.get(key)) in saved}
         for key in (theirs.keys() | self.values.keys()) - ours:
-            if self.values.get(key) == theirs.get(key):
-                continue
+            before, text = self.values.get(key), theirs.get(key)
             try:
-                self._index(key, theirs.get(key))
+                if text != before:
+                    self._index(key, text)
             except ValueError:
                 self.damaged.add(key)
-                self._index(key, None)
-                del theirs[key]
-            if self._set(key, theirs.get(key)) != theirs.get(key):
+                self._index(key, text := None)
+            if text is None or self._is_outdated:
+                self._set(key, text)
+            else:
+                self.values.set(key, stored[key])
+            if text != before:
                 self.changed_externally = True
                 self.overwritten.update(self._unsaved.keys() & {key})
-            self.values.compress(key)
         self._unsaved = {key: self._unsaved[key] for key in ours}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
-    async def save(self, api: Api, namespace: str, key: str | None = None) -> None:
+    async def save(
+        self, api: Api, namespace: str, key: str | None, unsaved_in_all: Callable[[], int]
+    ) -> None:
         """Returns once `key`, or every key, is stored. Whoever gets the lock writes for all who wait."""
         async with self._busy:
             if key not in self._unsaved if key else not self.dirty:
                 return
-            # Lets the reconciles that are ready to run add their changes first.
-            await asyncio.sleep(0)
+            if key:
+                await self._wait_for_more_changes(unsaved_in_all)
             if self.size > MAX_SHARD_BYTES:
                 raise LedgerError(f"ConfigMap {self.name} is full; split the fleet over several instances")
             try:
@@ -198,43 +165,41 @@ class Shard:
                 if self.dirty:
                     await self._write(api, namespace)
 
+    async def _wait_for_more_changes(self, unsaved_in_all: Callable[[], int]) -> None:
+        """A write costs the API server nearly as much for one key as for all, so it waits for a burst to end.
+
+        With only a few changes, it also waits while the burst is in other ConfigMaps, since it may come here next.
+        """
+        for seconds in _WAITS:
+            own, in_all = self.unsaved, unsaved_in_all()
+            await asyncio.sleep(seconds)
+            if self.unsaved == own and (own >= _FEW_CHANGES or unsaved_in_all() == in_all):
+                return
+
     async def _write(self, api: Api, namespace: str) -> None:
-        sent = {key: self.values.get(key) for key in self._unsaved}
-        for key, text in sent.items():
+        sent = {key: self.values.encoded.get(key) for key in self._unsaved}
+        hashes = {key: hash(self.values.get(key)) for key in sent}
+        for key, each in hashes.items():
             # The write may succeed even if its response is lost.
-            self._unsaved[key] = tuple({*self._unsaved[key], hash(text)})
+            self._unsaved[key] = tuple({*self._unsaved[key], each})
         labels, version = {LEDGER_LABEL: self._instance}, {_FORMAT_KEY: str(FORMAT)}
         if self.version:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
             metadata = {"resourceVersion": self.version, "labels": labels, "managedFields": [{}]}
-            body = {
-                "metadata": metadata,
-                "data": (dict(self.values) if self._is_outdated else {}) | sent | version,
-            }
+            changes = {**(self.values.encoded if self._is_outdated else {}), **sent, **version}
+            body = {"metadata": metadata} | fields_for(changes, is_patch=True)
             # A plain merge patch means the same here, and costs the server three times as much.
             item = await api.patch(CONFIG_MAPS, namespace, self.name, body, strategy=STRATEGIC, metadata=True)
         else:
-            data = dict(self.values) | version
-            body = {"metadata": {"name": self.name, "labels": labels}, "data": data}
-            item = await api.create(CONFIG_MAPS, namespace, body)
+            fields = fields_for({**self.values.encoded, **version}, is_patch=False)
+            body = {"metadata": {"name": self.name, "labels": labels}} | fields
+            item = await api.create(CONFIG_MAPS, namespace, body, metadata=True)
         self.version, self._is_outdated = item["metadata"]["resourceVersion"], False
-        for key, text in sent.items():
-            if self.values.get(key) == text:
+        for key, value in sent.items():
+            if self.values.encoded.get(key) == value:
                 del self._unsaved[key]
-                self.values.compress(key)
             else:
-                self._unsaved[key] = (hash(text),)
+                self._unsaved[key] = (hashes[key],)
 
-    def _set(self, key: str, text: str | None) -> str | None:
-        before = self.values.get(key)
-        if text != before:
-            self.size += _size(key, text) - _size(key, before)
-            if text is None:
-                del self.values[key]
-            else:
-                self.values[key] = text
-        return before
-
-
-def _size(key: str, text: str | None) -> int:
-    return 0 if text is None else len(key) + len(text.encode())
+    def _set(self, key: str, text: str | None) -> None:
+        self.values.set(key, compress(text) if text and self.size >= self._plain_bytes else text)

@@ -8,7 +8,7 @@ from typing import Any
 
 from updater.ledger.controls import Control, Controls
 from updater.ledger.entries import Entry
-from updater.ledger.update_sets import Permission, Rollout
+from updater.ledger.rollouts import Permission, Rollout
 from updater.model.policy_ids import names_of
 from updater.model.request import Request, Verb
 from updater.model.workload import Key, Workload

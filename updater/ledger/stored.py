@@ -10,7 +10,8 @@ T = TypeVar("T")
 class Stored(BaseModel):  # noqa: PLW1641 - pydantic adds the hash of a frozen model
     """An immutable value in the ledger. Fields that a later release added are kept, and written back."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
+    # The default cache of strings would keep thousands of names and UIDs alive.
+    model_config = ConfigDict(extra="allow", frozen=True, cache_strings=False)
 
     def __eq__(self, other: object) -> bool:
         """Quicker than pydantic's own, which `encode` calls for each field that has a default."""

@@ -1,4 +1,4 @@
-"""The workloads' entries. Each is kept as compressed JSON, and decoded for the length of a reconcile."""
+"""The workloads' entries. Each is kept as it is stored, and decoded for the length of a reconcile."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -25,6 +25,8 @@ from updater.model.workload import Key
 KEPT_WHEN_DELETED = timedelta(days=30)
 
 _MAX_DELETED_PER_SHARD = 10
+# A small fleet's ledger stays readable with kubectl. A large one's takes a third of the room and the memory.
+_PLAIN_BYTES = 16_000
 
 Mark = tuple[str, str, str]
 """A policy, a digest, and `queued` or the state of a soak: what other reconciles need to know of an entry."""
@@ -33,7 +35,8 @@ Mark = tuple[str, str, str]
 class Workloads:
     def __init__(self, instance: str) -> None:
         self.shards = [
-            Shard(f"{instance}-workloads-{n}", instance, self._read, upgrade) for n in range(SHARDS)
+            Shard(f"{instance}-workloads-{n}", instance, self._read, upgrade, _PLAIN_BYTES)
+            for n in range(SHARDS)
         ]
         self.stored_policies: set[str] = set()
         """Every policy that an entry or a set named when it was read from the cluster."""

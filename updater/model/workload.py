@@ -248,10 +248,11 @@ class Workload:
     status: Status = Status()
     release: ChartRelease | None = None
     custom: CustomTraits | None = None
+    key: Key = field(init=False, compare=False, repr=False)
+    """Made once, so that the queues and indexes share it."""
 
-    @property
-    def key(self) -> Key:
-        return Key(self.kind, self.namespace, self.name)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", Key(self.kind, self.namespace, self.name))
 
     @property
     def pull_identity(self) -> PullIdentity:

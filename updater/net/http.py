@@ -12,7 +12,7 @@ import urllib.request
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -148,12 +148,12 @@ def describe_error(error: BaseException) -> str:
             return f"the exchange failed ({type(error).__name__})"
 
 
-def proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL, variables: Mapping[str, str] | None = None) -> str | None:
     """The proxy for `url`, from the environment variables as Go reads them.
 
     aiohttp's `trust_env` is not used because it would also send passwords from `.netrc`.
     """
-    variables = urllib.request.getproxies_environment()
+    variables = urllib.request.getproxies_environment() if variables is None else variables
     proxy = variables.get(url.scheme)
     exempt = ["localhost", "127.0.0.0/8", "::1", *variables.get("no", "").lower().replace(",", " ").split()]
     if not proxy or any(_exempts(each, url) for each in exempt):
@@ -203,6 +203,10 @@ class Http:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}
         """By whether it refuses those addresses, so that no open connection is used under the other rule."""
         self._retry_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @cached_property
+    def _proxies(self) -> Mapping[str, str]:
+        return urllib.request.getproxies_environment() if self._uses_proxy else {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -300,7 +304,7 @@ class Http:
         *,
         as_gzip: bool,
     ) -> Response:
-        proxy = proxy_for(url) if self._uses_proxy else None
+        proxy = proxy_for(url, self._proxies)
         is_confined = bool(self._may_be_local and not self._may_be_local(url))
         if is_confined and is_local(url.host or ""):
             raise LocalAddressError

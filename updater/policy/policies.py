@@ -6,13 +6,13 @@ from functools import lru_cache
 
 from cachetools import LRUCache
 
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.model.policy_ids import config_policy, is_team_policy, policy_name
 from updater.model.workload import CANARY_LABEL, Container, Workload
 from updater.policy.policy import MAX_CONTAINERS, Policy
 from updater.policy.selection import Selection
 
-_MAX_RECENT = 1024
+_MAX_RECENT = 512
 _MAX_NAMESPACES = 10_000
 _OUR_NAME = "kube-image-updater"
 

@@ -10,7 +10,9 @@ from typing import Literal, Self
 from updater.checks.check import MetricCheck, UnknownCheck
 from updater.checks.http import HttpCheck
 from updater.checks.job import JobCheck, JobStep
-from updater.ledger.update_sets import Change, NoRollback, Requirements, Review, Settings, TargetName
+from updater.ledger.changes import Change
+from updater.ledger.rollouts import NoRollback, Requirements, Settings
+from updater.ledger.update_sets import Review, TargetName
 from updater.maintenance.maintenance import Maintenance
 from updater.model.chart import ChartSource
 from updater.model.image import ImageRef

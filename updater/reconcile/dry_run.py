@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from updater.ledger.entries import Entry
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import EMPTY_SET, Rollout, UpdateSet
+from updater.ledger.update_sets import EMPTY_SET, UpdateSet
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Updated
 from updater.model.pod import Pod

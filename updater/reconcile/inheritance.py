@@ -7,8 +7,9 @@ from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger
 from updater.ledger.releases import Release
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout, UpdateSet
+from updater.ledger.update_sets import UpdateSet
 from updater.ledger.waves import LocalWave
 from updater.model.image import ImageRef
 from updater.model.policy_ids import config_policy, is_team_policy, names_of, namespace_of, policy_name

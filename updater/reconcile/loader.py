@@ -12,8 +12,8 @@ from updater.kube.cluster import Cluster
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger, rollouts_by_key
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout
 from updater.model.kinds import RELEASE_KINDS, is_custom
 from updater.model.workload import Key, Workload
 from updater.reconcile.inheritance import PolicyInheritance

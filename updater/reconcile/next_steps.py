@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from updater.decide.decision import PolicyDecision
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout
 from updater.model.image import ImageRef, describe_versions, release_name
 from updater.model.outcomes import (
     CheckFailed,

@@ -12,11 +12,13 @@ from datetime import datetime, timedelta
 
 from updater.decide.gates import failure_of
 from updater.decide.running import running_image
+from updater.ledger.changes import Change, ChartChange
 from updater.ledger.controls import Control
 from updater.ledger.entries import Running, Soak, without_keys
 from updater.ledger.ledger import Ledger
+from updater.ledger.progress import NO_PROGRESS
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import NO_PROGRESS, Change, ChartChange, Rollout
 from updater.model.image import ImageRef, is_same_image
 from updater.model.pod import Pod
 from updater.model.time import Clock

@@ -26,6 +26,7 @@ from updater.report.reporter import Reporter
 _MAX_WAITING = 30_000
 _MAX_PARALLEL = 4
 _MAX_DELAY = 120
+_MAX_MESSAGE_LENGTH = 1000
 _EVENT_TTL = 3600
 _TEMPORARY_REFUSALS = {HTTPStatus.UNAUTHORIZED, HTTPStatus.TOO_MANY_REQUESTS}
 _NO_EVENT = {"Skipped", "NoNewVersion"}
@@ -38,6 +39,8 @@ class _Event(NamedTuple):
     warning: bool
     message: str
     nanoseconds: int
+    container: str | None = None
+    """Apart from the message, which thousands of waiting Events can then share."""
 
 
 class Events:
@@ -55,11 +58,11 @@ class Events:
         if record.next_version and record.next_version not in message:
             message = f"{record.next_version}: {message}"
         warning = record.level != "info" or record.pending in FAILURE_OUTCOMES
-        text = excerpt(f"{record.container}: {message}" if record.container else message, 1000)
-        self._add(_Event(record.key, uid, record.outcome, warning, interned(text), time.time_ns()))
+        text = interned(excerpt(message, _MAX_MESSAGE_LENGTH))
+        self._add(_Event(record.key, uid, record.outcome, warning, text, time.time_ns(), record.container))
 
     def warn(self, key: Key, uid: str, reason: str, message: str) -> None:
-        text = excerpt(message, 1000)
+        text = excerpt(message, _MAX_MESSAGE_LENGTH)
         self._add(_Event(key, uid, reason, warning=True, message=text, nanoseconds=time.time_ns()))
 
     def _add(self, event: _Event) -> None:
@@ -113,11 +116,12 @@ class Events:
         )
         at = format_instant(datetime.fromtimestamp(event.nanoseconds / 1e9, UTC))
         subject = {"apiVersion": api_version, "kind": bare_kind(kind), "namespace": namespace, "name": name}
+        message = f"{event.container}: {event.message}" if event.container else event.message
         body = {
             "metadata": {"name": f"{name[:230].rstrip('.-')}.{event.nanoseconds:x}"},
             "involvedObject": subject | {"uid": event.uid},
             "reason": event.outcome,
-            "message": event.message,
+            "message": excerpt(message, _MAX_MESSAGE_LENGTH),
             "type": "Warning" if event.warning else "Normal",
             "source": {"component": USER_AGENT},
             "reportingComponent": USER_AGENT,
@@ -127,7 +131,7 @@ class Events:
         }
         topic = ("events", namespace)
         try:
-            await self._api.create(EVENTS, namespace, body)
+            await self._api.create(EVENTS, namespace, body, metadata=True)
         except CheckError as error:
             if not isinstance(error, ApiError) or not error.refused or error.status in _TEMPORARY_REFUSALS:
                 return False

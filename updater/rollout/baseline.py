@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
-from updater.ledger.update_sets import ChartBaseline, Rollout
+from updater.ledger.progress import ChartBaseline
+from updater.ledger.rollouts import Rollout
 from updater.model.image import digest_of, is_same_image
 from updater.model.pod import Pod
 from updater.model.workload import Workload

@@ -9,7 +9,9 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import NO_PROGRESS, Batch, Before, Progress, Rollout
+from updater.ledger.progress import NO_PROGRESS, Progress
+from updater.ledger.rollouts import Before, Rollout
+from updater.ledger.update_sets import Batch
 from updater.model.holds import HOLDS
 from updater.rollout.health import Health
 from updater.rollout.jobs import describe_failure

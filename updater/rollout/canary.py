@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from updater.ledger.update_sets import Rollback, Rollout
+from updater.ledger.rollouts import Rollback, Rollout
 from updater.model.workload import Workload
 from updater.rollout.before import hold, hold_after_migration
 from updater.rollout.health import judge

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from updater.kube.kinds.built_in import CRON_JOB
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.model.image import is_same_image
 from updater.model.measurement import Measurement
 from updater.model.pod import Pod

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from updater.ledger.update_sets import CheckState, Rollout
+from updater.ledger.progress import CheckState
+from updater.ledger.rollouts import Rollout
 from updater.model.measurement import Measurement
 
 _MAX_STORED_LENGTH = 1000

@@ -9,8 +9,9 @@ from typing import TypeVar
 from updater.decide.recheck import WriteNotAllowedError
 from updater.kube.api import ConflictError
 from updater.ledger.ledger import OverwrittenError
+from updater.ledger.rollouts import Rollback, Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Rollback, Rollout, UpdateSet
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.time import Clock

@@ -2,8 +2,8 @@
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Rollout
 from updater.model.image import is_same_image
 from updater.model.pod import Job
 from updater.model.workload import Workload

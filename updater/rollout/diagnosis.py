@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.model.kinds import is_custom
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Status

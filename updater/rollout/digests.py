@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from updater.ledger.update_sets import ChartChange, Rollout
+from updater.ledger.changes import ChartChange
+from updater.ledger.rollouts import Rollout
 from updater.model.image import ImageRef, digest_of, is_same_image, repository_of
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Workload

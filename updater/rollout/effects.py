@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from updater.decide.gates import describe_redeploy
+from updater.ledger.changes import Change
 from updater.ledger.entries import (
     MAX_REASON_LENGTH,
     DeletedPods,
@@ -17,8 +18,9 @@ from updater.ledger.entries import (
 )
 from updater.ledger.job_runs import Migration
 from updater.ledger.releases import Releases
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Change, Rollout, UpdateSet
+from updater.ledger.update_sets import UpdateSet
 from updater.model.image import ImageRef, digest_of, is_same_image
 from updater.model.policy_ids import config_policy
 from updater.model.text import excerpt

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from updater.ledger.progress import NO_PROGRESS, Progress
+from updater.ledger.rollouts import Rollback, Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import NO_PROGRESS, Progress, Rollback, Rollout
 from updater.model.pod import Job, Pod
 from updater.model.time import format_duration
 from updater.model.workload import Status, Workload

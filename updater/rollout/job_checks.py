@@ -6,7 +6,8 @@ from updater.checks.job import JobCheck, MissingCronJobError
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import CheckState, Rollout
+from updater.ledger.progress import CheckState
+from updater.ledger.rollouts import Rollout
 from updater.model.measurement import NO_DATA_COUNTS_AS, Measurement
 from updater.rollout.checks import is_due
 from updater.rollout.jobs import describe_failure, observed_run

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import CheckState, Rollout
+from updater.ledger.progress import CheckState
+from updater.ledger.rollouts import Rollout
 from updater.model.image import digest_of
 from updater.model.pod import ContainerStatus, JobStatus, Pod
 from updater.model.text import excerpt

@@ -19,16 +19,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from updater.ledger.update_sets import (
-    NO_PROGRESS,
-    NOT_SYNCED,
-    Batch,
-    Phase,
-    Receipt,
-    Rollback,
-    Rollout,
-    UpdateSet,
-)
+from updater.ledger.progress import NO_PROGRESS, NOT_SYNCED, Receipt
+from updater.ledger.rollouts import Phase, Rollback, Rollout
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.record import NOT_ROLLED_BACK, Record
 from updater.rollout.before import (
     Member,

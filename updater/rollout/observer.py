@@ -17,8 +17,8 @@ from updater.kube.cluster import Cluster
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
+from updater.ledger.rollouts import Permission, Rollback, Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Permission, Rollback, Rollout
 from updater.model.errors import CheckError
 from updater.model.image import ImageRef, digest_of
 from updater.model.measurement import Measurement

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from updater.ledger.update_sets import ControllerHistory, Rollout
+from updater.ledger.progress import ControllerHistory
+from updater.ledger.rollouts import Rollout
 from updater.model.pod import Pod
 from updater.model.workload import ControllerStatus, Workload
 from updater.rollout.diagnosis import updated_pods, why_stuck

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Phase, Rollback, Rollout
+from updater.ledger.progress import NO_PROGRESS, NOT_SYNCED
+from updater.ledger.rollouts import Phase, Rollback, Rollout
 from updater.model.pod import Job
 from updater.rollout import before, canary, rollback
 from updater.rollout.charts import awaited_cron_jobs, waiting_for_a_person, with_new_images, with_volumes

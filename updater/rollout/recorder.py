@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from updater.ledger.entries import Entry
 from updater.ledger.ledger import Ledger, rollouts_by_key
+from updater.ledger.rollouts import Rollout
 from updater.ledger.shard import LedgerError
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Rollout, UpdateSet
+from updater.ledger.update_sets import Batch, UpdateSet
 from updater.model.record import Record
 from updater.model.request import Request, Requester, Verb
 from updater.model.time import Clock

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from updater.ledger.update_sets import Change, Rollout
+from updater.ledger.changes import Change
+from updater.ledger.rollouts import Rollout
 from updater.model.image import ImageRef, describe_versions
 from updater.model.record import Record, describe_backup
 from updater.model.workload import Workload

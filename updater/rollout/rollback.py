@@ -6,7 +6,8 @@ from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from updater.kube.kinds.built_in import STATEFUL_SET
-from updater.ledger.update_sets import NO_PROGRESS, NOT_SYNCED, Cause, NoRollback, Rollout
+from updater.ledger.progress import NO_PROGRESS, NOT_SYNCED
+from updater.ledger.rollouts import Cause, NoRollback, Rollout
 from updater.model.pod import CRASH_LOOP
 from updater.model.record import NOT_ROLLED_BACK, STILL_UNHEALTHY, OutcomeName
 from updater.model.workload import Key

@@ -8,16 +8,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import (
-    NO_PROGRESS,
-    NOT_SYNCED,
-    NoRollback,
-    Permission,
-    Phase,
-    Progress,
-    Rollback,
-    Rollout,
-)
+from updater.ledger.progress import NO_PROGRESS, NOT_SYNCED, Progress
+from updater.ledger.rollouts import NoRollback, Permission, Phase, Rollback, Rollout
 from updater.model.measurement import Measurement
 from updater.model.pod import Job, Pod
 from updater.model.record import OutcomeName

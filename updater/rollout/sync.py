@@ -2,7 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from updater.ledger.update_sets import NO_PROGRESS, NoRollback, Rollout, SyncState
+from updater.ledger.progress import NO_PROGRESS, SyncState
+from updater.ledger.rollouts import NoRollback, Rollout
 from updater.model.time import format_duration
 from updater.rollout.health import Health
 from updater.rollout.step import Action, Event, Observation, Step, enter_pending

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from updater.decide.recheck import Rechecker
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Batch, Review, Rollout
+from updater.ledger.update_sets import Batch, Review
 from updater.model.errors import CheckError
 from updater.model.policy_ids import config_policy
 from updater.model.workload import Key, Workload

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from updater.ledger.changes import Change
 from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.image_diff import ImageDiff
+from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.ledger.update_sets import Change, Rollout
 from updater.model.image import ImageRef, describe_versions, digest_of
 from updater.model.policy_ids import names_of, policy_name
 from updater.model.record import NOT_ROLLED_BACK

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.manifests.owner import CHART_SOURCES, DEPLOYERS
 from updater.model.chart import ChartSource
 from updater.model.errors import CheckError

@@ -11,7 +11,7 @@ from updater.kube.resources import Object
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.model.image import ImageRef
 from updater.model.outcomes import Updated
 from updater.model.pod import Pod

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from updater.ledger.job_runs import JobRun
-from updater.ledger.update_sets import Review, Rollout, TargetName
+from updater.ledger.rollouts import Rollout
+from updater.ledger.update_sets import Review, TargetName
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Updated
 from updater.model.pod import Pod

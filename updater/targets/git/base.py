@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from updater.git.branches import Branches, GoneError
 from updater.git.tree import EditedTree
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.manifests.editing import Draft
 from updater.manifests.edits import Edit
 from updater.model.holds import HoldReason

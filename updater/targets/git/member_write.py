@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal
 
 from updater.git.branches import Branches
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.manifests.editing import Draft
 from updater.manifests.remote import same_remote, without_credentials
 from updater.model.chart import ChartSource

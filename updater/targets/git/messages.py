@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from updater.ledger.update_sets import Change, Review, Rollout
+from updater.ledger.changes import Change
+from updater.ledger.rollouts import Rollout
+from updater.ledger.update_sets import Review
 from updater.model.image import ImageRef, describe_versions
 from updater.model.policy_ids import policy_name
 from updater.model.record import part_of

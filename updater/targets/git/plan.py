@@ -2,8 +2,8 @@
 
 from typing import Self
 
+from updater.ledger.rollouts import Rollout
 from updater.ledger.stored import Stored
-from updater.ledger.update_sets import Rollout
 from updater.manifests.edits import Edit
 from updater.model.image import ImageRef
 from updater.model.workload import Key

@@ -13,7 +13,7 @@ from updater.git.branches import Branches
 from updater.kube.api import JSON_PATCH, MERGE, ApiError
 from updater.kube.object_reader import ObjectReader
 from updater.kube.resources import JOBS, Object, Resource
-from updater.ledger.update_sets import Rollout
+from updater.ledger.rollouts import Rollout
 from updater.manifests.deployers import source_of
 from updater.manifests.owner import (
     APPLICATIONS,
