@@ -7,15 +7,15 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks import argocd, churn, fleet, git, hooks, rollouts, single, teams
+from benchmarks import applications, argocd, charts, churn, fleet, git, hooks, rollouts, single, teams
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument(
     "names",
     nargs="*",
     metavar="NAME",
-    help="1000, 10000, 50000, git, git-growth, argocd, rollouts, rollouts-in-one, "
-    "teams, verify, tags, hooks, churn or observe",
+    help="1000, 10000, 50000, git, git-growth, argocd, applications, charts, rollouts, "
+    "rollouts-in-one, teams, verify, tags, hooks, churn or observe",
 )
 parser.add_argument("--rounds", type=int, default=3, help="how often the floor and the updater alternate")
 parser.add_argument("--no-idle", action="store_true", help="leave out the five idle minutes")
@@ -34,6 +34,8 @@ BENCHMARKS = {
     "git": lambda: git.measure(options.rounds),
     "git-growth": lambda: git.growth(options.rounds),
     "argocd": lambda: argocd.measure(options.rounds),
+    "applications": lambda: applications.measure(options.rounds),
+    "charts": charts.measure,
     "rollouts": partial(rollouts.measure, namespaces=50),
     "rollouts-in-one": partial(rollouts.measure, namespaces=1),
     "teams": teams.measure,

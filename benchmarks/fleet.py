@@ -12,7 +12,7 @@ from aiohttp import web
 from benchmarks.rig import Rig, cpu_seconds, for_each, memory, rigged, seconds_until, spread, summary
 from tests.support.keyless import IDENTITY, ISSUER, Sigstore
 from tests.support.proxy import proxy
-from updater.kube.resources import CONFIG_MAPS
+from updater.ledger.ledger import Ledger
 from updater.sandbox.namespace import UpdaterProcess
 from updater.sandbox.processes import environment, free_port, until
 from updater.sandbox.processes import run as run_program
@@ -47,18 +47,23 @@ async def measure(fleet: Fleet, rounds: int, *, idle: bool = True) -> dict[str, 
             server = rig.box.cluster.api_server
             started, before_floor = time.monotonic(), cpu_seconds(server)
             await rig.set_images(names, _TAGS[0])
-            floor, before_run = time.monotonic() - started, cpu_seconds(server)
+            floor, floor_cpu = time.monotonic() - started, cpu_seconds(server) - before_floor
             rig.front.seen.clear()
+            requests, before_run = rig.api_requests(), cpu_seconds(server)
             run = rig.run()
             seconds = await seconds_until(run, "Updated", len(names))
             taken["Floor, s"].append(floor)
             taken["Until all are updated, s"].append(seconds)
             taken["Over the floor"].append(seconds / floor)
-            taken["The API server's CPU for the floor, s"].append(before_run - before_floor)
+            taken["The API server's CPU for the floor, s"].append(floor_cpu)
             taken["The API server's CPU until the last patch, s"].append(cpu_seconds(server) - before_run)
             taken["The updater's CPU until the last patch, s"].append(cpu_seconds(run))
+            taken["That over the API server's for the floor"].append(cpu_seconds(run) / floor_cpu)
             await _until_quiet(run)
             taken["The updater's CPU until it is quiet, s"].append(cpu_seconds(run))
+            taken["The API server's CPU until then, s"].append(cpu_seconds(server) - before_run)
+            requests = rig.api_requests() - requests
+            taken["Writes of the ledger"].append(sum(requests[each, "configmaps"] for each in _WRITES))
             taken["Registry requests for the update, per repository"].append(_most_requests(rig))
             resting = await _idle(rig, run) if idle and number == rounds else {}
             taken["Peak resident memory, MiB"].append(memory(run))
@@ -74,8 +79,8 @@ def _most_requests(rig: Rig) -> int:
 
 
 async def _fullest_config_map(rig: Rig) -> int:
-    values = (each.get("data", {}).items() for each in await rig.api.items(CONFIG_MAPS, rig.namespace))
-    return max(sum(len(key) + len(text.encode()) for key, text in each) for each in values)
+    await (ledger := Ledger(rig.api, rig.namespace, "updater", read_only=True)).refresh()
+    return max(each.size for each in (*ledger.workloads.shards, *ledger.releases.shards))
 
 
 async def _until_quiet(run: UpdaterProcess) -> None:

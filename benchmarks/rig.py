@@ -99,7 +99,7 @@ class Rig(SandboxNamespace):
             "rollout": {"maxConcurrent": "unlimited"} | (rollout or {}),
         } | (policy or {})
         policies = [
-            policy | {"name": each, "select": {"namespaces": [each]}}
+            {"name": each, "select": {"namespaces": [each]}} | policy
             for each in self.teams or [self.namespace]
         ]
         registries = [{"host": self.front.host, "caFile": "ca.pem"}]
