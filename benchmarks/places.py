@@ -32,13 +32,13 @@ from updater.manifests.kustomize import ancestors, build_of, includers
 from updater.manifests.manifest import WORKLOAD_KINDS
 from updater.manifests.place import Checkout, NoPlaceError, Place
 from updater.manifests.prover import Prover
-from updater.manifests.query import Query, parse_image
+from updater.manifests.query import Query
 from updater.manifests.render.charts import Charts
 from updater.manifests.render.comparer import Comparer
 from updater.manifests.render.renderer import Renderer
 from updater.model.chart import ChartAddress
 from updater.model.errors import CheckError
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, parse_image
 from updater.model.workload import Container, Workload
 from updater.net.cache import SingleFlightCache
 from updater.sandbox.programs import program

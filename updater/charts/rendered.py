@@ -14,10 +14,10 @@ from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node
 from updater.manifests.owner import dig
-from updater.manifests.query import parse_image
 from updater.manifests.render.diff import items_in
 from updater.manifests.values import value_at
 from updater.model.chart_diff import HookTime, ImageUse
+from updater.model.image import parse_image
 from updater.model.platform import Placement
 from updater.model.workload import Key, PullIdentity
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from updater.cli.lines import wrap
 from updater.cli.summary import INDENT
 from updater.cli.terminal import colour_of, console
-from updater.model.image import short_digest
+from updater.model.image import short_digest, with_short_digest
 from updater.model.kinds import kind_name
 from updater.model.record import part_of
 from updater.model.text import printable
@@ -57,13 +57,12 @@ def print_explanation(explanation: Explanation) -> None:
 
 
 def _sections(container: ContainerExplanation) -> dict[str, list[_Line]]:
-    name, at, digest = container.running.partition("@")
     tags: list[_Line] = []
     for tag in container.tags:
         detail = short_digest(tag.digest) if tag.digest else tag.note
         tags += [("", f"{tag.tag} ({detail})"), *_gate_lines(tag.gates)]
     return {
-        "runs": [("", name + at + short_digest(digest))],
+        "runs": [("", with_short_digest(container.running))],
         "why": [("", container.status.get("reason", "no policy selects it"))],
         "next": [("", f"at {each.at}: {each.what}" if each.at else each.what) for each in container.next],
         "changes": [("", each) for each in container.changes],

@@ -13,6 +13,7 @@ from updater.cli.terminal import colour_of, console
 from updater.ledger.entries import MAX_HISTORY
 from updater.ledger.workloads import KEPT_WHEN_DELETED
 from updater.model.image import digest_of, short_digest
+from updater.model.policy_ids import describe_scope
 from updater.model.record import describe_backup
 from updater.model.request import Requester
 from updater.model.text import printable
@@ -67,7 +68,7 @@ def as_text_cell(value: str) -> str:
 def _cells(row: HistoryRow) -> tuple[str, str, str]:
     key, item = row.key, row.item
     if key.kind == "ConfigMap":
-        name = f"policy {item.policy}" if item.policy else "all policies"
+        name = describe_scope(item.policy)
     else:
         name = f"{key.namespace}/{key.kind}/{key.name}" + " (deleted)" * bool(row.deleted_at)
     return format_instant(item.at), printable(item.outcome), printable(name)

@@ -11,7 +11,7 @@ import typer
 from updater.cli.lines import echo
 from updater.cli.options import At, ConfigFile, Context, Kubeconfig, UpdaterNamespace, option, parse_at
 from updater.model.holds import HOLDS
-from updater.model.text import printable
+from updater.model.text import first_few, printable
 from updater.model.workload import Key, Workload
 
 if TYPE_CHECKING:
@@ -70,8 +70,7 @@ class _Collector:
     def messages(self) -> Iterator[str]:
         """Each once, however many workloads it concerns."""
         for text, names in self._workloads_by_message.items():
-            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            yield f"{min(names)}{more}: {text}" if names else text
+            yield f"{first_few(sorted(names), 1)}: {text}" if names else text
 
 
 def _print_diff(diff: bytes, found: _Collector) -> None:

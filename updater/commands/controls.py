@@ -13,7 +13,7 @@ from updater.ledger.ledger import Ledger
 from updater.model.chart import as_tag
 from updater.model.errors import ConfigError, UpdaterError
 from updater.model.image import ImageRef
-from updater.model.policy_ids import close_name, names_of
+from updater.model.policy_ids import close_name, describe_scope, names_of
 from updater.model.request import Requester
 from updater.model.time import system_clock
 from updater.model.workload import Key
@@ -84,7 +84,7 @@ async def resume(api: Api, ledger: Ledger, who: Requester, policy: str) -> tuple
         await write_controls(api, ledger, [new_control(who, policy=policy, is_lifted=True)])
     others = (each for each in pauses if each is not ended)
     left = [f"{each}; `{each.resume_command}` ends that" if each in intact else str(each) for each in others]
-    scope = f"policy {policy}" if policy else "all policies"
+    scope = describe_scope(policy)
     return f"{'Ended the' if ended else 'There is no'} pause of {scope}.", left
 
 

@@ -12,7 +12,7 @@ from updater.ledger.ledger import Ledger
 from updater.ledger.state import WorkloadState
 from updater.model.errors import UpdaterError
 from updater.model.holds import HoldRule
-from updater.model.image import ImageRef, digest_of
+from updater.model.image import ImageRef, digest_of, parse_image
 from updater.model.policy_ids import config_policy
 from updater.model.request import LIFETIME, Request, Requester, Verb
 from updater.model.time import format_instant, system_clock
@@ -186,11 +186,7 @@ class Selector:
         """Without a tag and a digest, the selector's image stands for its whole repository."""
         if (wanted := self.image) is None:
             return True
-        try:
-            image = ImageRef.parse(text)
-        except ValueError:
-            return False
-        if image.full_repository != wanted.full_repository:
+        if (image := parse_image(text)) is None or image.full_repository != wanted.full_repository:
             return False
         return image.digest == wanted.digest if wanted.digest else wanted.tag in {None, image.effective_tag}
 

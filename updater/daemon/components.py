@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
 from updater.ledger.keys import entry_name, shard_number
 from updater.ledger.ledger import Ledger
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, parse_image
 from updater.model.policy_ids import namespace_of
 from updater.model.time import Clock, system_clock
 from updater.model.workload import CANARY_LABEL, Key, Workload
@@ -113,7 +113,8 @@ class Components:
         return {
             (policy.source.locate(image).full_repository, policy)
             for policy, owned in (self.policies.owners(workload) if workload else {}).items()
-            for image in _parsed(each.image for each in owned)
+            for each in owned
+            if (image := parse_image(each.image))
         }
 
     def prune_releases(self) -> None:
@@ -124,7 +125,7 @@ class Components:
             each.image for one in map(self.ledger.with_images, self.workloads) for each in one.containers
         }
         images |= {each.source.base_image or "" for each in self.policies.in_order}
-        in_use = _parsed(images)
+        in_use = list(filter(None, map(parse_image, images)))
         if all(each.synced.is_set() for each in self.workloads.informers.values()):
             self.ledger.releases.expire({each.full_repository for each in in_use}, system_clock())
         self.ledger.releases.prune(each.digest for each in in_use if each.digest)
@@ -143,14 +144,14 @@ class Components:
         """
         workload = self.workloads.get(key)
         owners = self.policies.owners(workload) if workload else {}
-        images = _parsed(each.image for owned in owners.values() for each in owned)
+        images = (parse_image(each.image) for owned in owners.values() for each in owned)
         is_rolling = self.ledger.sets.has_rollout(key) and (workload is None or workload.status.observed)
         pool = "rollouts" if is_rolling else "git" if any(each.git for each in owners) else ""
         # A team's lane is its namespace, or it could take more workers by having more UpdatePolicies.
         return Lane(
             (
                 *(namespace_of(each.name) or each.name for each in owners),
-                *sorted({each.host for each in images}),
+                *sorted({each.host for each in images if each}),
             ),
             pool,
         )
@@ -159,14 +160,6 @@ class Components:
 def _report_kind(reporter: Reporter, informer: CustomInformer, changed: asyncio.Event, problem: str) -> None:
     reporter.problem(informer, problem, "warning")
     changed.set()
-
-
-def _parsed(images: Iterable[str]) -> list[ImageRef]:
-    found = []
-    for image in images:
-        with contextlib.suppress(ValueError):
-            found.append(ImageRef.parse(image))
-    return found
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,5 @@
 """The gates of a chart's version: it must render, and each image that it brings must pass an image's own gates."""
 
-import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -18,7 +17,7 @@ from updater.ledger.state import WorkloadState
 from updater.model.chart import ChartSource, as_tag, is_in_range, parse_chart_version
 from updater.model.chart_diff import ChartDiff, ImageUse
 from updater.model.holds import HoldReason
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, parse_image
 from updater.model.outcomes import Held, ImageNotTrusted, Outcome, Updated
 from updater.model.text import excerpt
 from updater.model.workload import PullIdentity, Workload
@@ -131,9 +130,7 @@ class ChartGates:
     async def _check_image(
         self, chart: ImageRef, use: ImageUse, diff: ChartDiff
     ) -> HoldReason | Untrusted | None:
-        try:
-            image = ImageRef.parse(use.image)
-        except ValueError:
+        if (image := parse_image(use.image)) is None:
             return HoldReason("DoesNotRender", f"{chart.tag} renders {excerpt(use.image)}, which is no image")
         identity = self._identity(use)
         repositories = self.registry.for_identity(identity, self.release)
@@ -186,11 +183,8 @@ def one_at_a_time(state: WorkloadState, outcomes: Mapping[str, Outcome]) -> dict
 
 def _replaced_by(image: ImageRef, diff: ChartDiff) -> ImageRef:
     """The old version's image from the same repository. Without one, the image itself."""
-    for each in diff.old_images:
-        with contextlib.suppress(ValueError):
-            if (old := ImageRef.parse(each)).full_repository == image.full_repository:
-                return old
-    return image
+    old = filter(None, map(parse_image, diff.old_images))
+    return next((each for each in old if each.full_repository == image.full_repository), image)
 
 
 def _with_note(finding: Finding, note: str) -> Finding:

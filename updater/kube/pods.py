@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from updater.kube.resources import Object
-from updater.model.image import ImageRef, short_name
+from updater.model.image import parse_image, short_name
 from updater.model.kinds import ARGO_ROLLOUT, bare_kind
 from updater.model.pod import ContainerStatus, Job, Pod, Termination
 from updater.model.text import excerpt
@@ -117,12 +117,8 @@ def read_job(item: Object) -> Job | None:
 
 def repositories_pulled(pod: Pod) -> set[str]:
     """By `imageID`, since a pod's spec may name an image that it never got."""
-    found = set()
-    for each in pod.containers:
-        with contextlib.suppress(ValueError):
-            if (image := ImageRef.parse(each.image_id.rpartition("://")[2])).digest:
-                found.add(image.full_repository)
-    return found
+    images = (parse_image(each.image_id.rpartition("://")[2]) for each in pod.containers)
+    return {each.full_repository for each in images if each and each.digest}
 
 
 def has_finished(item: Object) -> bool:

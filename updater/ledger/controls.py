@@ -12,7 +12,7 @@ from pydantic import AwareDatetime
 from updater.kube.resources import Object
 from updater.ledger.stored import Stored
 from updater.model.image import ImageRef
-from updater.model.policy_ids import is_team_policy, names_of
+from updater.model.policy_ids import describe_scope, is_team_policy, names_of
 from updater.model.record import OutcomeName, Record
 from updater.model.request import Requester
 from updater.model.text import excerpt
@@ -95,7 +95,7 @@ class Control(Stored):
         elif self.image:
             outcome, reason = "Blocked", plain + ", and is rolled back" * self.rollback
         elif is_over:
-            scope = f"policy {self.policy}" if self.policy else "all policies"
+            scope = describe_scope(self.policy)
             ending = "was ended" if self.is_lifted else "has run out"
             outcome, reason = "Resumed", f"the pause of {scope} {ending}"
         else:

@@ -10,9 +10,9 @@ from updater.manifests.edits import Edit
 from updater.manifests.folders import may_be_namespace
 from updater.manifests.manifest import split_image
 from updater.manifests.place import NoPlaceError, Place
-from updater.manifests.query import Query, parse_image
+from updater.manifests.query import Query
 from updater.manifests.render.diff import ObjectDiff
-from updater.model.image import ImageRef, is_same_image
+from updater.model.image import ImageRef, is_same_image, parse_image
 from updater.model.text import excerpt
 from updater.model.workload import Key
 

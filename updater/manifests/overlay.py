@@ -20,8 +20,9 @@ from updater.manifests.manifest import WORKLOAD_KINDS, Image, Manifest, Stage, s
 from updater.manifests.markers import marked_alike
 from updater.manifests.nodes import ABSENT, Node
 from updater.manifests.place import Field, NoPlaceError, Place, Role, doubted, listed, possible
-from updater.manifests.query import Query, Reach, base_of, parse_image
+from updater.manifests.query import Query, Reach, base_of
 from updater.manifests.values import value_at
+from updater.model.image import parse_image
 from updater.model.kinds import is_custom
 
 _ENTRY_KEYS: dict[str, Role] = {"newName": "name", "newTag": "tag", "digest": "digest"}

@@ -9,7 +9,7 @@ from updater.manifests.files import Files
 from updater.manifests.nodes import ABSENT, Node
 from updater.manifests.place import Field, NoPlaceError, OutOfSyncError, Place
 from updater.manifests.remote import without_credentials
-from updater.model.image import ImageRef, is_same_image
+from updater.model.image import ImageRef, is_same_image, parse_image
 from updater.model.workload import FieldPath, Workload
 
 Reach = frozenset[tuple[str, str, str]] | None
@@ -22,12 +22,6 @@ def base_of(files: Files, nodes: Iterable[Node]) -> Edit | None:
         kept = (each for each in values if each.file == values[0].file)
         edits = tuple(ValueEdit(at=files.address(each), old=each.text, new=each.text) for each in kept)
         return Edit(file=values[0].file, values=edits) if edits else None
-    return None
-
-
-def parse_image(text: str) -> ImageRef | None:
-    with contextlib.suppress(ValueError):
-        return ImageRef.parse(text)
     return None
 
 

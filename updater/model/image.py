@@ -77,6 +77,14 @@ class ImageRef:
         return f"{self.repository}{tag}@{self.digest}" if self.digest else f"{self.repository}{tag}"
 
 
+def parse_image(text: str | None) -> ImageRef | None:
+    """None for what is no image reference."""
+    try:
+        return ImageRef.parse(text) if text else None
+    except ValueError:
+        return None
+
+
 def digest_of(image: str) -> str:
     """The digest that an image is pinned to, or an empty string."""
     return image.partition("@")[2]
@@ -84,6 +92,11 @@ def digest_of(image: str) -> str:
 
 def short_digest(digest: str) -> str:
     return digest[: len("sha256:") + 12]
+
+
+def with_short_digest(image: str) -> str:
+    name, at, digest = image.partition("@")
+    return name + at + short_digest(digest)
 
 
 def short_name(image: str) -> str:
@@ -123,7 +136,4 @@ def describe_versions(old: ImageRef, new: ImageRef) -> tuple[str, str]:
 
 def repository_of(text: str) -> str:
     """In full. Empty for what is no image reference."""
-    try:
-        return ImageRef.parse(text).full_repository
-    except ValueError:
-        return ""
+    return image.full_repository if (image := parse_image(text)) else ""

@@ -37,6 +37,11 @@ def names_of(*policy_ids: str) -> set[str]:
     return {name for each in policy_ids for name in each.split("@")}
 
 
+def describe_scope(policy: str) -> str:
+    """Of a pause, in which an empty name stands for all."""
+    return f"policy {policy}" if policy else "all policies"
+
+
 def close_name(word: str, known: Collection[str]) -> str:
     """A "did you mean" suffix. People leave out an UpdatePolicy's namespace."""
     full = min((each for each in known if each.endswith(f"/{word}")), default="")

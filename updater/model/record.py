@@ -38,28 +38,15 @@ OutcomeName = Literal[
 ]
 OUTCOME_NAMES: tuple[OutcomeName, ...] = get_args(OutcomeName)
 FAILURE_OUTCOMES = frozenset({"CheckFailed", "ImageNotTrusted"})
-ACTION_OUTCOMES = frozenset(
-    {
-        "Updated",
-        "JobStarted",
-        "JobSucceeded",
-        "JobFailed",
-        "CanaryStarted",
-        "RolledOut",
-        "RolloutFailed",
-        "RolloutStalled",
-        "RolledBack",
-        "PodDeleted",
-        "AliasSwitched",
-        "Proposed",
-        "Committed",
-        "SyncTerminated",
-        "Paused",
-        "Resumed",
-        "Blocked",
-        "Unblocked",
-    }
-)
+_STATE_OUTCOMES = {
+    "Skipped",
+    "MaintenanceNotTriggered",
+    "NoNewVersion",
+    "Held",
+    "WouldUpdate",
+    *FAILURE_OUTCOMES,
+}
+ACTION_OUTCOMES = frozenset(OUTCOME_NAMES) - _STATE_OUTCOMES
 """Outcomes that are one-time events. The others describe a state that lasts until it changes."""
 
 NOT_ROLLED_BACK = "not-rolled-back"

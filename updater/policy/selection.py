@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 
 from updater.model.chart import chart_name
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, parse_image
 from updater.model.labels import LabelSelector
 from updater.model.workload import Container, Workload
 
@@ -76,9 +76,7 @@ class Selection:
             return False
         if not self.images and not self.tags:
             return True
-        try:
-            image = ImageRef.parse(container.image)
-        except ValueError:
+        if (image := parse_image(container.image)) is None:
             return False
         return self.images.match(image.repository, image.full_repository) and self.tags.match(
             image.effective_tag or ""

@@ -15,7 +15,7 @@ from updater.kube.resources import EVENTS
 from updater.model.errors import CheckError
 from updater.model.interning import interned
 from updater.model.kinds import bare_kind
-from updater.model.record import FAILURE_OUTCOMES, Record
+from updater.model.record import Record
 from updater.model.text import excerpt
 from updater.model.time import format_instant
 from updater.model.workload import Key, without_other_namespaces
@@ -57,7 +57,7 @@ class Events:
         message = without_other_namespaces(record.reason_with_requester, record.namespace)
         if record.next_version and record.next_version not in message:
             message = f"{record.next_version}: {message}"
-        warning = record.level != "info" or record.pending in FAILURE_OUTCOMES
+        warning = record.level != "info"
         text = interned(excerpt(message, _MAX_MESSAGE_LENGTH))
         self._add(_Event(record.key, uid, record.outcome, warning, text, time.time_ns(), record.container))
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from updater.model.holds import HOLDS, USUAL_CODE
-from updater.model.image import ImageRef, describe_versions, release_name
+from updater.model.image import ImageRef, describe_versions, parse_image, release_name
+from updater.model.policy_ids import describe_scope
 from updater.model.record import FAILURE_OUTCOMES, NOT_ROLLED_BACK, STILL_UNHEALTHY, Record, describe_backup
 from updater.model.text import excerpt, first_few
 from updater.model.workload import Key
@@ -138,15 +139,8 @@ def _what(record: Record) -> str:
     return f"{record.outcome} ({details})" if details else record.outcome
 
 
-def _parsed(image: str | None) -> ImageRef | None:
-    try:
-        return ImageRef.parse(image) if image else None
-    except ValueError:
-        return None
-
-
 def _move(record: Record) -> str:
-    old, new = _parsed(record.previous_image), _parsed(record.image)
+    old, new = parse_image(record.previous_image), parse_image(record.image)
     if new and not old and record.next_version and record.next_version == record.current_version:
         old = ImageRef(new.repository, new.tag)
     versions = describe_versions(old, new) if old and new else (record.current_version, record.next_version)
@@ -154,7 +148,7 @@ def _move(record: Record) -> str:
 
 
 def _command(group: _Group, instance: str) -> str:
-    record, image = group.example, _parsed(group.example.image)
+    record, image = group.example, parse_image(group.example.image)
     if record.command:
         return f"To let it go on, run `{record.command}`"
     if not image or (record.unresolved != NOT_ROLLED_BACK and record.hold != "approval"):
@@ -190,9 +184,9 @@ def _reason(record: Record) -> str:
 
 
 def _paragraph(group: _Group, instance: str) -> str:
-    record, image = group.example, _parsed(group.example.image)
+    record, image = group.example, parse_image(group.example.image)
     version = record.current_version if record.outcome == "RolledBack" else record.next_version
-    scope = [f"policy {record.policy}" if record.policy else "all policies"]
+    scope = [describe_scope(record.policy)]
     scope += [f"{len(group.keys)} workloads"] * (len(group.keys) > 1)
     moves = defused(first_few([each for each in group.moves if each], _MAX_VERSIONS))
     lines = [

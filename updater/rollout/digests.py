@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from updater.ledger.changes import ChartChange
 from updater.ledger.rollouts import Rollout
-from updater.model.image import ImageRef, digest_of, is_same_image, repository_of
+from updater.model.image import ImageRef, digest_of, is_same_image, parse_image, repository_of
 from updater.model.pod import ContainerStatus, Pod
 from updater.model.workload import Workload
 from updater.policy.policy import Policy
@@ -103,9 +103,7 @@ def _repository(image: str) -> str:
 
 
 async def _why_untrusted(text: str, policy: Policy, repositories: Repositories) -> str:
-    try:
-        image = ImageRef.parse(text)
-    except ValueError:
+    if (image := parse_image(text)) is None:
         return "which can't be read"
     digest = image.digest or await (await repositories(image.repository)).resolve(image.effective_tag or "")
     if digest is None:

@@ -21,7 +21,7 @@ from updater.ledger.releases import Releases
 from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import UpdateSet
-from updater.model.image import ImageRef, digest_of, is_same_image
+from updater.model.image import ImageRef, digest_of, is_same_image, parse_image
 from updater.model.policy_ids import config_policy
 from updater.model.text import excerpt
 from updater.model.time import Clock
@@ -231,9 +231,8 @@ def _note_fault(state: WorkloadState, rollout: Rollout, event: Event) -> None:
 
 def _is_downgrade(change: Change, running: str, earlier_builds: Collection[str] | None) -> bool:
     """A pipeline that deploys the same version, a newer one or another image has taken nothing back."""
-    try:
-        ours, theirs = ImageRef.parse(change.image), ImageRef.parse(running)
-    except ValueError:
+    ours, theirs = parse_image(change.image), parse_image(running)
+    if ours is None or theirs is None:
         return False
     if running == change.previous and (theirs.digest or not change.keeps_tag):
         return True

@@ -8,7 +8,7 @@ from updater.ledger.entries import Entry, HistoryItem, Offered
 from updater.ledger.image_diff import ImageDiff
 from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
-from updater.model.image import ImageRef, describe_versions, digest_of
+from updater.model.image import ImageRef, describe_versions, digest_of, parse_image
 from updater.model.policy_ids import names_of, policy_name
 from updater.model.record import NOT_ROLLED_BACK
 from updater.model.workload import Key
@@ -60,13 +60,6 @@ class ContainerView(NamedTuple):
     def repository(self) -> str:
         image = parse_image(self.image)
         return image.repository if image else ""
-
-
-def parse_image(text: str) -> ImageRef | None:
-    try:
-        return ImageRef.parse(text) if text else None
-    except ValueError:
-        return None
 
 
 def outcome_text(outcome: str, hold: str | None, pending: str | None) -> str:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from updater.ledger.policy_summary import PolicySummary
 from updater.ledger.state import WorkloadState
-from updater.model.image import digest_of
+from updater.model.image import digest_of, parse_image
 from updater.model.policy_ids import config_policy, policy_name
-from updater.status.containers import ContainerView, offer_of, parse_image
+from updater.status.containers import ContainerView, offer_of
 from updater.status.states import CURRENT, RUNS_A_BAD_RELEASE, SECTIONS, STATES, Section, State
 
 _SOAK_STATES = {"passed": CURRENT, "rolling": STATES["Soaking"], "failed": STATES["Crashing"]}

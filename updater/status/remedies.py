@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from updater.ledger.state import WorkloadState
-from updater.model.image import ImageRef, release_name
+from updater.model.image import ImageRef, parse_image, release_name
 from updater.model.policy_ids import names_of
 from updater.model.text import printable
 from updater.model.workload import Key
-from updater.status.containers import ContainerView, parse_image
+from updater.status.containers import ContainerView
 from updater.status.overview import Row
 
 Command = list[str]

@@ -26,10 +26,11 @@ from updater.ledger.image_diff import ImageDiff
 from updater.ledger.ledger import Ledger
 from updater.model import request
 from updater.model.errors import UpdaterError
-from updater.model.image import ImageRef
+from updater.model.image import ImageRef, parse_image
+from updater.model.policy_ids import describe_scope
 from updater.model.request import Requester
 from updater.model.workload import Key, Workload
-from updater.status.containers import ContainerView, parse_image
+from updater.status.containers import ContainerView
 from updater.status.overview import counted, diffs_of, row_id
 from updater.ui.buttons import LABELS, Target, Verb, blocks_on, pauses_over, releases_in
 from updater.ui.search import matching
@@ -78,7 +79,7 @@ class Action:
     @property
     def title(self) -> str:
         if self.verb in {"pause", "resume"}:
-            names = [f"policy {each}" if each else "all policies" for each in self.subjects]
+            names = [describe_scope(each) for each in self.subjects]
         else:
             names = list(self.subjects) or [counted(len(self.touches), "workload")]
         return f"{LABELS[self.verb]}: {', '.join(names)}"

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from updater.ledger.controls import Control, Controls
-from updater.model.policy_ids import names_of
+from updater.model.image import parse_image
+from updater.model.policy_ids import describe_scope, names_of
 from updater.model.time import system_clock
 from updater.model.workload import Key
-from updater.status.containers import ContainerView, parse_image
+from updater.status.containers import ContainerView
 from updater.status.overview import Row, row_id
 from updater.status.remedies import release_of
 from updater.status.states import RUNS_A_BAD_RELEASE, SKIPPED
@@ -61,9 +62,7 @@ PAUSE_ALL = _button("pause", "policies")._replace(label="Pause all")
 def for_control(control: Control) -> Button:
     if control.image:
         return _button("unblock", control.image, control=control.image)
-    return _button(
-        "resume", f"policy {control.policy}" if control.policy else "all policies", control=control.policy
-    )
+    return _button("resume", describe_scope(control.policy), control=control.policy)
 
 
 def for_row(

@@ -13,6 +13,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from updater.model.errors import ConfigError
+from updater.model.image import short_digest, with_short_digest
 from updater.model.request import Requester
 from updater.model.text import printable
 from updater.model.time import format_instant, system_clock
@@ -59,7 +60,8 @@ def load_templates(remedies: Remedies, *, can_act: bool) -> Environment:
         "path": _path,
         "instant": format_instant,
         "health": health_text,
-        "short": _short,
+        "short": with_short_digest,
+        "short_digest": short_digest,
         "split_image": _split_image,
         "person": _person,
     }
@@ -151,12 +153,6 @@ def _page(request: web.Request, items: list[Any], size: int) -> dict[str, Any]:
     page = min(max(int(wanted), 1), pages) if wanted.isdecimal() else 1
     shown = items[(page - 1) * size : page * size]
     return {"items": shown, "total": len(items), "page": page, "pages": pages}
-
-
-def _short(image: str) -> str:
-    """With only the start of its digest."""
-    name, at, digest = image.partition("@")
-    return name + at + digest[:19]
 
 
 def _split_image(text: str) -> tuple[str, str]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from updater.kube.kinds import fixed_kind_named
+from updater.model.image import parse_image
 from updater.model.kinds import bare_kind
-from updater.status.containers import ContainerView, parse_image
+from updater.status.containers import ContainerView
 from updater.status.states import SECTIONS, STATES
 
 FILTERS = ("state", "section", "group", "policy")
