@@ -8,10 +8,11 @@ from typing import Any
 
 from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies, helm_charts
+from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.kind import manager_of
 from updater.kube.resources import Object
 from updater.manifests.files import Files, join
-from updater.manifests.owner import argo_branch, argo_sources, dig, key_of, listed_at, resource_key
+from updater.manifests.owner import argo_branch, argo_sources, key_of, resource_key
 from updater.manifests.remote import without_credentials
 from updater.manifests.render.deployments import application_build
 from updater.model.chart import ChartAddress, ChartSource

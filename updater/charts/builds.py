@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from updater.charts.application import chart_address
 from updater.charts.in_git import kustomizations_of
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.deployers import Deployer
 from updater.manifests.differ import Differ
 from updater.manifests.files import Files
 from updater.manifests.nodes import Node, YamlError
-from updater.manifests.owner import argo_sources, dig
+from updater.manifests.owner import argo_sources
 from updater.manifests.render.deployments import ARCHIVE, CHART, SKIP_TESTS, helm_chart_build, local_chart
 from updater.manifests.render.renderer import Documents
 from updater.manifests.render.spec import Chart, RefusedError, RenderError, RenderSpec

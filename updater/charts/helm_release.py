@@ -7,6 +7,7 @@ from typing import Any
 
 from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies
+from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.kind import manager_of
 from updater.kube.pods import condition
 from updater.kube.resources import Object
@@ -16,11 +17,9 @@ from updater.manifests.owner import (
     CHART_SOURCES,
     GIT_REPOSITORIES,
     Reader,
-    dig,
     flux_branch,
     inventory_key,
     key_of,
-    listed_at,
 )
 from updater.model.chart import ChartAddress, ChartSource, is_same_version
 from updater.model.image import DIGEST
@@ -82,7 +81,7 @@ def inventory(item: Object) -> list[Key] | None:
 
 
 def _installed(item: Object) -> Any:
-    return next(iter(listed_at(item, "status", "history")), None)
+    return dig(item, "status", "history", "0")
 
 
 def _attempted(item: Object) -> str:

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from updater.charts.found import JUDGED_KINDS
+from updater.kube.fields import dig
 from updater.kube.kinds import Kinds
 from updater.kube.kinds.custom import CustomKind
 from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node
-from updater.manifests.owner import dig
 from updater.manifests.render.diff import items_in
 from updater.manifests.values import value_at
 from updater.model.chart_diff import HookTime, ImageUse

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from updater.kube.kinds.custom import EXPRESSIONS, CustomKind, field_at, status_checksum
+from updater.kube.fields import dig
+from updater.kube.kinds.custom import EXPRESSIONS, CustomKind, status_checksum
 from updater.kube.kinds.expressions import evaluate
 from updater.kube.resources import Object
 from updater.model.image import digest_of, is_same_image
@@ -59,7 +60,7 @@ def status_of(item: Object, kind: CustomKind) -> ControllerStatus:
         pause=pause,
         checksum=status_checksum(item) if observed is None else None,
         covers_pods=observed is not None and not kind.image_paths,
-        wants_no_pods=kind.runs_jobs or field_at(item, ("spec", "replicas")) == 0,
+        wants_no_pods=kind.runs_jobs or dig(item, "spec", "replicas") == 0,
     )
 
 

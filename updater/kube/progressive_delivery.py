@@ -9,8 +9,9 @@ from typing import TypeVar
 from updater.kube.api import Api, ApiError
 from updater.kube.controller_status import not_observed, read_status, subject
 from updater.kube.discovery import is_served
+from updater.kube.fields import dig
 from updater.kube.kinds import KINDS, Kinds
-from updater.kube.kinds.custom import CustomKind, field_at
+from updater.kube.kinds.custom import CustomKind
 from updater.kube.pods import condition
 from updater.kube.resources import Object, Resource
 from updater.model.kinds import ARGO_ROLLOUT, kind_name
@@ -84,9 +85,7 @@ class ProgressiveDelivery:
             found = {}
             async for page in self._api.pages(resource, namespace):
                 for item in page["items"]:
-                    kind, name = (
-                        field_at(item, ("spec", _REFERENCES[resource], each)) for each in ("kind", "name")
-                    )
+                    kind, name = (dig(item, "spec", _REFERENCES[resource], each) for each in ("kind", "name"))
                     if name:
                         found[str(kind or "Deployment"), str(name)] = item["metadata"]["name"]
             return found
@@ -97,9 +96,9 @@ class ProgressiveDelivery:
 
     async def _of_rollout(self, deployment: Workload, item: Object, kind: CustomKind) -> ControllerStatus:
         paths = (("status", "workloadObservedGeneration"), ("metadata", "annotations", _WORKLOAD_GENERATION))
-        is_observed = all(str(field_at(item, each)) == str(deployment.generation) for each in paths)
+        is_observed = all(str(dig(item, *each)) == str(deployment.generation) for each in paths)
         said = await read_status(item, kind) if is_observed else not_observed(item, kind)
-        own = field_at(item, ("spec", "selector", "matchLabels"))
+        own = dig(item, "spec", "selector", "matchLabels")
         selector = (
             selector_text({"matchLabels": own}) if own and isinstance(own, dict) else deployment.selector
         )

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+from updater.kube.pods import condition
 from updater.kube.resources import Object
 
 
@@ -19,9 +20,7 @@ class Status(NamedTuple):
     @classmethod
     def read(cls, item: Object) -> Self:
         status = item.get("status") or {}
-        ready: Object = next(
-            (each for each in status.get("conditions") or () if each.get("type") == "Ready"), {}
-        )
+        ready = condition(item, "Ready")
         counts = (status.get(name, 0) for name in ("workloads", "waiting", "problems"))
         return cls._make(
             [

@@ -3,9 +3,10 @@
 import contextlib
 from typing import Protocol
 
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.files import Files
-from updater.manifests.owner import argo_branch, argo_sources, dig
+from updater.manifests.owner import argo_branch, argo_sources
 from updater.manifests.place import Checkout, NoPlaceError
 from updater.manifests.worker import in_worker
 

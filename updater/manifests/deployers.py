@@ -7,8 +7,10 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.chart import chart_folder
+from updater.manifests.checkouts import Opened, repositories_for
 from updater.manifests.files import KUSTOMIZATION_NAMES, Files, is_under, join
 from updater.manifests.kustomize import build_of, includers
 from updater.manifests.nodes import Node, YamlError
@@ -17,7 +19,6 @@ from updater.manifests.owner import (
     GIT_REPOSITORIES,
     argo_branch,
     argo_sources,
-    dig,
     flux_branch,
     key_of,
 )
@@ -35,8 +36,6 @@ from updater.model.workload import Key
 
 VALUES_FILE = "values file"
 """The kind of a release that is known only by its values."""
-
-_KEYWORDS = frozenset({b"argoproj.io/", b"fluxcd.io/"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -120,15 +119,12 @@ def _builds(files: Files, kind: str, item: Object, repository: Object | None) ->
     """As far as they read this branch. `repository` is Flux's source, if that is known."""
     if kind == "Application":
         sources = argo_sources(item)
-        opened = [
+        opened: Opened = [
             files if not each.get("chart") and files.checkout.is_followed_by(*argo_branch(each)) else None
             for each in sources
         ]
-        references = {
-            f"${each['ref']}": one for each, one in zip(sources, opened, strict=True) if each.get("ref")
-        }
         positions = range(len(sources)) if any(opened) else ()
-        return [application_build(item, at, references | {"": opened[at]}) for at in positions]
+        return [application_build(item, at, repositories_for(item, opened, at)) for at in positions]
     url, branch, pin = (
         flux_branch(repository) if repository else (files.checkout.url, files.checkout.branch, "")
     )
@@ -162,7 +158,7 @@ def _manifests(files: Files) -> Iterator[tuple[str, Object]]:
     roots = set[str]()
     for path in files.under(""):
         with contextlib.suppress(YamlError):
-            if path.endswith((".yaml", ".yml")) and not _KEYWORDS.isdisjoint(files.keywords(path)):
+            if files.may_have_deployer(path):
                 chart = chart_folder(files, path)
                 is_template = chart is not None and is_under(path, join(chart, "templates"))
                 roots.update(() if is_template else outermost(files, path))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from updater.kube.api import ApiError
+from updater.kube.fields import dig, listed_at
 from updater.kube.resources import CONFIG_MAPS, SECRETS, Object, Resource
 from updater.manifests.checkouts import Checkouts, Opened, open_files, open_sources, repositories_for
 from updater.manifests.deployers import Deployer, source_of
@@ -21,10 +22,8 @@ from updater.manifests.owner import (
     Reader,
     argo_branch,
     argo_sources,
-    dig,
     flux_source,
     get_if_allowed,
-    listed_at,
     live_parameters,
     owner_of_object,
 )
@@ -202,7 +201,7 @@ class Differ:
         if not (url := str(dig(found, "spec", "url") or "")):
             return f"{source.kind} {source.name} can't be read"
         # A range stands for the version that Flux has installed.
-        installed = dig(next(iter(dig(item, "status", "history") or ()), None), "chartVersion")
+        installed = dig(item, "status", "history", "0", "chartVersion")
         if source.kind == "OCIRepository":
             ref, (repository, _, name) = dig(found, "spec", "ref") or {}, url.rstrip("/").rpartition("/")
             version = ref.get("semver") or ref.get("tag") or ""

@@ -165,6 +165,10 @@ class Draft:
         return state != wanted
 
 
+def states_in(tree: Tree, edits: Iterable[Edit]) -> set[State]:
+    return set(map(Draft(tree).state, edits))
+
+
 def _value(nodes: list[Node], at: Address) -> str:
     if len(nodes) <= len(at):
         return ""

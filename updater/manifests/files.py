@@ -29,8 +29,9 @@ YAML_SUFFIXES = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 4 << 20
 _MAX_LINKS = 20
 
+_DEPLOYER_KEYWORDS = (b"argoproj.io/", b"fluxcd.io/")
 # Without their first letter, which may be a capital.
-_KEYWORDS = (b"mage", b"ontainers", b"epository", b"argoproj.io/", b"fluxcd.io/")
+_KEYWORDS = (b"mage", b"ontainers", b"epository", *_DEPLOYER_KEYWORDS)
 # These fields are most of a repository's YAML, and set no container's image. The kind alone doesn't tell, since another
 # API group or a chart's values may use the same word.
 _BULKY_FIELDS = {
@@ -215,6 +216,11 @@ class Files:
             with _lock:
                 _keywords[blob] = found
         return found
+
+    def may_have_deployer(self, path: str) -> bool:
+        """Whether it names an API group of Argo CD or Flux. Raises YamlError."""
+        keywords = self.keywords(path) if path.endswith((".yaml", ".yml")) else ()
+        return any(each in keywords for each in _DEPLOYER_KEYWORDS)
 
     def documents(self, path: str) -> list[Node]:
         """Raises YamlError."""

@@ -17,15 +17,13 @@ from updater.manifests.place import NoPlaceError
 from updater.manifests.query import Query
 from updater.manifests.values import Shape, value_at
 
-_API_GROUPS = frozenset({b"argoproj.io/", b"fluxcd.io/"})
-
 
 def _index(files: Files) -> dict[str, list[Node]]:
     """The objects that override something, by name, and all of them under ""."""
     found = defaultdict(list)
     for path in files.under(""):
         with contextlib.suppress(YamlError):
-            if not path.endswith((".yaml", ".yml")) or _API_GROUPS.isdisjoint(files.keywords(path)):
+            if not files.may_have_deployer(path):
                 continue
             for each in files.manifests(path):
                 is_owner = each.get("kind").text in {"Application", "Kustomization"}

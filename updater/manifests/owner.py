@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 from updater.kube.api import ApiError
+from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.releases import APPLICATION, HELM_RELEASE
 from updater.kube.object_reader import Listing
 from updater.kube.resources import Object, Resource
@@ -55,18 +56,6 @@ class Owner(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
-
-
-def dig(item: Any, *keys: str) -> Any:
-    """A nested field, or None."""
-    for key in keys:
-        item = item.get(key) if isinstance(item, dict) else None
-    return item
-
-
-def listed_at(item: Any, *keys: str) -> list[Any]:
-    """A nested list. A manifest in Git has met no schema, so it may have anything there."""
-    return found if isinstance(found := dig(item, *keys), list) else []
 
 
 def key_of(item: Object, kind: str) -> Key:
@@ -170,8 +159,7 @@ async def read_owner(reader: Reader, owner: Owner, key: Key, release: str = "") 
 
 async def owners_of(reader: Reader, workload: Workload) -> list[Object]:
     """What deploys the workload, then what deploys that, and so on, as far as their marks are true and readable."""
-    # Before 3.0, Argo CD marked a workload only with this label, which is also Helm's.
-    instance = workload.labels.get("app.kubernetes.io/instance", "")
+    instance = instance_of(workload)
     owner = owner_of(workload) or (Owner("Application", "", instance) if instance else None)
     key, found = workload.key, list[Object]()
     try:
@@ -191,6 +179,11 @@ async def owners_of(reader: Reader, workload: Workload) -> list[Object]:
 
 def release_of(workload: Workload) -> str:
     return workload.annotations.get("meta.helm.sh/release-name", "")
+
+
+def instance_of(workload: Workload) -> str:
+    """Helm's release or, before Argo CD 3.0, the Application."""
+    return workload.labels.get("app.kubernetes.io/instance", "")
 
 
 async def flux_source(reader: Reader, reference: Any, namespace: str) -> tuple[str, str]:

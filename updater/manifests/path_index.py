@@ -10,8 +10,7 @@ from updater.manifests.kustomize import Build, ancestors, build_of, includers
 from updater.manifests.manifest import Manifest
 from updater.manifests.nodes import YamlError
 from updater.manifests.releases import release_name
-
-_RELEASE_KINDS = ("HelmRelease", "Application")
+from updater.model.kinds import RELEASE_KINDS
 
 
 @dataclass
@@ -70,7 +69,7 @@ def _index_manifests(files: Files, root: str, path: str, index: PathIndex) -> No
         build = build_of(files, overlay)
         for manifest in build.by_file.get(path, ()):
             index.manifests[manifest.kind_name, manifest.name][manifest] = build
-            if manifest.kind in _RELEASE_KINDS:
+            if manifest.kind in RELEASE_KINDS:
                 for each in (manifest.name, release_name(manifest.name, manifest.document.get("spec"))):
                     index.releases[each][manifest] = build
         if overlay == path or (name in KUSTOMIZATION_NAMES and folder == root):

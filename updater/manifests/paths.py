@@ -21,7 +21,7 @@ from updater.manifests.manifest import Manifest
 from updater.manifests.nodes import ABSENT
 from updater.manifests.overlay import Found, check_argocd_source, image_of, manifest_places, unseen_place
 from updater.manifests.overrides import check_image_overrides, check_value_overrides
-from updater.manifests.owner import Owner, owner_of, release_of
+from updater.manifests.owner import Owner, instance_of, owner_of, release_of
 from updater.manifests.path_index import PathIndex, index_path
 from updater.manifests.place import NoPlaceError, Place, doubted, listed, possible
 from updater.manifests.query import Query
@@ -61,8 +61,9 @@ class _Search:
     def names(self) -> set[str]:
         """What the workload's release or application may be called."""
         workload, owner = self.query.workload, owner_of(self.query.workload)
-        instance = workload.labels.get("app.kubernetes.io/instance", "")
-        return {workload.name, release_of(workload), instance, owner.name if owner else ""} - {""}
+        return {workload.name, release_of(workload), instance_of(workload), owner.name if owner else ""} - {
+            ""
+        }
 
     def _shapes(self, release: ChartValues, key: str) -> list[Shape]:
         is_guessed = self.may_guess and not key

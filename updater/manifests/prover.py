@@ -7,6 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from updater.kube.api import ApiError
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.chart import chart_folder
 from updater.manifests.deployers import VALUES_FILE, Deployer, InCluster, deployers_of, unused_values_files
@@ -21,7 +22,7 @@ from updater.manifests.owner import (
     DEPLOYERS,
     GIT_REPOSITORIES,
     Reader,
-    dig,
+    instance_of,
     is_in_cluster,
     key_of,
     owner_of,
@@ -50,10 +51,7 @@ class Prover:
 
     async def prove(self, find: Find, query: Query, image: ImageRef, owners: Sequence[Object]) -> Proof:
         """`owners` deploy the workload, the nearest first. Raises NoPlaceError, or CheckError for no answer."""
-        marked, instance = (
-            owner_of(query.workload),
-            query.workload.labels.get("app.kubernetes.io/instance", ""),
-        )
+        marked, instance = owner_of(query.workload), instance_of(query.workload)
         keys = [key_of(each, each["kind"]) for each in owners]
         judge = Judge(query, image, keys, marked.name if marked else instance, partial(self._is_here, owners))
         cluster = await self.in_cluster(owners)
@@ -223,12 +221,7 @@ def _deployers(place: Place, judge: Judge, cluster: InCluster) -> list[Deployer]
     paths = [] if is_known else [place.file]
     if place.file == join(folder, "values.yaml"):
         paths += unused_values_files(files, folder, cluster)
-    name = (
-        release_of(workload)
-        or workload.labels.get("app.kubernetes.io/instance")
-        or judge.marked_owner
-        or workload.name
-    )
+    name = release_of(workload) or instance_of(workload) or judge.marked_owner or workload.name
     builds = {each: chart_build(files, folder, each, name, workload.namespace) for each in paths}
     return found + [
         Deployer(Key(VALUES_FILE, "", path), file=path, build=each) for path, each in builds.items()

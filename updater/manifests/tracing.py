@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.argocd import sources_of, tool_of
 from updater.manifests.checkouts import Checkouts, Opened, open_files, open_sources, repositories_for
@@ -15,15 +16,7 @@ from updater.manifests.kustomize import with_entry
 from updater.manifests.layers import ChartValues, argo_layers
 from updater.manifests.nodes import Node, from_json
 from updater.manifests.overlay import FluxOverrideError, Found, entry_place
-from updater.manifests.owner import (
-    Reader,
-    dig,
-    flux_source,
-    key_of,
-    live_parameters,
-    owner_of_object,
-    read_owner,
-)
+from updater.manifests.owner import Reader, flux_source, key_of, live_parameters, owner_of_object, read_owner
 from updater.manifests.place import NoPlaceError, Place, doubted, possible
 from updater.manifests.query import Query
 from updater.manifests.releases import application_release, helm_release

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
+from updater.kube.fields import dig
 from updater.kube.kinds.kind import Kind, pod_traits, read_metadata
 from updater.kube.managed_fields import conflicting_entries
 from updater.kube.resources import Object, Resource
@@ -27,16 +28,6 @@ def guess_plural(kind: str) -> str:
     if name.endswith(("s", "x", "ch", "sh")):
         return f"{name}es"
     return f"{name[:-1]}ies" if name.endswith("y") and name[-2:-1] not in "aeiou" else f"{name}s"
-
-
-def field_at(item: Any, path: FieldPath) -> Any:
-    """None if it is absent. A number is a position in a list."""
-    for step in path:
-        if isinstance(item, list) and step.isdecimal():
-            item = item[int(step)] if int(step) < len(item) else None
-        else:
-            item = item.get(step) if isinstance(item, dict) else None
-    return item
 
 
 def _unread_status(item: Object) -> Status:
@@ -102,12 +93,12 @@ class CustomKind(Kind):
             **read_metadata(self.name, item),
             generation=item["metadata"].get("generation", 0),
             blocks_apply=bool(conflicting_entries(item)),
-            paused=any(field_at(item, ("spec", each)) is True for each in ("paused", "suspend")),
+            paused=any(dig(item, "spec", each) is True for each in ("paused", "suspend")),
             status=self.status(item),
             custom=interned(traits),
         )
         # A Rollout with `workloadRef` has no images of its own.
-        if not self.has_images or (self.template_path and field_at(item, ("spec", "workloadRef"))):
+        if not self.has_images or (self.template_path and dig(item, "spec", "workloadRef")):
             return workload
         try:
             containers, pod, labels = (
@@ -131,14 +122,14 @@ class CustomKind(Kind):
         )
 
     def _from_template(self, item: Object) -> tuple[tuple[Container, ...], PodTraits, Object]:
-        template, containers = field_at(item, self.template_path), []
+        template, containers = dig(item, *self.template_path), []
         for group in ("initContainers", "containers"):
             listed = template["spec"].get(group) or []
             for position, each in enumerate(listed):
                 name = container_name(_text_at(each, ("name",)), position, len(listed))
                 containers.append(Container(name, _text_at(each, ("image",)), group == "initContainers"))
         metadata = template.get("metadata") or {}
-        claims = {"volumeClaimTemplates": field_at(item, ("spec", "volumeClaimTemplates"))}
+        claims = {"volumeClaimTemplates": dig(item, "spec", "volumeClaimTemplates")}
         return (
             tuple(containers),
             _hashable(pod_traits(claims, template["spec"], metadata)),
@@ -147,7 +138,7 @@ class CustomKind(Kind):
 
     def _from_fields(self, item: Object) -> tuple[tuple[Container, ...], PodTraits, Object]:
         containers = tuple(Container(name, _text_at(item, path)) for name, path in self.image_paths)
-        pod = {each: field_at(item, ("spec", each)) for each in _POD_FIELDS}
+        pod = {each: dig(item, "spec", each) for each in _POD_FIELDS}
         try:
             return containers, _hashable(pod_traits({}, pod | {"containers": []}, {})), {}
         except (AttributeError, LookupError, TypeError):
@@ -186,7 +177,7 @@ class CustomKind(Kind):
 
 
 def _text_at(item: Object, path: FieldPath) -> str:
-    if not isinstance(found := field_at(item, path) or "", str):
+    if not isinstance(found := dig(item, *path) or "", str):
         raise TypeError
     return interned(found)
 

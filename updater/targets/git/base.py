@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from updater.git.branches import Branches, GoneError
 from updater.git.tree import EditedTree
 from updater.ledger.rollouts import Rollout
-from updater.manifests.editing import Draft
+from updater.manifests.editing import Draft, states_in
 from updater.manifests.edits import Edit
 from updater.model.holds import HoldReason
 from updater.model.outcomes import Updated
@@ -47,7 +47,7 @@ class GitTarget:
             head = await self.branches.head(plan.repository, plan.branch)
         except GoneError as error:
             return WriteStatus("lost", str(error))
-        states = await asyncio.to_thread(lambda: set(map(Draft(head.tree).state, plan.edits.values())))
+        states = await asyncio.to_thread(states_in, head.tree, plan.edits.values())
         if "applied" in states if write.is_revert else states == {"absent"}:
             return WriteStatus("absent")
         if "absent" in states if write.is_revert else states == {"applied"}:

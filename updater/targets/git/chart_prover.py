@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from updater.kube.fields import dig
 from updater.kube.kinds.kind import read_metadata
 from updater.kube.resources import Object
 from updater.manifests import chart_places
@@ -14,7 +15,7 @@ from updater.manifests.edits import Edit
 from updater.manifests.files import Files, is_under
 from updater.manifests.finder import expand
 from updater.manifests.judge import Proof
-from updater.manifests.owner import CHART_SOURCES, DEPLOYERS, dig, key_of, owners_of
+from updater.manifests.owner import CHART_SOURCES, DEPLOYERS, key_of, owners_of
 from updater.manifests.place import NoPlaceError, Place, Role, listed
 from updater.manifests.prover import Prover
 from updater.manifests.render.spec import RenderError

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from updater.git.branches import Branches
 from updater.git.errors import ForbiddenError, GitError
 from updater.git.forge import GATES, PullRequest
-from updater.manifests.editing import Draft
+from updater.manifests.editing import states_in
 from updater.model.time import Clock
 from updater.targets.gates import OPEN, OUTDATED, Gates, Shown
 from updater.targets.git.pacer import Pacer
@@ -77,5 +77,5 @@ class CommitStatuses:
 
     async def _judge_foreign(self, plan: GitPlan, proposal: Proposal) -> Gates:
         tree = (await self.branches.head(plan.repository, proposal.branch)).tree
-        states = await asyncio.to_thread(lambda: set(map(Draft(tree).state, plan.edits.values())))
+        states = await asyncio.to_thread(states_in, tree, plan.edits.values())
         return OPEN if states == {"applied"} else _CHANGED

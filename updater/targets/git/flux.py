@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Literal
 
 from updater.charts.helm_release import deployed_chart
+from updater.kube.fields import dig
 from updater.kube.resources import Object
-from updater.manifests.owner import dig, key_of
+from updater.manifests.owner import key_of
 from updater.model.chart import is_same_version
 from updater.model.time import format_instant
 from updater.targets.git.member_write import MemberWrite, quoted
@@ -43,7 +44,7 @@ class FluxObject:
     @property
     def last_sync(self) -> str:
         """Each attempt of Helm's makes a new version of the release."""
-        return str(dig(next(iter(self._status.get("history") or ()), None), "version") or "")
+        return str(dig(self._status, "history", "0", "version") or "")
 
     def command(self, verb: str, *flags: str) -> str:
         return shlex.join(

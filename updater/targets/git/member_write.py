@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from updater.git.branches import Branches
 from updater.ledger.rollouts import Rollout
-from updater.manifests.editing import Draft
+from updater.manifests.editing import State, states_in
 from updater.manifests.remote import same_remote, without_credentials
 from updater.model.chart import ChartSource
 from updater.model.errors import CheckError
@@ -96,9 +96,9 @@ class MemberWrite:
             return not self.is_revert
         edits = [plan.edits[name] for name in self.rollout.changes]
 
-        async def states() -> set[str]:
+        async def states() -> set[State]:
             tree = await self.branches.remote(plan.repository).tree(plan.branch, commit[0])
-            return await asyncio.to_thread(lambda: set(map(Draft(tree).state, edits)))
+            return await asyncio.to_thread(states_in, tree, edits)
 
         try:
             found = await self.cache.get((commit[0], *(each.encode() for each in edits)), states)

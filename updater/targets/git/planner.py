@@ -6,10 +6,11 @@ from functools import partial
 
 from cachetools import TTLCache
 
+from updater.kube.fields import dig
 from updater.kube.resources import Object
 from updater.manifests.differ import Differ
 from updater.manifests.judge import Proof
-from updater.manifests.owner import GIT_REPOSITORIES, dig, flux_branch, key_of, owners_of
+from updater.manifests.owner import GIT_REPOSITORIES, flux_branch, key_of, owners_of
 from updater.manifests.place import Checkout, NoPlaceError, OutOfSyncError
 from updater.manifests.prover import Prover
 from updater.manifests.query import Query

@@ -7,7 +7,7 @@ from updater.kube.cluster import Cluster
 from updater.kube.kinds import KINDS
 from updater.kube.workload_cache import WorkloadCache
 from updater.manifests.judge import OtherContainer, Proof
-from updater.manifests.owner import owner_of
+from updater.manifests.owner import instance_of, owner_of, release_of
 from updater.manifests.place import NoPlaceError, Place, PlaceId, listed
 from updater.manifests.query import Query
 from updater.model.errors import CheckError
@@ -124,7 +124,7 @@ class ReaderFinder:
         if not self._cluster.is_connected:
             return [workload]
         if place.workloads is None:
-            release, namespace = _release_of(workload), workload.namespace
+            release, namespace = _deployed_by(workload), workload.namespace
             read = partial(self._cluster.workloads_in, namespace)
             neighbours = await self._cache.get(("workloads", namespace), read) if release else []
             custom = [
@@ -133,7 +133,7 @@ class ReaderFinder:
             others = (
                 each for each in (*neighbours, *custom) if each.key != workload.key and not _is_copy(each)
             )
-            return [workload, *(each for each in others if _release_of(each) == release)]
+            return [workload, *(each for each in others if _deployed_by(each) == release)]
         kinds = {*KINDS, *(kind for kind, _ in self._workloads.informers)}
         keys = {
             Key(kind, ns or workload.namespace, name) for kind, ns, name in place.workloads if kind in kinds
@@ -198,9 +198,5 @@ def _is_same_repository(one: str, other: str) -> bool:
     return is_same_image(*("".join(each.rpartition("/")[:2]) + short_name(each) for each in (one, other)))
 
 
-def _release_of(workload: Workload) -> Hashable:
-    return (
-        owner_of(workload)
-        or workload.annotations.get("meta.helm.sh/release-name")
-        or workload.labels.get("app.kubernetes.io/instance")
-    )
+def _deployed_by(workload: Workload) -> Hashable:
+    return owner_of(workload) or release_of(workload) or instance_of(workload)
