@@ -1,6 +1,6 @@
 import pytest
 
-from updater.config.policy import Select
+from updater.config.select import Select
 from updater.model.workload import Container, Workload
 from updater.policy.selection import mismatches
 

@@ -8,7 +8,9 @@ from updater.cli.lines import wrap
 from updater.config.checks import CheckBlock, JobBlock
 from updater.config.git import WriteToGit
 from updater.config.maintenance import TriggerChoice
-from updater.config.policy import PolicyBlock, RolloutBlock, Select
+from updater.config.policy import PolicyBlock
+from updater.config.rollout import RolloutBlock
+from updater.config.select import Select
 from updater.config.sources import Source
 from updater.config.update_policy import UpdatePolicySpec
 from updater.config.verify import Signed, SignerChoice, ValidatorChoice

@@ -12,8 +12,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from updater.config.document import KeyPath
 from updater.config.maintenance import Window
-from updater.config.policy import AfterBlock, Select
+from updater.config.rollout import AfterBlock
 from updater.config.schema import ConfigProblem
+from updater.config.select import Select
 from updater.config.update_policy import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, UpdatePolicySpec, max_items
 from updater.kube.resources import UPDATE_POLICIES, Object
 

@@ -26,7 +26,6 @@ from updater.net.cache import SingleFlightCache
 from updater.policy.policies import Policies, TeamPolicy
 from updater.policy.policy import Policy
 from updater.policy.selection import Selection
-from updater.sources.registry_tags import RegistryGetter
 
 
 class _Links(NamedTuple):
@@ -154,9 +153,9 @@ class Delegation:
         """All that is not named here stays the parent's: signatures, Git, platforms and freezes."""
         block, namespace, source = self._blocks[parent.name], namespace_of(name), parent.source
         if spec.source:
-            getter = spec.source.build(self._cache, self._namespaces[namespace].turn)
-            if block.select.charts and isinstance(getter, RegistryGetter):
-                getter = getter.for_charts()
+            getter = spec.source.build(
+                self._cache, self._namespaces[namespace].turn, for_charts=bool(block.select.charts)
+            )
             source = replace(source, getter=getter)
         maintenance = parent.maintenance
         if spec.maintenance:

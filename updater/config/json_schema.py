@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from updater.config.policy import AfterBlock
+from updater.config.rollout import AfterBlock
 from updater.config.schema import Config
 
 _BARE_WORDS = {"always", "unhealthy", "registry", "digest", "unsigned", "git"}

@@ -14,7 +14,8 @@ from updater.config.git import ArgoCdBlock, GitRepositoryBlock
 from updater.config.kinds import KindBlock
 from updater.config.maintenance import FreezeBlock
 from updater.config.notifications import NotificationBlock
-from updater.config.policy import Glob, Platforms, PolicyBlock
+from updater.config.policy import Platforms, PolicyBlock
+from updater.config.select import Glob
 from updater.config.values import (
     Block,
     ExtraCaFile,

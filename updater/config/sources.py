@@ -94,9 +94,11 @@ class Source(Block):
     static: StaticSource | None = None
     digest: DigestSource | None = None
 
-    def build(self, cache: SingleFlightCache, team_turn: asyncio.Lock | None = None) -> VersionGetter:
+    def build(
+        self, cache: SingleFlightCache, team_turn: asyncio.Lock | None = None, *, for_charts: bool = False
+    ) -> VersionGetter:
         if tags := self.registry:
-            return RegistryGetter(
+            getter = RegistryGetter(
                 tags.allow,
                 range=tags.range,
                 pattern=tags.pattern,
@@ -105,6 +107,7 @@ class Source(Block):
                 allow_downgrade=tags.allow_downgrade,
                 _team_turn=team_turn,
             )
+            return getter.for_charts() if for_charts else getter
         if channel := self.channel:
             return ChannelGetter(
                 channel.url,

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from updater.checks.http import HttpCheck
 from updater.checks.job import JobStep
 from updater.checks.service import OwnServices
-from updater.config.policy import RolloutBlock
+from updater.config.rollout import RolloutBlock
 from updater.policy.policy import Policy, RolloutSettings
 
 _REPLACED = {"timeout", "soak", "rollback", "max_restarts"}

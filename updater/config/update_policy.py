@@ -9,8 +9,10 @@ from pydantic import Field, ValidationError, model_validator
 from updater.config.document import KeyPath
 from updater.config.load import problems_in, with_key
 from updater.config.maintenance import MaintenanceBlock, TriggerChoice
-from updater.config.policy import GroupBlock, RolloutBlock, Select, check_for_charts
+from updater.config.policy import check_for_charts
+from updater.config.rollout import GroupBlock, RolloutBlock
 from updater.config.schema import ConfigProblem
+from updater.config.select import Select
 from updater.config.sources import Source
 from updater.config.values import Block, Duration, OneOrMore, Team
 from updater.kube.resources import Object

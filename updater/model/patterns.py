@@ -25,10 +25,6 @@ _VERBOSE_COMMENT = rf"{_COMMENT}|\s+|#[^\n]*"
 Groups = tuple[str, ...]
 
 
-class PatternError(ValueError, re.error):
-    """The library has always raised `re.error` for a bad pattern, and the config expects ValueError."""
-
-
 class Pattern:
     """Raises ValueError for an invalid or oversized pattern. `seconds` is the processor time for one call."""
 
@@ -41,7 +37,7 @@ class Pattern:
             re.compile(text)
             self._compiled = regex.compile(_escape_plain_braces(text), cache_pattern=False)
         except (re.error, regex.error, ValueError, OverflowError, RecursionError) as error:
-            raise PatternError(f"{excerpt(text, 100)!r} is not a regular expression: {error}") from None
+            raise ValueError(f"{excerpt(text, 100)!r} is not a regular expression: {error}") from None
         self.has_groups = bool(self._compiled.groups)
 
     def matches(self, texts: Collection[str]) -> dict[str, Groups]:
