@@ -13,8 +13,8 @@ from updater.coordination.proposal_gates import ProposalGates
 from updater.coordination.proposals import Proposals
 from updater.coordination.riskiest_last import RiskiestLast
 from updater.coordination.slots import Slots
-from updater.decide.decider import why_busy
 from updater.decide.gates import RETRY_HINT, failure_of
+from updater.decide.in_flight import why_busy
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.ledger import Ledger
 from updater.ledger.sets import UpdateSets

@@ -27,9 +27,5 @@ async def opened_by_migration(state: WorkloadState, decision: PolicyDecision, cl
     if len(others) == len(decision.updates):
         return decision
     window = await decision.policy.maintenance.evaluate(state.workload, clock, after_migration=True)
-    held = {
-        name: Held.of(_NOT_NOW._replace(reason=f"{each.next_version} {_NOT_NOW.reason}"), each)
-        for name, each in others.items()
-        if window.trigger
-    }
+    held = {name: Held.waiting(_NOT_NOW, each) for name, each in others.items() if window.trigger}
     return replace(decision, window=window, outcomes={**decision.outcomes, **held})

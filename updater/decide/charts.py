@@ -175,7 +175,7 @@ def one_at_a_time(state: WorkloadState, outcomes: Mapping[str, Outcome]) -> dict
     )
     waits = f"waits for chart {first}, since a release's charts are updated one at a time"
     return dict(outcomes) | {
-        name: Held.of(HoldReason("AwaitingRollout", f"{each.next_version} {waits}"), each)
+        name: Held.waiting(HoldReason("AwaitingRollout", waits), each)
         for name, each in updates.items()
         if name != first
     }

@@ -11,6 +11,7 @@ from updater.decide.diffs import with_diff
 from updater.decide.downgrade import downgrade_gate
 from updater.decide.finder import Finding, ReleaseFinder, SearchLog
 from updater.decide.gates import LedgerGates, earlier_waves
+from updater.decide.in_flight import AWAITING_APPROVAL, held_in_flight, why_busy, why_unwritten
 from updater.decide.lockstep import keep_in_lockstep, main_container, moves_together
 from updater.decide.major_version import MajorVersionGate
 from updater.decide.other_controllers import considering_controller
@@ -20,8 +21,6 @@ from updater.kube.cluster import Cluster
 from updater.kube.nodes import Nodes
 from updater.ledger.controls import Control
 from updater.ledger.ledger import Ledger
-from updater.ledger.rollouts import Rollout
-from updater.ledger.sets import UpdateSets
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import TargetName
 from updater.maintenance.maintenance import REQUESTED, WindowState
@@ -143,12 +142,12 @@ class Decider:
             waive_wave=forced,
         )
         for name, image in running.items():
-            if rollout and name in rollout.changes and (why := _why_unwritten(state, rollout)):
+            if rollout and name in rollout.changes and (why := why_unwritten(state, rollout)):
                 finder = ReleaseFinder(
                     policy.source, ImageRef.parse(rollout.changes[name].previous), repositories
                 )
                 findings[name] = await with_diff(
-                    Finding(_held_in_flight(rollout, name, why)), finder, state, name
+                    Finding(held_in_flight(rollout, name, why)), finder, state, name
                 )
             elif (team := team_settings(workload, name)).skip:
                 code = "InvalidAnnotation" * team.is_invalid
@@ -268,28 +267,6 @@ def _left_alone(workload: Workload, policy: Policy) -> Skipped | Held | None:
     return Held(policy.problem, hold="policy", code="InvalidPolicy") if policy.problem else None
 
 
-def why_busy(state: WorkloadState, sets: UpdateSets) -> HoldReason | None:
-    """Under `OnDelete` a rollout may wait for ever, so a newer release replaces it. Any other must end first."""
-    if (rollout := state.rollout) is None or (rollout.settings.on_delete and rollout.phase == "rolling"):
-        if other := sets.rollout_on_same_pods(state.workload):
-            return HoldReason(
-                "AwaitingRollout", f"waits for the rollout on {other.key}, which has the same pods"
-            )
-        return None
-    if rollout.phase == "preparing":
-        return HoldReason("AwaitingRollout", "waits for an earlier update, which runs its Jobs")
-    if rollout.phase == "pending" and rollout.verdict:
-        return HoldReason(
-            "AwaitingSync",
-            f"waits because {rollout.written_to} holds a failed release; `updater rollback` removes it",
-        )
-    if rollout.is_pending and rollout.receipt.commit:
-        return HoldReason("AwaitingSync", f"waits for commit {rollout.receipt.commit[:12]} to be deployed")
-    if rollout.is_pending and rollout.is_chart_patch:
-        return HoldReason("AwaitingRollout", "waits for the patch to be deployed")
-    return HoldReason("AwaitingRollout", "waits for an earlier rollout on this workload")
-
-
 def check_failed(policy: Policy, containers: Sequence[Container], reason: str) -> PolicyDecision:
     """The decision to report when a reconcile has ended in an error."""
     running, unreadable = _parse_images(containers)
@@ -345,22 +322,5 @@ def _waits_for_approval(state: WorkloadState, decision: PolicyDecision) -> HoldR
         each.image.digest in state.entry.requests.approved for each in decision.updates.values()
     )
     if needs_approval(decision) and not is_approved:
-        return HoldReason("AwaitingApproval", "waits for `updater approve`")
+        return AWAITING_APPROVAL
     return None
-
-
-def _why_unwritten(state: WorkloadState, rollout: Rollout) -> HoldReason | None:
-    """For a rollout that has begun with Jobs or a canary, and has yet to write its release."""
-    if rollout.job_hold or not rollout.is_in_canary:
-        return rollout.job_hold
-    if state.awaits_promotion:
-        return HoldReason("AwaitingApproval", "waits for `updater approve`")
-    return HoldReason("AwaitingRollout", "is not promoted yet")
-
-
-def _held_in_flight(rollout: Rollout, container: str, why: HoldReason) -> Held:
-    change = rollout.changes[container]
-    image, previous = ImageRef.parse(change.image), ImageRef.parse(change.previous).effective_tag
-    update = Updated("", previous, image.tag, image=image, verified_by=change.verified_by)
-    subject = "the canary of " * (rollout.job_hold is None) + str(image.tag)
-    return Held.of(why._replace(reason=f"{subject} {why.reason}"), update)

@@ -127,9 +127,7 @@ class PolicyDecision:
 
     def held(self, why: HoldReason) -> Self:
         """Holds all of the updates, since they would have been one write."""
-        return self.with_updates(
-            lambda each: Held.of(why._replace(reason=f"{each.next_version} {why.reason}"), each)
-        )
+        return self.with_updates(lambda each: Held.waiting(why, each))
 
 
 def is_failure(outcome: Outcome) -> bool:

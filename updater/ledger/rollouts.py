@@ -24,7 +24,7 @@ from updater.model.image import is_same_image
 from updater.model.request import Request, Requester
 from updater.model.workload import Key, Workload
 
-_LATEST_BACKUPS = 3
+MAX_BACKUPS = 4
 Phase = Literal[
     "proposed",
     "preparing",
@@ -124,7 +124,7 @@ class Before(Stored):
         first = takewhile(lambda each: not each.is_migration, self.jobs)
         own = (each.as_backup for each in first if each.state == "succeeded")
         found = tuple(dict.fromkeys([*self.earlier_backups, *own]))
-        return found[:1] + found[1:][-_LATEST_BACKUPS:]
+        return found[:1] + found[1:][1 - MAX_BACKUPS :]
 
 
 class Rollback(Stored):

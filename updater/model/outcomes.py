@@ -70,6 +70,11 @@ class Held(_BaseOutcome):
             code="" if why.code == USUAL_CODE[why.rule.hold] else why.code,
         )
 
+    @classmethod
+    def waiting(cls, why: HoldReason, update: "Updated") -> "Held":
+        """For a reason that goes on from the version, such as `waits for its group`."""
+        return cls.of(why._replace(reason=f"{update.next_version} {why.reason}"), update)
+
     @property
     def reason_code(self) -> str:
         return self.code or USUAL_CODE[self.hold]

@@ -1,6 +1,6 @@
 """Which policy owns which container. The config's policies are fixed, and teams' come and go."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -35,6 +35,11 @@ class TeamPolicy:
     not_delegated: Mapping[Policy, str]
     ignored: Mapping[Policy, str]
     """What stays as that parent sets it."""
+
+
+def claimants(teams: Iterable[TeamPolicy], container: Container) -> Iterator[TeamPolicy]:
+    """Of those that select its workload. The first owns it, if its policy delegates."""
+    return (each for each in teams if each.selection.selects_container(container))
 
 
 class Policies:
@@ -92,11 +97,7 @@ class Policies:
         if workload.release is None:
             return self.owners(workload).keys()
         selecting = [each for each in self.in_order if each.selection.selects_workload(workload)]
-        teams = (
-            each
-            for each in self.teams_in(workload.namespace).values()
-            if each.selection.selects_workload(workload)
-        )
+        teams = self.teams_selecting(workload)
         refined = [each.refined[parent] for each in teams for parent in selecting if parent in each.refined]
         return [] if self._is_ours(workload) else selecting + refined
 
@@ -135,13 +136,17 @@ class Policies:
             ]
         return found
 
+    def teams_selecting(self, workload: Workload) -> list[TeamPolicy]:
+        """The oldest first."""
+        teams = self.teams_in(workload.namespace).values()
+        return [each for each in teams if each.selection.selects_workload(workload)]
+
     def _delegated(self, workload: Workload, owners: Owners) -> Owners:
-        why, teams = self.why_unlisted(workload.namespace), self.teams_in(workload.namespace).values()
-        selecting = [each for each in teams if each.selection.selects_workload(workload)]
+        why, selecting = self.why_unlisted(workload.namespace), self.teams_selecting(workload)
         found: dict[Policy, list[Container]] = {}
         for parent, containers in owners.items():
             for container in containers:
-                team = next((each for each in selecting if each.selection.selects_container(container)), None)
+                team = next(claimants(selecting, container), None)
                 owner = team.refined.get(parent, parent) if team else parent
                 if why and parent.delegates:
                     owner = self._held(parent, why, may_have_checks=False)

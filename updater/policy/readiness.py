@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from updater.model.workload import Key, Workload
-from updater.policy.policies import Policies, TeamPolicy
+from updater.policy.policies import Policies, TeamPolicy, claimants
 from updater.policy.policy import Policy
 
 Reason = Literal["Accepted", "Invalid", "NotDelegated", "NoWorkloads"]
@@ -57,14 +57,10 @@ def readiness_of(policies: Policies, namespace: str, workloads: Iterable[Workloa
     """By name. `workloads` are those of the namespace."""
     found = {name: Readiness(team) for name, team in policies.teams_in(namespace).items()}
     for workload in workloads if found else ():
-        selecting = [each for each in found.values() if each.team.selection.selects_workload(workload)]
+        selecting = policies.teams_selecting(workload)
         for parent, containers in policies.config_owners(workload).items() if selecting else ():
             for container in containers:
-                _note(
-                    [each for each in selecting if each.team.selection.selects_container(container)],
-                    parent,
-                    workload,
-                )
+                _note([found[each.name] for each in claimants(selecting, container)], parent, workload)
     return found
 
 

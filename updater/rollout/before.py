@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from updater.ledger.job_runs import JobRun
 from updater.ledger.progress import NO_PROGRESS, Progress
-from updater.ledger.rollouts import Before, Rollout
+from updater.ledger.rollouts import MAX_BACKUPS, Before, Rollout
 from updater.ledger.update_sets import Batch
 from updater.model.holds import HOLDS
 from updater.rollout.health import Health
@@ -19,7 +19,6 @@ from updater.rollout.step import Action, Effect, Event, Observation, Step, enter
 from updater.rollout.sync import after_migration
 
 _NO_JOBS = Before()
-_MAX_BACKUPS = 4
 _MIGRATED = "its migration has run, so the old version may be running on migrated data"
 
 
@@ -112,7 +111,8 @@ def prepare_together(members: Sequence[Member], set_failure: str, *, is_everyone
     runs = [run for each in members for run in each.before.jobs]
     if any(run.may_have_migrated for run in runs):
         backups = tuple(dict.fromkeys(backup for each in members for backup in each.before.backups))
-        changes = {"follows_migration": True, "earlier_backups": backups[:_MAX_BACKUPS]}
+        # The first few. Each member adds its own, so the latest few would change with every step.
+        changes = {"follows_migration": True, "earlier_backups": backups[:MAX_BACKUPS]}
         members = [each._replace(rollout=_with(with_migration(each.rollout), **changes)) for each in members]
     running = [each for each in runs if each.state == "running"]
     for each in members:
