@@ -1,7 +1,7 @@
 import pytest
 
 from updater.model.errors import ConfigError
-from updater.observe.conditions import Condition
+from updater.observe.conditions import Condition, Field
 
 ITEM = {
     "spec": {"replicas": 0, "paused": False, "query": "a=b", "gone": None, "ports": []},
@@ -37,3 +37,8 @@ def test_a_condition_compares_the_text_of_a_field(text, holds):
 def test_a_malformed_condition_is_refused(text):
     with pytest.raises(ConfigError):
         Condition.parse(text)
+
+
+def test_the_hint_for_a_bad_path_names_a_real_field() -> None:
+    with pytest.raises(ConfigError, match=r"such as \{\.status\.phase\}"):
+        Field("")

@@ -29,7 +29,7 @@ _COLOURS = {
         "PodDeleted",
         "SyncTerminated",
     },
-    "red": {"CheckFailed", "ImageNotTrusted", "RolloutFailed"},
+    "red": {"CheckFailed", "ImageNotTrusted", "RolloutFailed", "JobFailed"},
 }
 
 

@@ -26,7 +26,7 @@ class Field:
             raise ConfigError(f"{text!r} is not a JSONPath: {error}") from None
         # Literal text outside the braces would make the field non-empty for every object.
         if not self.text or braced[0] + braced[-1] != "{}":
-            raise ConfigError(f"{text!r} is not a JSONPath, such as {{.status.set_phase}}")
+            raise ConfigError(f"{text!r} is not a JSONPath, such as {{.status.phase}}")
 
     def of(self, item: Object) -> str:
         """The field's value in `item`, or an empty string if it is missing."""
