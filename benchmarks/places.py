@@ -4,6 +4,22 @@
 
 Each container of each outermost kustomization, chart and plain manifest gets a new tag and digest, in a copy.
 A HelmRelease's chart is not fetched, so each image in its rendered values counts as a container.
+Kustomizations with a remote base are left out.
+
+An edit is right if the container has the new image, no container with another image and no other overlay changed,
+no label got the digest, and the undo restores every byte. In plain manifests, just the expected workloads must change.
+
+The figures in docs/tested.md are from kustomize 5.8, Helm 4.2 and these checkouts (right, held, refused):
+
+    aws-containers/retail-store-sample-app  1a28474    0  8    2
+    dapr/dapr                               d845074   11  0    0
+    goharbor/harbor-helm                    70564d5    9  0    0
+    GoogleCloudPlatform/bank-of-anthos      d0af047   75  0    0
+    hmcts/sds-flux-config                   9a1f4cd  374  0  316
+    instana/robot-shop                      55292e2    3  0   12
+    kubecost/cost-analyzer-helm-chart       b01e76c    0  4    4
+    lsst-sqre/phalanx                       650a0ef    3  6    7
+    stefanprodan/gitops-istio               3851e18    9  0    0
 """
 
 import argparse

@@ -96,6 +96,8 @@ class Delegation:
                 problems[name] = (
                     f"spec.rollout.after: these wait for each other: {' → '.join([*chain, name])}"
                 )
+        # After a policy of the config, a team waits for our own rollouts there. What a pipeline deploys there counts
+        # only if a policy of the config has that `after` too.
         followed = set(earlier.values())
         return {
             name: _Links(earlier.get(name, ""), problems.get(name, ""), name in followed) for name in after_of

@@ -3,6 +3,9 @@
 A few rollouts are each reconciled every two seconds. With many, that would load the API server. So their namespaces'
 pods are watched, a change queues its workload, and the timer slows down. Verdicts never rest on the watch: a
 reconcile lists the pods for itself.
+
+With the watch, a crash shows within about a second. The end of a soak, a timeout or a check may be up to 20 seconds
+late, and so may a crash if the watch's connection dies silently.
 """
 
 import asyncio

@@ -88,6 +88,7 @@ class Loader:
             except ApiError as error:
                 if error.status != HTTPStatus.FORBIDDEN or self.workloads.informer_for(key):
                     raise
+                # We can neither judge nor undo anything there, so its entry is forgotten and its rollouts end.
                 left = "namespace or kind" if is_custom(key.kind) else "namespace"
                 gone = f"its {left} has left the config, and our rights there went with it"
                 if any(each.is_in_flight for each in rollouts):

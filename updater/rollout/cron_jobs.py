@@ -1,4 +1,7 @@
-"""Finds the Job by which a CronJob's release is judged: the first to finish on it."""
+"""Finds the Job by which a CronJob's release is judged: the first to finish on it.
+
+Jobs that overlap and are deleted as soon as they finish leave nothing to judge.
+"""
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster

@@ -13,7 +13,8 @@ from updater.model.workload import Status
 _NEVER_STARTS = {"InvalidImageName", "StartError", "ContainerCannotRun"}
 _CONFIG_ERROR = "CreateContainerConfigError"
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff"}
-# The kubelet passes on the runtime's errors as text alone.
+# The kubelet passes on the runtime's errors as text alone. containerd reports a binary for another processor as an
+# ordinary exit, so there only a manifest without the node's platform fails at once.
 _IMAGE_DEFECTS = (
     "no match for platform",
     "no matching manifest",
