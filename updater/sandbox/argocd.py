@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import secrets
-import socket
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from updater.sandbox.control_plane import ControlPlane
 from updater.sandbox.definitions import as_list, define, definition
 from updater.sandbox.gitea import UPDATER, LocalGitea
 from updater.sandbox.network_namespace import NetworkNamespace
-from updater.sandbox.processes import Child, environment, free_port, until
+from updater.sandbox.processes import Child, connect, environment, free_port, until
 from updater.sandbox.programs import path_with_renderers, program
 
 NAMESPACE = "argocd"
@@ -98,12 +97,12 @@ class LocalArgoCD:
         in_memory: list[str | Path] = ["--save", "", "--dir", self.directory]
         command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(redis_port), *in_memory]
         yield (child := Child(command, self.directory / "redis.log", environment(self.directory)))
-        child.wait_until_ready(partial(_connect, redis_port))
+        child.wait_until_ready(partial(connect, redis_port))
 
         addresses = ["--address=127.0.0.1", f"--port={repo_port}", "--metrics-address=127.0.0.1"]
         command = [program("argocd"), *addresses, "--metrics-port=0", "--disable-tls", redis]
         yield (child := self._start_part("repo-server", command))
-        child.wait_until_ready(partial(_connect, repo_port))
+        child.wait_until_ready(partial(connect, repo_port))
 
         addresses = [f"--{each}-addr=127.0.0.1:0" for each in ("metrics", "probe", "webhook")]
         command = [program("argocd"), *addresses, f"--argocd-repo-server={repo_server}"]
@@ -155,10 +154,6 @@ def _secret(purpose: str, name: str, fields: dict[str, str]) -> Object:
 def _object(resource: Resource, name: str, labels: dict[str, str], **fields: object) -> Object:
     metadata = {"name": name, "namespace": NAMESPACE, "labels": labels}
     return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata} | fields
-
-
-def _connect(port: int) -> None:
-    socket.create_connection(("127.0.0.1", port)).close()
 
 
 def _has_logged(child: Child, words: str) -> None:

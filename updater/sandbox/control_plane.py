@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import socket
 import ssl
 import urllib.request
 from pathlib import Path
@@ -12,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from updater.net.tls import lenient
-from updater.sandbox.processes import Child, environment, free_port, run
+from updater.sandbox.processes import Child, connect, environment, free_port, run
 from updater.sandbox.programs import program
 
 _CONTROLLERS = (
@@ -117,7 +116,7 @@ class ControlPlane:
             f"--initial-cluster=default={peers}",
             "--unsafe-no-fsync",
             "--quota-backend-bytes=8000000000",
-        ).wait_until_ready(lambda: socket.create_connection(("127.0.0.1", self._etcd_port)).close())
+        ).wait_until_ready(lambda: connect(self._etcd_port))
 
     def _write_credentials(self) -> None:
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(

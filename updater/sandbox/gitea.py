@@ -6,7 +6,6 @@ import json
 import os
 import pwd
 import shutil
-import socket
 import stat
 import tempfile
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from updater.model.errors import CheckError
-from updater.sandbox.processes import Child, environment, free_port, run
+from updater.sandbox.processes import Child, connect, environment, free_port, run
 from updater.sandbox.programs import program
 
 PERSON, UPDATER = "person", "updater"
@@ -160,7 +159,7 @@ class LocalGitea:
 
     def _probe(self) -> None:
         for port in (self.port, self.ssh_port):
-            socket.create_connection(("127.0.0.1", port)).close()
+            connect(port)
 
     def _parent(self) -> Path:
         """Where Gitea's data goes. Under root, that must be a folder which `nobody` can enter."""

@@ -29,6 +29,11 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def connect(port: int, address: str = "127.0.0.1") -> None:
+    """A probe: raises OSError until something listens there."""
+    socket.create_connection((address, port)).close()
+
+
 def environment(home: Path, **more: str) -> dict[str, str]:
     """A minimal environment, without the user's kubeconfig, Docker config or proxy."""
     passed_on = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}

@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import secrets
-import socket
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
@@ -14,7 +13,7 @@ from updater.model.errors import CheckError
 from updater.model.image import ImageRef
 from updater.registry.manifest import INDEX_TYPE, VERSION_KEY, hash_of
 from updater.sandbox.pod_status import Fault
-from updater.sandbox.processes import Child, environment, free_port, run
+from updater.sandbox.processes import Child, connect, environment, free_port, run
 from updater.sandbox.programs import program
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
@@ -33,7 +32,7 @@ class LocalRegistry:
         command: list[str | Path] = [program("crane"), "registry", "serve", f"--address={self.host}"]
         self._child = Child(command, self.directory / "registry.log", environment(self.directory))
         address, _, port = self.host.partition(":")
-        self._child.wait_until_ready(lambda: socket.create_connection((address, int(port))).close())
+        self._child.wait_until_ready(lambda: connect(int(port), address))
         return self
 
     def __exit__(self, *_: object) -> None:
