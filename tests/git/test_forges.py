@@ -12,10 +12,9 @@ from tests.support.forges import MockGitHub, MockGitLab
 from tests.support.proxy import hang_up, proxy
 from updater.git import forge
 from updater.git.checks import usual_checks
-from updater.git.errors import ForbiddenError, RateLimitedError
-from updater.git.forge import GATES, NotMergedError, Readiness
+from updater.git.errors import ForbiddenError, GitError, NotMergedError, RateLimitedError
+from updater.git.forge import GATES, Readiness
 from updater.git.quota import urgently
-from updater.git.remote import GitError
 from updater.git.settings import GitHubApp
 from updater.sandbox.processes import until
 

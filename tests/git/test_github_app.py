@@ -5,7 +5,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support.certificates import new_key, private_pem, public_pem
 from tests.support.forges import MockGitHub, git
-from updater.git.remote import GitError
+from updater.git.errors import GitError
 from updater.git.settings import GitHubApp
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.forges import git, push_files
 from updater.git import blobs, store
-from updater.git.remote import GitError, PushRaceError
+from updater.git.errors import GitError, PushRaceError
 
 WEB = "apps/web.yaml"
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from tests.support.certificates import Authority
 from tests.support.proxy import hang_up, never, proxy
 from updater.git import program
-from updater.git.remote import GitError, PushRaceError
+from updater.git.errors import GitError, PushRaceError
 from updater.sandbox.processes import free_port, until
 
 WEB = "apps/web.yaml"

@@ -8,9 +8,8 @@ from typing import Any
 
 from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies, helm_charts
-from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.kind import manager_of
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig, listed_at
 from updater.manifests.files import Files, join
 from updater.manifests.owner import argo_branch, argo_sources, key_of, resource_key
 from updater.manifests.remote import without_credentials

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from updater.charts.application import chart_address
 from updater.charts.in_git import kustomizations_of
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.deployers import Deployer
 from updater.manifests.differ import Differ
 from updater.manifests.files import Files

@@ -7,10 +7,9 @@ from typing import Any
 
 from updater.charts.found import JUDGED_KINDS, ChartsInGit, FoundChart
 from updater.charts.in_git import dependencies
-from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.kind import manager_of
 from updater.kube.pods import condition
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig, listed_at
 from updater.manifests.deployers import source_of
 from updater.manifests.files import join
 from updater.manifests.owner import (

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.owner import key_of
 from updater.model.chart import ChartAddress, ChartLogin, ChartSource
 from updater.model.errors import CheckError

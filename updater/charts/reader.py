@@ -10,8 +10,7 @@ from updater.charts.helm_release import helm_release_charts, inventory, read_sou
 from updater.charts.logins import Logins
 from updater.kube.api import ApiError
 from updater.kube.cluster import Cluster
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.owner import Reader, is_in_cluster, owner_of
 from updater.model.workload import ChartRelease, Key, PodTraits, Strategy, Workload
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from updater.charts.found import JUDGED_KINDS
-from updater.kube.fields import dig
 from updater.kube.kinds import Kinds
 from updater.kube.kinds.custom import CustomKind
+from updater.kube.resources import dig
 from updater.manifests.deployers import Deployer
 from updater.manifests.manifest import CONTAINER_KEYS, split_image
 from updater.manifests.nodes import Node

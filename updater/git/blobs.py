@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, cast
 
+from updater.git.errors import FileTooLargeError
 from updater.git.program import Git
 from updater.model.text import excerpt
 from updater.net.http import MIB
@@ -85,5 +86,6 @@ class StoredTree:
         if (blob := self.files.get(path) or self.links.get(path)) is None:
             raise self._reader.git.error(f"there is no file {excerpt(path)}")
         if path in self._too_large:
-            raise self._reader.git.error(f"{excerpt(path)} is larger than {MAX_FILE_BYTES // MIB} MiB")
+            cause = f"{excerpt(path)} is larger than {MAX_FILE_BYTES // MIB} MiB"
+            raise FileTooLargeError.about(self._reader.git.settings.name, cause)
         return self._reader.read(blob)

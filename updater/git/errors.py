@@ -72,6 +72,10 @@ class PushRaceError(GitError):
     """The branch is no longer where the caller last saw it."""
 
 
+class FileTooLargeError(GitError):
+    """The file is in the commit, but is never read."""
+
+
 class NotMergedError(GitError):
     """The forge declined to merge a pull request, for now."""
 

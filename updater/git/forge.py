@@ -3,10 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from updater.git.errors import NotMergedError
-
-__all__ = ["Forge", "NotMergedError", "PullRequest", "Readiness"]
-
 GATES = "updater/gates"
 """The name of our own commit status."""
 

@@ -19,8 +19,6 @@ from updater.git.tree import Tree
 from updater.model.text import excerpt
 from updater.net.http import Http
 
-__all__ = ["GitError", "PushRaceError", "Refs", "Remote"]
-
 _FORGES: Mapping[str, type[GitHub | GitLab | Gitea]] = {"github": GitHub, "gitlab": GitLab, "gitea": Gitea}
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}")
 

@@ -16,7 +16,7 @@ class Tree(Protocol):
         """The blob id of each symbolic link. Reading one gives its target's path."""
 
     def read(self, path: str) -> bytes:
-        """Blocks, so call it in a thread. Raises CheckError, such as for a file that is too large."""
+        """Blocks, so call it in a thread. Raises GitError, such as FileTooLargeError."""
 
 
 class EditedTree:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import parse_qs
 
+from updater.kube.resources import dig
 from updater.model.image import ImageRef
 from updater.net.http import json_object
 
@@ -82,9 +83,7 @@ def _is_manifest_push(event: Any) -> bool:
 
 
 def _field(value: Any, path: str) -> Any:
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    return dig(value, *path.split("."))
 
 
 def _without_version(name: str) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from updater.kube.fields import dig
 from updater.kube.kinds.custom import EXPRESSIONS, CustomKind, status_checksum
 from updater.kube.kinds.expressions import evaluate
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.model.image import digest_of, is_same_image
 from updater.model.pod import Pod
 from updater.model.text import excerpt

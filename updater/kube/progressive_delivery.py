@@ -9,11 +9,10 @@ from typing import TypeVar
 from updater.kube.api import Api, ApiError
 from updater.kube.controller_status import not_observed, read_status, subject
 from updater.kube.discovery import is_served
-from updater.kube.fields import dig
 from updater.kube.kinds import KINDS, Kinds
 from updater.kube.kinds.custom import CustomKind
 from updater.kube.pods import condition
-from updater.kube.resources import Object, Resource
+from updater.kube.resources import Object, Resource, dig
 from updater.model.kinds import ARGO_ROLLOUT, kind_name
 from updater.model.labels import selector_text
 from updater.model.workload import ControllerStatus, CustomTraits, Workload

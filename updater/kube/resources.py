@@ -1,4 +1,4 @@
-"""Kubernetes resource types and their API paths."""
+"""Kubernetes resource types, their API paths, and the fields of their objects."""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -36,3 +36,20 @@ SERVICE_ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
 SERVICES = Resource("v1", "services", "Service")
 VOLUME_CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")
 UPDATE_POLICIES = Resource("kube-image-updater.io/v1alpha1", "updatepolicies", "UpdatePolicy")
+
+
+def dig(item: Any, *keys: str) -> Any:
+    """A nested field of an object of any shape, or None. A number is a position in a list."""
+    for key in keys:
+        if isinstance(item, dict):
+            item = item.get(key)
+        elif isinstance(item, list) and key.isdecimal() and int(key) < len(item):
+            item = item[int(key)]
+        else:
+            return None
+    return item
+
+
+def listed_at(item: Any, *keys: str) -> list[Any]:
+    """A nested list. A manifest in Git has met no schema, so it may have anything there."""
+    return found if isinstance(found := dig(item, *keys), list) else []

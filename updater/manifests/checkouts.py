@@ -3,8 +3,7 @@
 import contextlib
 from typing import Protocol
 
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.files import Files
 from updater.manifests.owner import argo_branch, argo_sources
 from updater.manifests.place import Checkout, NoPlaceError

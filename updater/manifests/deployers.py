@@ -7,8 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.chart import chart_folder
 from updater.manifests.checkouts import Opened, repositories_for
 from updater.manifests.files import KUSTOMIZATION_NAMES, Files, is_under, join

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from updater.kube.api import ApiError
-from updater.kube.fields import dig, listed_at
-from updater.kube.resources import CONFIG_MAPS, SECRETS, Object, Resource
+from updater.kube.resources import CONFIG_MAPS, SECRETS, Object, Resource, dig, listed_at
 from updater.manifests.checkouts import Checkouts, Opened, open_files, open_sources, repositories_for
 from updater.manifests.deployers import Deployer, source_of
 from updater.manifests.edits import Edit

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache, cached
 
+from updater.git.errors import FileTooLargeError
 from updater.git.tree import Tree
 from updater.manifests.address import address_of
 from updater.manifests.edits import Address
 from updater.manifests.manifest import WORKLOAD_KINDS, containers_in
 from updater.manifests.nodes import Node, YamlError, decode, parse, split_documents
 from updater.manifests.place import Checkout, NoPlaceError
-from updater.model.errors import CheckError
 
 T = TypeVar("T")
 
@@ -93,11 +93,9 @@ def is_manifest(document: Node) -> bool:
 def read_file(tree: Tree, path: str) -> bytes:
     try:
         content = tree.read(path)
-    except CheckError as error:
+    except FileTooLargeError:
         # Any other error may pass, so it must not be remembered as a fact about the file.
-        if "is larger than" in str(error):
-            raise YamlError("is too large") from None
-        raise
+        raise YamlError("is too large") from None
     if len(content) > MAX_FILE_BYTES:
         raise YamlError("is too large")
     return content

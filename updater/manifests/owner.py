@@ -5,10 +5,9 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
 
 from updater.kube.api import ApiError
-from updater.kube.fields import dig, listed_at
 from updater.kube.kinds.releases import APPLICATION, HELM_RELEASE
 from updater.kube.object_reader import Listing
-from updater.kube.resources import Object, Resource
+from updater.kube.resources import Object, Resource, dig, listed_at
 from updater.manifests.place import NoPlaceError, listed
 from updater.model.kinds import kind_name
 from updater.model.workload import Key, Workload

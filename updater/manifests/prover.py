@@ -7,8 +7,7 @@ from functools import partial
 from http import HTTPStatus
 
 from updater.kube.api import ApiError
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.chart import chart_folder
 from updater.manifests.deployers import VALUES_FILE, Deployer, InCluster, deployers_of, unused_values_files
 from updater.manifests.differ import DeployerDiff, Differ

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.argocd import sources_of, tool_of
 from updater.manifests.checkouts import Checkouts, Opened, open_files, open_sources, repositories_for
 from updater.manifests.files import Files

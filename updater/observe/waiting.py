@@ -13,7 +13,7 @@ from updater.kube.informer import Informer
 from updater.kube.kinds import KINDS, Kinds
 from updater.kube.kinds.custom import CustomKind
 from updater.kube.kinds.kind import Kind
-from updater.kube.resources import SECRETS, Object, Resource
+from updater.kube.resources import SECRETS, Object, Resource, listed_at
 from updater.model.errors import CheckError, ConfigError, UpdaterError
 from updater.model.kinds import kind_name
 from updater.model.text import excerpt, suggestion
@@ -83,12 +83,12 @@ def _service_address(item: Object) -> Verdict:
 
 
 def _load_balancer_address(item: Object) -> Verdict:
-    points = ((item.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+    points = listed_at(item, "status", "loadBalancer", "ingress")
     return _first_address([each.get("ip") or each.get("hostname") for each in points], item)
 
 
 def _gateway_address(item: Object) -> Verdict:
-    addresses = (item.get("status") or {}).get("addresses") or ()
+    addresses = listed_at(item, "status", "addresses")
     usable = [each for each in addresses if each.get("type", "IPAddress") in {"IPAddress", "Hostname"}]
     return _first_address([each.get("value") for each in usable], item)
 
@@ -98,7 +98,7 @@ def _first_address(addresses: list[str | None], item: Object) -> Verdict:
         return Reached(address)
     unmet_conditions = [
         f"; {each.get('type')} is {each.get('status')}: {each.get('message') or each.get('reason')}"
-        for each in (item.get("status") or {}).get("conditions") or ()
+        for each in listed_at(item, "status", "conditions")
         if each.get("status") != "True"
     ]
     return Pending(excerpt("it has no address" + "".join(unmet_conditions), 400))

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 from pydantic_core import to_json
 
-from updater.kube.fields import dig
 from updater.kube.kinds.kind import Kind, pod_traits, read_metadata
 from updater.kube.managed_fields import conflicting_entries
-from updater.kube.resources import Object, Resource
+from updater.kube.resources import Object, Resource, dig
 from updater.model.interning import interned
 from updater.model.kinds import container_name
 from updater.model.labels import LabelSelector, selector_text

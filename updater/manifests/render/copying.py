@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from updater.kube.fields import dig, listed_at
+from updater.kube.resources import dig, listed_at
 from updater.manifests.files import KUSTOMIZATION_NAMES, read_file
 from updater.manifests.nodes import Node, YamlError, parse_rendered
 from updater.manifests.render.inputs import SETTINGS

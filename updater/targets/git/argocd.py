@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from updater.charts.application import has_compared_spec, last_syncs, left_over, revision_of
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.owner import argo_branch, argo_sources, key_of
 from updater.model.chart import ChartSource, is_same_version
 from updater.model.image import ImageRef

@@ -6,9 +6,8 @@ Argo CD may judge a hook by the Job of the same name that it has just replaced, 
 from http import HTTPStatus
 
 from updater.kube.api import Api, ApiError
-from updater.kube.fields import dig
 from updater.kube.pods import read_job
-from updater.kube.resources import JOBS, Object
+from updater.kube.resources import JOBS, Object, dig
 
 
 async def with_live_hooks(api: Api, application: Object) -> Object:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from updater.kube.fields import dig
 from updater.kube.kinds.kind import read_metadata
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests import chart_places
 from updater.manifests.deployers import Deployer, deployers_of, unused_values_files
 from updater.manifests.editing import plan_version_edit

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from updater.git.branches import Branches, GoneError
-from updater.git.remote import PushRaceError
+from updater.git.errors import PushRaceError
 from updater.git.tree import EditedTree
 from updater.manifests.editing import Draft
 from updater.manifests.place import NoPlaceError

@@ -5,8 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from updater.charts.helm_release import deployed_chart
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.owner import key_of
 from updater.model.chart import is_same_version
 from updater.model.time import format_instant

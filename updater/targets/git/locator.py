@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from updater.git.branches import Branches
-from updater.git.remote import GitError, Remote
+from updater.git.errors import GitError
+from updater.git.remote import Remote
 from updater.git.settings import RemoteSettings, check_url
 from updater.kube.api import ApiError
 from updater.manifests.finder import find_by_owner, find_in_paths

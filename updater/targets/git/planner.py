@@ -6,8 +6,7 @@ from functools import partial
 
 from cachetools import TTLCache
 
-from updater.kube.fields import dig
-from updater.kube.resources import Object
+from updater.kube.resources import Object, dig
 from updater.manifests.differ import Differ
 from updater.manifests.judge import Proof
 from updater.manifests.owner import GIT_REPOSITORIES, flux_branch, key_of, owners_of
