@@ -17,8 +17,10 @@ from updater.config.checks import CheckBlock, JobBlock
 from updater.config.git import GitRepositoryBlock
 from updater.config.kinds import KindBlock
 from updater.config.maintenance import FreezeBlock, TriggerChoice
-from updater.config.policy import PolicyBlock, RolloutBlock, Select
+from updater.config.policy import PolicyBlock
+from updater.config.rollout import RolloutBlock
 from updater.config.schema import Config
+from updater.config.select import Select
 from updater.config.sources import Source
 from updater.config.values import Block
 from updater.config.verify import ValidatorChoice

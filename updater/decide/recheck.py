@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from updater.decide.finder import Candidate, ReleaseFinder
 from updater.decide.gates import LedgerGates, earlier_waves
+from updater.kube.api import Guard
 from updater.ledger.ledger import MAX_CONTROLS_AGE, Ledger
 from updater.ledger.rollouts import Permission, Rollout
 from updater.ledger.state import WorkloadState
@@ -20,7 +21,6 @@ from updater.policy.policies import Policies
 from updater.policy.policy import Policy
 from updater.policy.team_settings import team_settings
 from updater.registry.client import Registry
-from updater.targets.target import Guard
 from updater.trust.signed import signature_repositories
 from updater.trust.validator import verify_with_any
 

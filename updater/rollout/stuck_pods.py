@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from updater.decide.decision import PolicyDecision, is_failure
 from updater.decide.recheck import Rechecker
-from updater.kube.api import ConflictError
+from updater.kube.api import ConflictError, Guard
 from updater.kube.kinds.built_in import STATEFUL_SET
 from updater.kube.workload_cache import WorkloadCache
 from updater.ledger.entries import DeletedPods, Deletion
@@ -26,7 +26,7 @@ from updater.model.time import Clock
 from updater.model.workload import Key, Workload
 from updater.rollout.observer import Observer
 from updater.rollout.recorder import Recorder
-from updater.targets.target import ClusterWrites, Guard
+from updater.targets.target import ClusterWrites
 
 _MAX_REMEMBERED = 200
 _ATTEMPTS = 3

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from updater.decide.recheck import Rechecker
+from updater.kube.api import Guard
 from updater.ledger.rollouts import Rollout
 from updater.ledger.state import WorkloadState
 from updater.ledger.update_sets import Batch, Review
@@ -21,7 +22,7 @@ from updater.rollout.step import Action, Event
 from updater.rollout.sync import needs_sync
 from updater.targets.gates import Gates
 from updater.targets.status import NO_SYNC, UNKNOWN, Sync, WriteStatus
-from updater.targets.target import Guard, ShowsGates, Targets, Write
+from updater.targets.target import ShowsGates, Targets, Write
 
 _SECONDS_TO_CONFIRM_A_MERGE = 8
 

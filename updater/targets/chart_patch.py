@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from updater.kube.api import Guard
 from updater.kube.workload_cache import WorkloadCache
 from updater.kube.writer import Writer
 from updater.ledger.rollouts import Rollout
@@ -18,7 +19,7 @@ from updater.targets.chart_readers import ChartReaders
 from updater.targets.git.plan import SyncPlan
 from updater.targets.git.syncs import Syncs
 from updater.targets.status import Sync, WriteStatus
-from updater.targets.target import Guard, Plan, Write
+from updater.targets.target import Plan, Write
 
 
 class ChartPatchPlan(SyncPlan):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from updater.kube.api import Guard
 from updater.kube.jobs import job_manifest
 from updater.kube.kinds import KINDS
 from updater.kube.kinds.built_in import partition_patch
@@ -20,7 +21,7 @@ from updater.model.workload import Key, Workload
 from updater.policy.policy import Policy
 from updater.targets.canary_deployment import canary_manifest, fetch_canary
 from updater.targets.status import NO_SYNC, Sync, WriteStatus
-from updater.targets.target import Guard, Plan, Write
+from updater.targets.target import Plan, Write
 
 _CHANGE_CAUSE = "kubernetes.io/change-cause"
 _ANY_WORKLOAD = Plan()

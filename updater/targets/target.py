@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from updater.kube.api import Guard
 from updater.ledger.job_runs import JobRun
 from updater.ledger.rollouts import Rollout
 from updater.ledger.update_sets import Review, TargetName
@@ -19,9 +20,6 @@ from updater.model.workload import Key, Workload
 from updater.policy.policy import Policy
 from updater.targets.gates import Gates, Shown
 from updater.targets.status import Sync, WriteStatus
-
-Guard = Callable[[], Awaitable[float]]
-"""Runs right before a write is sent, and raises if it is no longer allowed. Returns for how many seconds it is."""
 
 
 class Reader(NamedTuple):

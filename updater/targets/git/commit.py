@@ -11,6 +11,7 @@ from time import monotonic
 from updater.git.branches import Branches, GoneError
 from updater.git.errors import PushRaceError
 from updater.git.tree import EditedTree
+from updater.kube.api import Guard
 from updater.manifests.editing import Draft
 from updater.manifests.place import NoPlaceError
 from updater.net.backoff import backoff
@@ -19,7 +20,7 @@ from updater.targets.git.messages import commit_message
 from updater.targets.git.plan import GitPlan
 from updater.targets.git.planner import Planner
 from updater.targets.status import WriteStatus
-from updater.targets.target import Guard, Write
+from updater.targets.target import Write
 
 # Updates are collected until none has come for a moment. A revert doesn't wait.
 _QUIET_SECONDS = 1

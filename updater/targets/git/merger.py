@@ -9,6 +9,7 @@ from updater.git.checks import check_names, usual_checks
 from updater.git.errors import NotMergedError, QueueRequiredError
 from updater.git.forge import HEAD_MOVED, NOT_OPEN, READY, Forge, MergeQueue, Readiness
 from updater.git.quota import is_urgent
+from updater.kube.api import Guard
 from updater.model.errors import CheckError
 from updater.model.time import Clock
 from updater.net.cache import SingleFlightCache
@@ -17,7 +18,7 @@ from updater.targets.git.commit_statuses import CommitStatuses
 from updater.targets.git.pacer import Pacer
 from updater.targets.git.plan import GitPlan
 from updater.targets.git.proposal import Proposal
-from updater.targets.target import Guard, Write
+from updater.targets.target import Write
 
 QUEUED = Readiness("it is in the merge queue")
 

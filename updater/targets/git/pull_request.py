@@ -10,6 +10,7 @@ from updater.git.errors import RateLimitedError
 from updater.git.forge import PullRequest, Readiness
 from updater.git.quota import urgently
 from updater.git.tree import EditedTree
+from updater.kube.api import Guard
 from updater.model.errors import CheckError
 from updater.model.time import Clock
 from updater.targets.gates import OPEN, WITHDRAWN, Gates, Shown
@@ -21,7 +22,7 @@ from updater.targets.git.pacer import Pacer
 from updater.targets.git.plan import GitPlan
 from updater.targets.git.proposal import Proposal, PullRequestRef
 from updater.targets.status import UNKNOWN, WriteStatus
-from updater.targets.target import Guard, Write
+from updater.targets.target import Write
 
 # A forge's API may report a merge a moment before its Git servers have it.
 _MERGE_LAG_SECONDS = (0, 0.5, 1, 2)
