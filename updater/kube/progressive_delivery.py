@@ -70,9 +70,12 @@ class ProgressiveDelivery:
             raise
 
     async def _ask(self, key: Hashable, fetch: Callable[[], Awaitable[T]], *, fresh: bool) -> T:
+        recent = partial(self._recent.get, key, fetch)
         if not fresh:
-            return await self._remembered.get(key, partial(self._recent.get, key, fetch))
-        if found := await self._recent.get(key, fetch):
+            return await self._remembered.get(key, recent)
+        found = await recent()
+        # Forgetting an answer that still holds would cost each reconcile a task.
+        if not self._remembered.has_value(key) or await self._remembered.get(key, recent) != found:
             self._remembered.forget(key)
         return found
 

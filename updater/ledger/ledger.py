@@ -30,6 +30,7 @@ MAX_CONTROLS_AGE = 1.5
 _MAX_CONTROLS_READS = 5
 _MIN_PAUSE = 1.0
 _MAX_PAUSE = 5.0
+_MAX_WAIT_FOR_MORE_CHANGES = 0.5
 _MAX_PARALLEL = 4
 _MAX_NAMED = 3
 
@@ -190,12 +191,13 @@ class Ledger:
         if problem:
             raise LedgerError(f"the ledger can't be read: {problem}")
         shard.overwritten.discard(name)
+        wait_until = monotonic() + _MAX_WAIT_FOR_MORE_CHANGES
         # Its own releases go first, so that a failure is stored before its rollback. No other's can hold it up.
         for policy, digest in releases:
             if self.releases.must_be_saved_before_write(policy, digest):
                 release_shard, release_name = self.releases.locate(policy, digest)
-                await self._save([release_shard], release_name)
-        await self._save([shard], name)
+                await self._save([release_shard], release_name, wait_until)
+        await self._save([shard], name, wait_until)
         if name in shard.overwritten:
             shard.overwritten.remove(name)
             raise OverwrittenError(f"another writer changed {name} in the ledger")
@@ -234,18 +236,18 @@ class Ledger:
                 failures, pause = 0, min(_MIN_PAUSE + 10 * (monotonic() - began), _MAX_PAUSE)
                 on_health(None)
 
-    async def _save(self, shards: Iterable[Shard], name: str | None = None) -> None:
+    async def _save(self, shards: Iterable[Shard], name: str | None = None, wait_until: float = 0) -> None:
         if self.problem:
             raise LedgerError(f"the ledger can't be read: {self.problem}")
-        await self._write(shards, name)
+        await self._write(shards, name, wait_until)
 
-    async def _write(self, shards: Iterable[Shard], name: str | None = None) -> None:
+    async def _write(self, shards: Iterable[Shard], name: str | None = None, wait_until: float = 0) -> None:
         if self._api is None or self._read_only:
             return
         dirty = [each for each in shards if each.dirty]
         for shard in (each for each in dirty if each not in self.releases.shards):
             self.workloads.make_room(shard)
-        saves = [shard.save(self._api, self.namespace, name, self._unsaved) for shard in dirty]
+        saves = [shard.save(self._api, self.namespace, name, wait_until, self._unsaved) for shard in dirty]
         errors = await asyncio.gather(*saves, return_exceptions=True) if saves else ()
         self._report_deletions()
         for error in filter(None, errors):

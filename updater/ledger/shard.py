@@ -4,10 +4,11 @@ import asyncio
 import math
 from collections.abc import Callable
 from http import HTTPStatus
+from time import monotonic
 
 from updater.kube.api import STRATEGIC, Api, ApiError, ConflictError
 from updater.kube.resources import CONFIG_MAPS, Object
-from updater.ledger.values import Encoded, Values, compress, decode, fields_for, read_fields
+from updater.ledger.values import Encoded, Values, compress, decode, new_fields, patched_fields, read_fields
 from updater.model.errors import CheckError
 from updater.model.text import excerpt
 from updater.model.workload import PREFIX
@@ -19,7 +20,7 @@ MAX_SHARD_BYTES = 1_040_000
 
 _FORMAT_KEY = "format"
 # The first is short, since a lone update waits for it too.
-_WAITS = (0.003, *[0.05] * 10)
+_FIRST_WAIT_SECONDS, _WAIT_SECONDS = 0.003, 0.05
 _FEW_CHANGES = 16
 
 
@@ -81,6 +82,8 @@ class Shard:
         """The cluster holds an earlier format, so the next write sends every value."""
         self._unsaved: dict[str, tuple[int, ...]] = {}
         """For each key that has changed, the hashes of what the cluster may hold from us."""
+        self._were_binary: set[str] = set()
+        """Those of them that the cluster has in `binaryData`."""
         self._busy = asyncio.Lock()
 
     @property
@@ -105,6 +108,8 @@ class Shard:
         if key in self.damaged:
             return False
         if text != (before := self.values.get(key)):
+            if key not in self._unsaved and isinstance(self.values.encoded.get(key), bytes):
+                self._were_binary.add(key)
             self._set(key, text)
             self._unsaved.setdefault(key, (hash(before),))
         return text != before
@@ -118,7 +123,7 @@ class Shard:
         if item is None and self.version and self.restores and not self._is_unreadable:
             self._unsaved = dict.fromkeys(self.values, (hash(None),))
             self.changed_externally |= bool(self.damaged)
-            self.version, self.damaged, self.was_deleted = "", set(), True
+            self.version, self.damaged, self._were_binary, self.was_deleted = "", set(), set(), True
             return
         self._is_unreadable = True
         stored, found = _values_in(item) if item else ({}, FORMAT)
@@ -142,17 +147,17 @@ class Shard:
                 self.changed_externally = True
                 self.overwritten.update(self._unsaved.keys() & {key})
         self._unsaved = {key: self._unsaved[key] for key in ours}
+        self._were_binary = {key for key in ours if isinstance(stored.get(key), bytes)}
         self.version = item["metadata"]["resourceVersion"] if item else ""
 
     async def save(
-        self, api: Api, namespace: str, key: str | None, unsaved_in_all: Callable[[], int]
+        self, api: Api, namespace: str, key: str | None, wait_until: float, unsaved_in_all: Callable[[], int]
     ) -> None:
         """Returns once `key`, or every key, is stored. Whoever gets the lock writes for all who wait."""
         async with self._busy:
             if key not in self._unsaved if key else not self.dirty:
                 return
-            if key:
-                await self._wait_for_more_changes(unsaved_in_all)
+            await self._wait_for_more_changes(wait_until, unsaved_in_all)
             if self.size > MAX_SHARD_BYTES:
                 raise LedgerError(f"ConfigMap {self.name} is full; split the fleet over several instances")
             try:
@@ -165,16 +170,18 @@ class Shard:
                 if self.dirty:
                     await self._write(api, namespace)
 
-    async def _wait_for_more_changes(self, unsaved_in_all: Callable[[], int]) -> None:
+    async def _wait_for_more_changes(self, until: float, unsaved_in_all: Callable[[], int]) -> None:
         """A write costs the API server nearly as much for one key as for all, so it waits for a burst to end.
 
         With only a few changes, it also waits while the burst is in other ConfigMaps, since it may come here next.
         """
-        for seconds in _WAITS:
+        seconds = _FIRST_WAIT_SECONDS
+        while monotonic() + seconds < until:
             own, in_all = self.unsaved, unsaved_in_all()
             await asyncio.sleep(seconds)
             if self.unsaved == own and (own >= _FEW_CHANGES or unsaved_in_all() == in_all):
                 return
+            seconds = _WAIT_SECONDS
 
     async def _write(self, api: Api, namespace: str) -> None:
         sent = {key: self.values.encoded.get(key) for key in self._unsaved}
@@ -187,19 +194,21 @@ class Shard:
             # `[{}]` turns off the server's record of who owns each key, which is costly with so many.
             metadata = {"resourceVersion": self.version, "labels": labels, "managedFields": [{}]}
             changes = {**(self.values.encoded if self._is_outdated else {}), **sent, **version}
-            body = {"metadata": metadata} | fields_for(changes, is_patch=True)
+            body = {"metadata": metadata} | patched_fields(changes, self._were_binary)
             # A plain merge patch means the same here, and costs the server three times as much.
             item = await api.patch(CONFIG_MAPS, namespace, self.name, body, strategy=STRATEGIC, metadata=True)
         else:
-            fields = fields_for({**self.values.encoded, **version}, is_patch=False)
+            fields = new_fields({**self.values.encoded, **version})
             body = {"metadata": {"name": self.name, "labels": labels}} | fields
             item = await api.create(CONFIG_MAPS, namespace, body, metadata=True)
         self.version, self._is_outdated = item["metadata"]["resourceVersion"], False
         for key, value in sent.items():
+            self._were_binary.discard(key)
             if self.values.encoded.get(key) == value:
                 del self._unsaved[key]
             else:
                 self._unsaved[key] = (hashes[key],)
+                self._were_binary.update([key] * isinstance(value, bytes))
 
     def _set(self, key: str, text: str | None) -> None:
         self.values.set(key, compress(text) if text and self.size >= self._plain_bytes else text)

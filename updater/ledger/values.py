@@ -2,15 +2,15 @@
 
 import base64
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from updater.kube.resources import Object
 
 Encoded = str | bytes
 
 _MAX_TEXT_BYTES = 1 << 20
-# Raw deflate, with a window that fits an entry and is cheap to set up.
-_WINDOW = -12
+# zlib's format, which has a checksum, with a window that fits an entry and is cheap to set up.
+_WINDOW = 12
 # What most values contain, so that a short one shrinks too. It is part of the format: never change a byte.
 DICTIONARY = (
     b'"outcome":"MaintenanceNotTriggered","next_window":"","pending":"Updated","hold":"","code":"","group":"",'
@@ -35,13 +35,15 @@ def compress(text: str) -> Encoded:
 
 
 def decode(value: Encoded) -> str:
-    """Damaged bytes give an empty or a cut text, which is no JSON and so counts as a damaged entry."""
+    """Damaged bytes give an empty text, which is no JSON and so counts as a damaged entry."""
     if isinstance(value, str):
         return value
+    decompressor = zlib.decompressobj(_WINDOW, DICTIONARY)
     try:
-        return zlib.decompressobj(_WINDOW, DICTIONARY).decompress(value, _MAX_TEXT_BYTES).decode()
+        text = decompressor.decompress(value, _MAX_TEXT_BYTES + 1).decode()
     except (zlib.error, UnicodeDecodeError):
         return ""
+    return text if decompressor.eof else ""
 
 
 def read_fields(item: Object) -> dict[str, Encoded]:
@@ -49,12 +51,22 @@ def read_fields(item: Object) -> dict[str, Encoded]:
     return {**(item.get("data") or {}), **binary}
 
 
-def fields_for(values: Mapping[str, Encoded | None], *, is_patch: bool) -> Object:
-    """A key may be in only one of the two fields, so a patch deletes it from the other."""
-    absent = dict.fromkeys(values if is_patch else ())
+def new_fields(values: Mapping[str, Encoded | None]) -> Object:
     plain = {key: each for key, each in values.items() if isinstance(each, str)}
     binary = {key: base64.b64encode(each).decode() for key, each in values.items() if isinstance(each, bytes)}
-    return {"data": absent | plain, "binaryData": absent | binary}
+    return {"data": plain, "binaryData": binary}
+
+
+def patched_fields(changes: Mapping[str, Encoded | None], were_binary: Iterable[str]) -> Object:
+    """A key may be in only one of the two fields, so the patch deletes it from the other.
+
+    Before Kubernetes 1.24, a null for a `binaryData` that doesn't exist yet would add the key.
+    """
+    new = new_fields(changes)
+    return {
+        "data": dict.fromkeys(changes) | new["data"],
+        "binaryData": dict.fromkeys(were_binary) | new["binaryData"],
+    }
 
 
 class Values(Mapping[str, str]):
