@@ -55,7 +55,7 @@ class StoredLedger(Ledger):
             metadata = {"name": name, "resourceVersion": "1"}
             self._shards[name].adopt({"metadata": metadata, "data": data | {"format": str(FORMAT)}})
 
-    async def _write(self, shards, name=None):
+    async def _write(self, shards, name=None, _wait_until=0):
         for each in shards:
             if (values := dict(each.values)) != self._config_maps.get(each.name, {}):
                 self._step()

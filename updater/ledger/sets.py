@@ -4,7 +4,7 @@ A set is stored in the ConfigMap of the workload after which it is named, so a s
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -25,7 +25,8 @@ class _Summary(NamedTuple):
     is_in_flight: bool = False
     releases: tuple[tuple[Key | None, str, str], ...] = ()
     """The member, policy and digest of each rollout that takes a slot."""
-    is_proposed: bool = False
+    is_unfinished: bool = False
+    """In flight, or proposed."""
     chart_workloads: tuple[Key, ...] = ()
     """Those that its charts deploy."""
 
@@ -44,8 +45,9 @@ class UpdateSets:
         self._shards, self._changed_namespaces = shards, changed_namespaces
         self._stored_policies = stored_policies
         self._names: dict[str, tuple[str, ...]] = {}
-        """By each member's `entry_name`."""
+        """By each member's `entry_name`. Most sets are the first of a lone workload, and are found without this."""
         self._summaries: dict[str, _Summary] = {}
+        self._unfinished = 0
         self._slots: Counter[str] = Counter()
         self._rolling_out: Counter[tuple[str, str]] = Counter()
         self._charts: dict[Key, set[str]] = {}
@@ -53,8 +55,7 @@ class UpdateSets:
         self.with_unknown_fields: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[str, UpdateSet]]:
-        names = [name for shard in self._shards for name in shard.values if name.startswith(SET)]
-        return self._decoded(names)
+        return self._decoded(self._summaries)
 
     def shard_of(self, name: str) -> Shard:
         return self._shards[number_of(_namesake(name))]
@@ -64,17 +65,18 @@ class UpdateSets:
         return UpdateSet.model_validate_json(text) if text else None
 
     def names_of(self, key: Key) -> Sequence[str]:
-        return self._names.get(entry_name(key), ())
+        member = entry_name(key)
+        names, first = self._names.get(member, ()), f"{SET}{member}.0"
+        is_alone = first in self._summaries and not self._summaries[first].members
+        return (first, *names) if is_alone else names
 
     def of(self, keys: Iterable[Key]) -> dict[str, UpdateSet]:
         return dict(self._decoded({name for key in keys for name in self.names_of(key)}))
 
     def in_namespaces(self, namespaces: Collection[str] | None) -> Iterator[UpdateSet]:
         """Those with a member there. None stands for all."""
-        members = (each for each in self._names if namespaces is None or namespace_in(each) in namespaces)
-        return (
-            update for _, update in self._decoded({name for each in members for name in self._names[each]})
-        )
+        names = self._with_member(lambda member: namespaces is None or namespace_in(member) in namespaces)
+        return (update for _, update in self._decoded(names))
 
     def members_of(self, name: str) -> Sequence[Key]:
         """Empty for a set of one."""
@@ -82,7 +84,7 @@ class UpdateSets:
 
     def keys_except(self, known: Collection[str]) -> set[Key]:
         """The members whose `entry_name` is not `known`."""
-        names = {name for member, names in self._names.items() if member not in known for name in names}
+        names = self._with_member(lambda member: member not in known)
         keys = (each.key for _, update in self._decoded(names) for each in update.rollouts())
         return {key for key in keys if entry_name(key) not in known}
 
@@ -128,7 +130,7 @@ class UpdateSets:
     @property
     def has_unfinished(self) -> bool:
         """Whether any rollout is in flight, or proposed."""
-        return any(each.is_in_flight or each.is_proposed for each in self._summaries.values())
+        return self._unfinished > 0
 
     def slots_taken(self, policy: str) -> int:
         return self._slots[policy]
@@ -157,14 +159,15 @@ class UpdateSets:
 
     def index(self, name: str, update: UpdateSet | None) -> None:
         old, new = self._summaries.pop(name, _EMPTY), _summary_of(name, update) if update else _EMPTY
-        if new != _EMPTY:
+        if update:
             self._summaries[name] = new
         before = [*map(entry_name, old.members)] or [_namesake(name)]
         after = [entry_name(each.key) for each in update.rollouts()] if update else []
+        is_listed = bool(new.members) or not name.endswith(".0")
         for member in {*before, *after}:
             self._changed_namespaces.add(namespace_in(member))
             others = [each for each in self._names.pop(member, ()) if each != name]
-            if names := (*others, name) if member in after else tuple(others):
+            if names := (*others, name) if is_listed and member in after else tuple(others):
                 self._names[member] = names
         if new != old:
             for key in {*old.chart_workloads, *new.chart_workloads}:
@@ -172,8 +175,14 @@ class UpdateSets:
                     {name} if key in new.chart_workloads else set()
                 ):
                     self._charts[key] = sets
+            self._unfinished += new.is_unfinished - old.is_unfinished
             recount(self._slots, old.slots, new.slots)
             recount(self._rolling_out, *([each[1:] for each in one.releases] for one in (old, new)))
+
+    def _with_member(self, is_wanted: Callable[[str], bool]) -> set[str]:
+        """`is_wanted` takes an `entry_name`."""
+        alone = {name for name in self._summaries if is_wanted(_namesake(name)) and not self.members_of(name)}
+        return alone | {name for member, names in self._names.items() if is_wanted(member) for name in names}
 
     def _decoded(self, names: Iterable[str]) -> Iterator[tuple[str, UpdateSet]]:
         return ((name, update) for name in sorted(names) if (update := self.find(name)))
@@ -193,7 +202,7 @@ def _summary_of(name: str, update: UpdateSet) -> _Summary:
         tuple(slots),
         is_in_flight,
         tuple(releases),
-        any(each.phase == "proposed" for each in rollouts),
+        any(each.phase != "done" for each in rollouts),
         tuple(key for each in rollouts if each.chart for key in each.chart.workloads),
     )
     return interned(summary) if is_alone else summary

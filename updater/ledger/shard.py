@@ -202,13 +202,12 @@ class Shard:
             body = {"metadata": {"name": self.name, "labels": labels}} | fields
             item = await api.create(CONFIG_MAPS, namespace, body, metadata=True)
         self.version, self._is_outdated = item["metadata"]["resourceVersion"], False
-        for key, value in sent.items():
-            self._were_binary.discard(key)
-            if self.values.encoded.get(key) == value:
-                del self._unsaved[key]
-            else:
-                self._unsaved[key] = (hashes[key],)
-                self._were_binary.update([key] * isinstance(value, bytes))
+        changed = {key for key, value in sent.items() if self.values.encoded.get(key) != value}
+        # New collections, since emptied ones would keep the memory of the largest burst.
+        self._unsaved = {key: each for key, each in self._unsaved.items() if key not in sent}
+        self._unsaved |= {key: (hashes[key],) for key in changed}
+        self._were_binary = {key for key in self._were_binary if key not in sent}
+        self._were_binary |= {key for key in changed if isinstance(sent[key], bytes)}
 
     def _set(self, key: str, text: str | None) -> None:
         self.values.set(key, compress(text) if text and self.size >= self._plain_bytes else text)

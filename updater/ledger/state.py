@@ -45,7 +45,7 @@ class WorkloadState:
 
     @property
     def key(self) -> Key:
-        return self.entry.key
+        return self.workload.key
 
     @property
     def rollout(self) -> Rollout | None:

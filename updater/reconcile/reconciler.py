@@ -111,6 +111,6 @@ class Reconciler:
             self.status.warn(state, state.warnings)
         # With an unreadable ledger, a request may be waiting that no watch event will bring up again.
         return {
-            key: result_of(state, decisions.get(key), may_idle=self.loader.is_readable(key))
+            state.key: result_of(state, decisions.get(key), may_idle=self.loader.is_readable(key))
             for key, state in loaded.states.items()
         }
