@@ -162,6 +162,10 @@ async def test_one_retry_starts_a_group_whose_members_share_an_image(scene):
             await scene.break_pod(pod.name)
     for name in TWO:
         await daemon.says("RolledBack", name=name)
+    # The command reads the ledger, which has a hold a little later than the log.
+    await scene.ledger_says(
+        lambda state: any(each.hold == "failed" for each in state.entry.offered.values()), "worker"
+    )
 
     await scene.ask("retry", "deploy/worker")
 
