@@ -12,7 +12,7 @@ _MAX_TEXT_BYTES = 1 << 20
 # zlib's format, which has a checksum, with a window that fits an entry and is cheap to set up.
 _WINDOW = 12
 # What most values contain, so that a short one shrinks too. It is part of the format: never change a byte.
-DICTIONARY = (
+_DICTIONARY = (
     b'"outcome":"MaintenanceNotTriggered","next_window":"","pending":"Updated","hold":"","code":"","group":"",'
     b'"keyless https://github.com//.github/workflows/https://token.actions.githubusercontent.com","StatefulSet",'
     b'"has_run":true,"verdict":"passed","finished":"","phase":"done","previous_digest":"sha256:",'
@@ -30,7 +30,7 @@ def compress(text: str) -> Encoded:
     """To about a third of its size. A text that is too long for `decode` stays as it is."""
     if len(content := text.encode()) > _MAX_TEXT_BYTES:
         return text
-    compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW, memLevel=4, zdict=DICTIONARY)
+    compressor = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW, memLevel=4, zdict=_DICTIONARY)
     return compressor.compress(content) + compressor.flush()
 
 
@@ -38,7 +38,7 @@ def decode(value: Encoded) -> str:
     """Damaged bytes give an empty text, which is no JSON and so counts as a damaged entry."""
     if isinstance(value, str):
         return value
-    decompressor = zlib.decompressobj(_WINDOW, DICTIONARY)
+    decompressor = zlib.decompressobj(_WINDOW, _DICTIONARY)
     try:
         text = decompressor.decompress(value, _MAX_TEXT_BYTES + 1).decode()
     except (zlib.error, UnicodeDecodeError):
